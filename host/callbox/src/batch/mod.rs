@@ -1,0 +1,102 @@
+//! Cuts Arrow data into chunks of flat buffers that can cross into a plugin.
+
+mod columns;
+mod values;
+mod weight;
+
+use std::collections::HashSet;
+
+use arrow_array::{Array, RecordBatch};
+
+pub use columns::Column;
+pub use values::{Strings, Values};
+
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// Small enough that a chunk, its copy in the plugin and its records all stay in the CPU's cache.
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub struct Chunk {
+    pub rows: usize,
+    pub columns: Vec<Column>,
+}
+
+/// A named array of any shape, such as a layer's weights.
+#[derive(Debug, Clone, Copy)]
+pub struct Tensor<'a> {
+    /// What plugins know it by.
+    pub name: &'a str,
+    /// The length of each side. Empty for a scalar.
+    pub shape: &'a [u64],
+    /// Its numbers or strings, row-major and without nulls.
+    pub values: &'a dyn Array,
+}
+
+pub struct FlatTensor<'a> {
+    pub name: &'a str,
+    pub shape: &'a [u64],
+    pub values: Values,
+}
+
+impl<'a> Tensor<'a> {
+    pub(crate) fn flatten(&self) -> Result<FlatTensor<'a>> {
+        let size = self.shape.iter().try_fold(1_u64, |size, &side| size.checked_mul(side));
+        let is_whole = size == Some(self.values.len() as u64) && self.values.logical_null_count() == 0;
+        let values = Values::of(self.values).filter(|_| is_whole).ok_or_else(|| {
+            Error::Data(printable(&format!("tensor `{}` must be numbers or strings that fill its shape", self.name)))
+        })?;
+        Ok(FlatTensor { name: self.name, shape: self.shape, values })
+    }
+}
+
+/// The chunks of one batch. An empty batch has one, so that its types are still checked.
+pub struct Chunks<'a> {
+    batch: &'a RecordBatch,
+    /// What to call the batch's first row in a message.
+    first_row: u64,
+    next: Option<usize>,
+    /// How many rows to try for the next chunk.
+    stride: usize,
+}
+
+impl<'a> Chunks<'a> {
+    pub fn new(batch: &'a RecordBatch, first_row: u64) -> Result<Self> {
+        let mut names = HashSet::new();
+        if let Some(field) = batch.schema_ref().fields().iter().find(|field| !names.insert(field.name())) {
+            return Err(Error::Data(format!("column `{}` appears twice; rename one", printable(field.name()))));
+        }
+        Ok(Self { batch, first_row, next: Some(0), stride: 256 })
+    }
+
+    /// Every cell costs its column's name again once it is encoded.
+    fn weight(&self, start: usize, rows: usize) -> usize {
+        let names: usize = self.batch.schema_ref().fields().iter().map(|field| field.name().len()).sum();
+        let cells = self.batch.columns().iter().map(|column| weight::of(column, start..start + rows));
+        cells.fold(rows * (names + 1), usize::saturating_add)
+    }
+}
+
+impl Iterator for Chunks<'_> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Result<Chunk>> {
+        let start = self.next?;
+        let left = self.batch.num_rows() - start;
+        // A wide table has a cost for each column in each chunk, which needs rows to spread over.
+        let target = CHUNK_BYTES.max(self.batch.num_columns() << 11).min(8 << 20);
+        let mut rows = self.stride.min(left);
+        let mut weight = self.weight(start, rows);
+        while weight > 2 * target && rows > 1 {
+            rows /= 2;
+            weight = self.weight(start, rows);
+        }
+        self.stride = (rows * target / weight.max(1)).max(1);
+        self.next = (rows < left).then_some(start + rows);
+
+        let fields = self.batch.schema_ref().fields().iter().zip(self.batch.columns());
+        let first_row = self.first_row + start as u64;
+        let columns = fields.map(|(field, array)| Column::new(field, array.slice(start, rows), first_row));
+        Some(columns.collect::<Result<_>>().map(|columns| Chunk { rows, columns }))
+    }
+}

@@ -1,0 +1,111 @@
+//! How much a plugin may use.
+
+use std::ops::Index;
+use std::time::Duration;
+
+use bytesize::{ByteSize, GIB, MIB};
+
+use super::Table;
+use crate::Failure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    Timeout,
+    Memory,
+    Disk,
+    Files,
+    Handles,
+    State,
+    Requests,
+    LogRate,
+    ComponentSize,
+    FunctionSize,
+    Functions,
+    ModelBytes,
+    CheckpointBytes,
+}
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Milliseconds,
+    Bytes,
+    Count,
+}
+
+/// Each limit with its key, unit and default, in the order of the enum.
+const TABLE: [(Limit, &str, Unit, u64); 13] = [
+    (Limit::Timeout, "timeout", Unit::Milliseconds, 10_000),
+    (Limit::Memory, "memory", Unit::Bytes, 256 * MIB),
+    (Limit::Disk, "disk", Unit::Bytes, GIB),
+    (Limit::Files, "files", Unit::Count, 10_000),
+    (Limit::Handles, "handles", Unit::Count, 128),
+    (Limit::State, "state", Unit::Bytes, 16 * MIB),
+    (Limit::Requests, "requests", Unit::Count, 10_000),
+    (Limit::LogRate, "log_rate", Unit::Count, 1_000),
+    (Limit::ComponentSize, "component_size", Unit::Bytes, 64 * MIB),
+    (Limit::FunctionSize, "function_size", Unit::Bytes, MIB),
+    (Limit::Functions, "functions", Unit::Count, 100_000),
+    (Limit::ModelBytes, "model_bytes", Unit::Bytes, u64::MAX),
+    (Limit::CheckpointBytes, "checkpoint_bytes", Unit::Bytes, u64::MAX),
+];
+
+impl Limit {
+    pub fn key(self) -> &'static str {
+        TABLE[self as usize].1
+    }
+
+    pub fn show(self, value: u64) -> String {
+        match TABLE[self as usize].2 {
+            Unit::Milliseconds => humantime::format_duration(Duration::from_millis(value)).to_string(),
+            Unit::Bytes => ByteSize(value).to_string(),
+            Unit::Count => value.to_string(),
+        }
+    }
+
+    /// Takes the limits that a table sets.
+    pub(super) fn read_all(table: &mut Table) -> Result<Vec<(Self, u64)>, String> {
+        let mut limits = Vec::new();
+        for (limit, key, unit, _) in TABLE {
+            let value = match unit {
+                Unit::Milliseconds => table.duration(key)?.map(|time| time.as_millis() as u64),
+                Unit::Bytes => table.size(key)?,
+                Unit::Count => table.count(key)?,
+            };
+            limits.extend(value.map(|value| (limit, value)));
+        }
+        Ok(limits)
+    }
+}
+
+/// A value for every limit.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits([u64; TABLE.len()]);
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self(TABLE.map(|(.., default)| default))
+    }
+}
+
+impl Index<Limit> for Limits {
+    type Output = u64;
+
+    fn index(&self, limit: Limit) -> &u64 {
+        &self.0[limit as usize]
+    }
+}
+
+impl Limits {
+    pub fn set(&mut self, limit: Limit, value: u64) {
+        self.0[limit as usize] = value;
+    }
+
+    pub fn check(&self, limit: Limit, amount: u64) -> Result<(), Failure> {
+        if amount > self[limit] { Err(self.exceeded(limit)) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub fn exceeded(&self, limit: Limit) -> Failure {
+        Failure::Limit { limit: limit.key(), value: limit.show(self[limit]) }
+    }
+}

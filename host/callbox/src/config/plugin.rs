@@ -1,0 +1,103 @@
+//! One plugin's entry in a config.
+
+use std::path::PathBuf;
+
+use super::{Grants, Limit, Table};
+use crate::text::{printable, suggest};
+use crate::{Map, Result};
+
+#[derive(Debug, Clone)]
+pub struct PluginConfig {
+    pub name: String,
+    /// A standard name or a path, as it was typed.
+    pub source: String,
+    /// What `source` and paths among the settings are relative to.
+    pub base: PathBuf,
+    pub output_dir: Option<PathBuf>,
+    pub settings: Map,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Debug, Clone)]
+pub struct Sandbox {
+    pub limits: Vec<(Limit, u64)>,
+    pub grant: Grants,
+    pub deny: Grants,
+    pub on_error: OnError,
+    pub sha256: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    Fail,
+    Disable,
+}
+
+impl PluginConfig {
+    /// A plugin that is used on its own, outside a run.
+    pub fn alone(name: &str, source: &str, mut keys: Map) -> Result<Self> {
+        keys.insert("use".into(), source.into());
+        Table::read_map(keys, |table| Self::read_keys(name, table))
+    }
+
+    pub(super) fn read(name: &str, plugins: &mut Table) -> Result<Self, String> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if !(1..=128).contains(&name.len()) || !name.bytes().all(allowed) {
+            return Err(format!(
+                "`{}` cannot name a plugin; use up to 128 letters, digits, `_` and `-`",
+                printable(name)
+            ));
+        }
+        Self::read_keys(name, &mut plugins.named_table(name)?)
+    }
+
+    fn read_keys(name: &str, table: &mut Table) -> Result<Self, String> {
+        let Some(source) = table.text("use")? else {
+            return Err(format!(
+                "{} is missing; set it to a standard plugin's name, or a .wasm or .py file",
+                table.quote("use")
+            ));
+        };
+        Ok(Self {
+            name: name.into(),
+            source,
+            base: table.base.clone(),
+            output_dir: table.path("output_dir")?,
+            sandbox: table.table("sandbox")?.read_all(Sandbox::read)?,
+            settings: table.rest()?,
+        })
+    }
+
+    /// Refuses a setting that the plugin did not declare.
+    pub fn check_keys(&self, declared: &[&str]) -> Result<(), String> {
+        let Some(key) = self.settings.keys().find(|key| !declared.contains(&key.as_str())) else {
+            return Ok(());
+        };
+        let valid = declared.iter().copied().chain(["output_dir", "sandbox"]);
+        Err(format!("there is no setting `{}`; {}", printable(key), suggest(key, valid)))
+    }
+}
+
+impl Sandbox {
+    fn read(table: &mut Table) -> Result<Self, String> {
+        let mut grants = |key| Ok::<_, String>(table.list(key, str::parse)?.into_iter().flatten().collect());
+        let (grant, deny) = (grants("grant")?, grants("deny")?);
+        let on_error = table.choice("on_error", &[("fail", OnError::Fail), ("disable", OnError::Disable)])?;
+        let sha256 = table.text("sha256")?.map(|text| parse_digest(&text)).transpose();
+        Ok(Self {
+            grant,
+            deny,
+            on_error: on_error.unwrap_or(OnError::Fail),
+            sha256: sha256.map_err(|problem| format!("{}: {problem}", table.quote("sha256")))?,
+            limits: Limit::read_all(table)?,
+        })
+    }
+}
+
+pub(super) fn parse_digest(text: &str) -> Result<String, String> {
+    let digest = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
+    if digest.len() != 64 || !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(format!("`{}` is not 64 hex digits; `callbox inspect` shows a digest", printable(text)));
+    }
+    Ok(digest)
+}

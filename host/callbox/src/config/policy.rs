@@ -1,0 +1,118 @@
+//! The operator's ceilings, which a run's config can only narrow.
+
+use std::path::{Path, PathBuf};
+
+use super::plugin::parse_digest;
+use super::table::{parse_toml, resolve};
+use super::{Grant, Grants, Limit, Limits, PluginConfig, Table};
+use crate::error::{IoContext, found};
+use crate::storage::real_path;
+use crate::{Error, Result};
+
+const SYSTEM_POLICY: &str = "/etc/callbox/policy.toml";
+
+/// What plugins may be given on this machine. `docs/security.md` lists the keys.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    /// Something is allowed only if every layer allows it.
+    layers: Vec<Layer>,
+}
+
+#[derive(Debug, Clone)]
+struct Layer {
+    /// What to call it in a message.
+    name: String,
+    ceilings: Vec<(Limit, u64)>,
+    grants: Grants,
+    output_roots: Option<Vec<PathBuf>>,
+    digests: Option<Vec<String>>,
+}
+
+impl Policy {
+    /// Reads a TOML file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let layer = Table::read_file(path.as_ref(), Layer::read)?;
+        let name = format!("the policy {}", path.as_ref().display());
+        Ok(Self { layers: vec![Layer { name, ..layer }] })
+    }
+
+    /// Reads TOML.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let keys = parse_toml(text).map_err(Error::Config)?;
+        Ok(Self { layers: vec![Table::read_map(keys, Layer::read)?] })
+    }
+
+    /// The machine's policy, those in `CALLBOX_POLICY`, and the embedder's.
+    pub(crate) fn in_force(embedder: Option<&Self>) -> Result<Self> {
+        let system = Path::new(SYSTEM_POLICY);
+        // One that exists but cannot be read is an error, never an open door.
+        let system = found(system.symlink_metadata()).to("read", system)?.map(|_| system.to_owned());
+        let listed = std::env::var_os("CALLBOX_POLICY").unwrap_or_default();
+        let listed = std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
+        let mut policy = embedder.cloned().unwrap_or_default();
+        for path in system.into_iter().chain(listed) {
+            policy.layers.extend(Self::from_file(path)?.layers);
+        }
+        Ok(policy)
+    }
+
+    /// A default above a ceiling is lowered to it. A config that asks for more is refused.
+    pub(crate) fn limits(&self, plugin: &PluginConfig, defaults: &[(Limit, u64)]) -> Result<Limits, String> {
+        let mut limits = Limits::default();
+        defaults.iter().chain(&plugin.sandbox.limits).for_each(|&(limit, value)| limits.set(limit, value));
+        for layer in &self.layers {
+            for &(limit, ceiling) in &layer.ceilings {
+                if plugin.sandbox.limits.iter().any(|&(asked, value)| asked == limit && value > ceiling) {
+                    let (key, ceiling) = (limit.key(), limit.show(ceiling));
+                    return Err(format!("`sandbox.{key}` is above {ceiling}, the most that {} allows", layer.name));
+                }
+                limits.set(limit, limits[limit].min(ceiling));
+            }
+        }
+        Ok(limits)
+    }
+
+    /// The name of a policy that withholds a grant.
+    pub(crate) fn withholder(&self, grant: Grant) -> Option<&str> {
+        self.layers.iter().find(|layer| !layer.grants.has(grant)).map(|layer| layer.name.as_str())
+    }
+
+    pub(crate) fn grants(&self) -> Grants {
+        self.layers.iter().fold(Grants::ALL, |grants, layer| grants & layer.grants)
+    }
+
+    pub(crate) fn check_digest(&self, digest: &str, is_standard: bool) -> Result<(), String> {
+        let admits = |allowed: &String| allowed == digest || (is_standard && allowed == "standard");
+        let refuses = |layer: &&Layer| layer.digests.as_ref().is_some_and(|digests| !digests.iter().any(admits));
+        match self.layers.iter().find(refuses) {
+            Some(layer) => Err(format!("its digest {digest} is not among the `digests` of {}", layer.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// `path` has had its links resolved.
+    pub(crate) fn check_output(&self, path: &Path) -> Result {
+        for layer in &self.layers {
+            let Some(roots) = &layer.output_roots else { continue };
+            if !roots.iter().any(|root| real_path(root).is_ok_and(|root| path.starts_with(root))) {
+                let path = path.display();
+                return Err(Error::Config(format!("{path} is outside the `output_roots` of {}", layer.name)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Layer {
+    fn read(table: &mut Table) -> Result<Self, String> {
+        let base = table.base.clone();
+        let digest = |text: &str| if text == "standard" { Ok(text.into()) } else { parse_digest(text) };
+        Ok(Self {
+            name: "the program's policy".into(),
+            ceilings: table.table("limits")?.read_all(Limit::read_all)?,
+            grants: table.list("grants", str::parse)?.map_or(Grants::ALL, Grants::from_iter),
+            output_roots: table.list("output_roots", |root| resolve(&base, root))?,
+            digests: table.list("digests", digest)?,
+        })
+    }
+}

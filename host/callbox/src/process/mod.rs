@@ -1,0 +1,19 @@
+//! Living in someone else's process: forks, background threads and signals.
+
+mod fork;
+mod periodic;
+mod signals;
+
+pub use fork::Birth;
+pub use periodic::Periodic;
+pub use signals::{Listener, Signal};
+
+/// Milliseconds since 1970.
+pub fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// The time in UTC, as in `2026-01-31T12:00:00.000Z`.
+pub fn timestamp() -> String {
+    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
+}

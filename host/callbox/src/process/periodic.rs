@@ -1,0 +1,52 @@
+//! A background thread that does one small thing again and again.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Birth;
+use crate::Result;
+use crate::error::IoContext;
+
+/// The thread ends when this is dropped.
+pub struct Periodic {
+    alive: Option<Arc<()>>,
+    thread: thread::Thread,
+    birth: Birth,
+}
+
+impl Periodic {
+    pub fn spawn(name: &str, interval: Duration, mut work: impl FnMut() + Send + 'static) -> Result<Self> {
+        let alive = Arc::new(());
+        let owner = Arc::downgrade(&alive);
+        let repeat = move || {
+            let mut last = Instant::now();
+            while owner.strong_count() > 0 {
+                match interval.checked_sub(last.elapsed()) {
+                    Some(left) => thread::park_timeout(left),
+                    None => {
+                        last = Instant::now();
+                        work();
+                    }
+                }
+            }
+        };
+        let spawned = thread::Builder::new().name(name.into()).stack_size(256 << 10).spawn(repeat);
+        let thread = spawned.to("start the thread", Path::new(name))?.thread().clone();
+        Ok(Self { alive: Some(alive), thread, birth: Birth::here() })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.birth.is_here()
+    }
+}
+
+impl Drop for Periodic {
+    fn drop(&mut self) {
+        self.alive = None;
+        if self.is_running() {
+            self.thread.unpark();
+        }
+    }
+}

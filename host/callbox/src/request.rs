@@ -1,0 +1,68 @@
+//! What a hook asks for. It is plain data, carried out once the hook has returned.
+
+use std::fmt;
+
+use crate::storage::Name;
+use crate::tfrecord::Compression;
+use crate::{Form, Value};
+
+pub enum Request {
+    Stop(String),
+    Checkpoint,
+    File(Name, FileRequest),
+    Model(Name, ModelRequest),
+    Hold,
+    Restore,
+    Set(String, Value),
+    /// The name of a tracker function, and its argument.
+    Track(&'static str, Value),
+}
+
+pub enum FileRequest {
+    Append(Vec<u8>),
+    Publish(Vec<u8>),
+    Remove,
+    /// Records that are already framed.
+    WriteRecords(Compression, Vec<u8>),
+    FinishRecords(Compression),
+}
+
+pub enum ModelRequest {
+    Save(Form),
+    Load,
+    Remove,
+    MarkBest,
+}
+
+impl Request {
+    /// Whether it may come at every step, and so is audited only the first time.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::File(_, FileRequest::Append(_) | FileRequest::WriteRecords(..)) | Self::Track("log", _))
+    }
+}
+
+/// Reads well after "cannot".
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stop(reason) => write!(f, "stop: {reason}"),
+            Self::Checkpoint => f.write_str("take a checkpoint"),
+            Self::File(name, FileRequest::Append(_)) => write!(f, "append to {name}"),
+            Self::File(name, FileRequest::Publish(_)) => write!(f, "publish {name}"),
+            Self::File(name, FileRequest::Remove) => write!(f, "remove {name}"),
+            Self::File(name, FileRequest::WriteRecords(..)) => write!(f, "write records to {name}"),
+            Self::File(name, FileRequest::FinishRecords(_)) => write!(f, "finish {name}"),
+            Self::Model(name, ModelRequest::Save(_)) => write!(f, "save the model {name}"),
+            Self::Model(name, ModelRequest::Load) => write!(f, "load the model {name}"),
+            Self::Model(name, ModelRequest::Remove) => write!(f, "remove the model {name}"),
+            Self::Model(name, ModelRequest::MarkBest) => write!(f, "mark {name} as best"),
+            Self::Hold => f.write_str("hold the weights"),
+            Self::Restore => f.write_str("restore the held weights"),
+            Self::Set(name, value) => {
+                let value = value.to_string();
+                write!(f, "set {} to {}", crate::printable(name), &value[..value.floor_char_boundary(100)])
+            }
+            Self::Track(call, _) => write!(f, "call the tracker's {call}"),
+        }
+    }
+}

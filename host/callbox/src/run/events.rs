@@ -1,0 +1,214 @@
+//! What the training loop reports.
+
+use arrow_array::RecordBatch;
+
+use super::{Run, Stage};
+use crate::batch::Chunks;
+use crate::sandbox::Call;
+use crate::{Error, Hook, Position, Result, Tensor, Trainer};
+
+impl Run {
+    /// Begins training, with the numbers of epochs and of steps in one if they are known.
+    /// The first event does this if it has not been done.
+    pub fn train_begin(&mut self, trainer: &mut dyn Trainer, epochs: Option<u64>, steps_per_epoch: Option<u64>) -> Result {
+        self.guarded(|run| {
+            for guest in run.plugins.iter_mut().filter_map(|plugin| plugin.guest.as_mut()) {
+                let facts = &mut guest.context_mut().facts;
+                (facts.epochs, facts.steps_per_epoch) = (epochs, steps_per_epoch);
+            }
+            run.ensure_begun(trainer)
+        })
+    }
+
+    /// Begins an epoch, unless this one has begun already, as it has after a resume inside it.
+    pub fn epoch_begin(&mut self, trainer: &mut dyn Trainer) -> Result {
+        if self.host.position.in_epoch {
+            return self.guarded(|run| run.ensure_begun(trainer));
+        }
+        self.warn_of_stray_events();
+        self.event(trainer, |run, trainer| {
+            run.host.position.in_epoch = true;
+            let epoch = run.host.position.epoch;
+            run.metrics.fill(&[]);
+            run.dispatch(trainer, &[Call::Plain(Hook::EpochBegin)], |_, every| epoch.is_multiple_of(every))
+        })
+    }
+
+    /// Begins an iteration.
+    #[inline]
+    pub fn iteration_begin(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.event(trainer, |run, trainer| {
+            if !run.wants(Hook::IterationBegin) {
+                return Ok(());
+            }
+            let step = run.host.position.step;
+            run.metrics.fill(&[]);
+            run.dispatch(trainer, &[Call::Plain(Hook::IterationBegin)], |_, every| step.is_multiple_of(every))
+        })
+    }
+
+    /// Ends an iteration, and adds one to the step.
+    #[inline]
+    pub fn iteration_end(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
+        self.iteration_end_at(trainer, self.host.position.step.saturating_add(1), metrics)
+    }
+
+    /// Ends an iteration at a step that the trainer counts itself. It cannot go down.
+    #[inline]
+    pub fn iteration_end_at(&mut self, trainer: &mut dyn Trainer, step: u64, metrics: &[(&str, f64)]) -> Result {
+        self.check_step(step)?;
+        self.event(trainer, |run, trainer| {
+            let before = std::mem::replace(&mut run.host.position.step, step);
+            run.host.position.batch += 1;
+            run.progress.is_cut_short.set(false);
+            if !run.wants(Hook::IterationEnd) {
+                return Ok(());
+            }
+            run.metrics.fill(metrics);
+            run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| before / every != step / every)
+        })
+    }
+
+    /// Whether any plugin is due when an iteration ends at `step`. If none is, it needs no metrics.
+    #[inline]
+    pub fn wants_iteration(&self, step: u64) -> bool {
+        let before = self.host.position.step;
+        let is_due = |every| every == 1 || (every > 1 && before / every != step / every);
+        self.wants(Hook::IterationEnd) && self.plugins.iter().any(|plugin| is_due(plugin.every(Hook::IterationEnd)))
+    }
+
+    /// Moves the step on, for a trainer that does not report its iterations. It cannot go down.
+    pub fn set_step(&mut self, step: u64) -> Result {
+        self.check_step(step)?;
+        self.host.position.step = step;
+        Ok(())
+    }
+
+    /// Reports an evaluation, at any step.
+    pub fn evaluation_end(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
+        self.event(trainer, |run, trainer| {
+            run.metrics.fill(metrics);
+            run.dispatch(trainer, &[Call::Plain(Hook::EvaluationEnd)], |_, _| true)
+        })
+    }
+
+    /// Ends an epoch. Its metrics, if it has any, are also an evaluation.
+    ///
+    /// This is a [`Run::resume_point`], so it comes after all else that belongs to the epoch.
+    pub fn epoch_end(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
+        self.end_epoch(trainer, metrics, true)
+    }
+
+    /// Ends an epoch from which the trainer could not go on exactly, so no checkpoint is taken.
+    pub fn epoch_end_inexact(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
+        self.end_epoch(trainer, metrics, false)
+    }
+
+    fn end_epoch(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)], is_resume_point: bool) -> Result {
+        if self.progress.is_cut_short.get() {
+            return self.guarded(|_| Ok(()));
+        }
+        self.event(trainer, |run, trainer| {
+            let Position { epoch, step, .. } = run.host.position;
+            let calls = [Call::Plain(Hook::EvaluationEnd), Call::Plain(Hook::EpochEnd)];
+            let is_due = |call: Call<'_>, every| call.hook() != Hook::EpochEnd || (epoch + 1).is_multiple_of(every);
+            run.metrics.fill(metrics);
+            run.dispatch(trainer, &calls[usize::from(metrics.is_empty())..], is_due)?;
+            run.host.epoch_metrics = metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            run.host.position = Position { epoch: epoch + 1, step, batch: 0, in_epoch: false };
+            run.progress.is_between_epochs = is_resume_point;
+            if is_resume_point { run.reach_resume_point(trainer) } else { Ok(()) }
+        })
+    }
+
+    /// Hands a record batch, such as predictions, to the plugins that take data.
+    ///
+    /// A batch that is refused before any of it was delivered leaves the run open.
+    pub fn write_records(&mut self, trainer: &mut dyn Trainer, batch: &RecordBatch) -> Result {
+        if !self.wants(Hook::Records) {
+            return self.event(trainer, |_, _| Ok(()));
+        }
+        let mut chunks = Chunks::new(batch, 0)?;
+        let first = chunks.next().transpose()?;
+        self.event(trainer, |run, trainer| {
+            run.metrics.fill(&[]);
+            let mut chunks = first.map(Ok).into_iter().chain(chunks);
+            chunks.try_for_each(|chunk| run.dispatch(trainer, &[Call::Records(&chunk?)], |_, _| true))
+        })
+    }
+
+    /// Hands named tensors to the plugins that take data.
+    pub fn write_tensors(&mut self, trainer: &mut dyn Trainer, tensors: &[Tensor<'_>]) -> Result {
+        let tensors = tensors.iter().map(Tensor::flatten).collect::<Result<Vec<_>>>()?;
+        self.event(trainer, |run, trainer| {
+            run.metrics.fill(&[]);
+            run.dispatch(trainer, &[Call::Tensors(&tensors)], |_, _| true)
+        })
+    }
+
+    /// Says that the trainer, loaded as it is now, would go on exactly as it is about to.
+    ///
+    /// A requested checkpoint, and a preemption signal, wait for such a point. If a signal is
+    /// waiting, this may end the process.
+    #[inline]
+    pub fn resume_point(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.guarded(|run| {
+            run.host.weights.note_change();
+            run.reach_resume_point(trainer)
+        })
+    }
+
+    /// A [`Run::resume_point`] with a checkpoint, unless checkpoints are off or this one has been
+    /// taken. Call it when the loop is over, if further events are to follow.
+    pub fn checkpoint(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.host.wants_checkpoint |= self.progress.is_unsaved;
+        self.resume_point(trainer)
+    }
+
+    #[inline]
+    fn reach_resume_point(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.progress.is_past_resume_point = false;
+        if let Some(signal) = self.listener.as_ref().and_then(|listener| listener.pending()) {
+            return self.preempt(trainer, signal);
+        }
+        if self.host.wants_checkpoint || (self.host.stop.is_some() && self.progress.is_unsaved) {
+            self.take_checkpoint(trainer)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn ensure_begun(&mut self, trainer: &mut dyn Trainer) -> Result {
+        if self.stage != Stage::Opened {
+            return Ok(());
+        }
+        self.stage = Stage::Training;
+        self.dispatch(trainer, &[Call::Plain(Hook::TrainBegin)], |_, _| true)
+    }
+
+    #[inline]
+    fn event(&mut self, trainer: &mut dyn Trainer, work: impl FnOnce(&mut Self, &mut dyn Trainer) -> Result) -> Result {
+        self.guarded(|run| {
+            run.ensure_begun(trainer)?;
+            run.host.weights.note_change();
+            (run.progress.is_past_resume_point, run.progress.is_unsaved) = (true, true);
+            work(run, trainer)
+        })
+    }
+
+    #[inline]
+    fn check_step(&self, step: u64) -> Result {
+        let current = self.host.position.step;
+        if step < current {
+            return Err(Error::Usage(format!("the step cannot go back from {current} to {step}; after a resume, count on from the run's step")));
+        }
+        Ok(())
+    }
+
+    fn warn_of_stray_events(&mut self) {
+        let is_stray = std::mem::take(&mut self.progress.is_between_epochs) && self.progress.is_past_resume_point && self.is_resumable();
+        if is_stray && !std::mem::replace(&mut self.progress.has_warned_of_stray_events, true) {
+            self.host.options.warn("an event came between two epochs, where a resume would skip it; send it before `epoch_end`");
+        }
+    }
+}

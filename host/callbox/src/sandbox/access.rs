@@ -1,0 +1,48 @@
+//! Which grants a plugin has, and what to tell it about the rest.
+
+use crate::Policy;
+use crate::config::{Grant, Grants, PluginConfig};
+
+pub struct Access {
+    /// What the config and the policy would let it have.
+    available: Grants,
+    /// What it has declared that it needs.
+    pub needed: Grants,
+    /// A standard plugin gets what it declares, and nothing more.
+    is_standard: bool,
+    denied_by_config: Grants,
+    policy: Policy,
+}
+
+impl Access {
+    pub fn new(config: &PluginConfig, is_standard: bool, policy: &Policy) -> Self {
+        let sandbox = &config.sandbox;
+        let offered = if is_standard { Grants::ALL } else { Grants::DEFAULT | sandbox.grant };
+        Self {
+            available: (offered - sandbox.deny) & policy.grants(),
+            needed: Grants::default(),
+            is_standard,
+            denied_by_config: sandbox.deny,
+            policy: policy.clone(),
+        }
+    }
+
+    pub fn granted(&self) -> Grants {
+        if self.is_standard { self.available & self.needed } else { self.available }
+    }
+
+    /// Refuses to go on without a grant that the plugin needs or that its config gives it.
+    pub fn check(&self, config: &PluginConfig) -> Result<(), String> {
+        let missing = (self.needed | config.sandbox.grant) - self.available;
+        missing.iter().next().map_or(Ok(()), |grant| Err(self.denial(grant)))
+    }
+
+    pub fn denial(&self, grant: Grant) -> String {
+        let remedy = match self.policy.withholder(grant) {
+            Some(policy) => format!("which is not among the `grants` of {policy}"),
+            None if self.denied_by_config.has(grant) => "so take it out of `sandbox.deny`".into(),
+            None => format!("so add \"{grant}\" to `sandbox.grant`"),
+        };
+        format!("it needs the `{grant}` grant, {remedy}")
+    }
+}

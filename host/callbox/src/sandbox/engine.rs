@@ -1,0 +1,65 @@
+//! The process's one engine, and the clock that interrupts its guests.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use wasmtime::{Config, Engine};
+
+use crate::Result;
+use crate::process::Periodic;
+
+pub const TICK: Duration = Duration::from_millis(10);
+const GUEST_STACK_BYTES: usize = 512 << 10;
+
+static TICKS: AtomicU64 = AtomicU64::new(0);
+
+pub fn engine() -> &'static Engine {
+    static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+        let mut config = Config::new();
+        config
+            // A handler installed after ours, such as Python's faulthandler, would turn a
+            // plugin's trap into the trainer's death.
+            .signals_based_traps(false)
+            .epoch_interruption(true)
+            .max_wasm_stack(GUEST_STACK_BYTES)
+            // The default reserves 4 GiB of address space a memory.
+            .memory_reservation(16 << 20)
+            .memory_reservation_for_growth(32 << 20)
+            .memory_guard_size(64 << 10)
+            .wasm_memory64(false)
+            .relaxed_simd_deterministic(true)
+            // Nothing unwinds through guest frames, and registering them slows every load.
+            .native_unwind_info(false);
+        Engine::new(&config).expect("these settings are valid wherever wasmtime compiles")
+    });
+    &ENGINE
+}
+
+/// Time as the ticker has counted it. It stands still while the process is suspended, so a
+/// suspended job's hooks do not time out.
+#[inline]
+pub fn ticks() -> u64 {
+    TICKS.load(Ordering::Relaxed)
+}
+
+/// Keeps the clock running. The thread ends with the last guest.
+pub fn ticker() -> Result<Arc<Periodic>> {
+    static TICKER: Mutex<Weak<Periodic>> = Mutex::new(Weak::new());
+    let mut shared = TICKER.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(ticker) = shared.upgrade().filter(|ticker| ticker.is_running()) {
+        return Ok(ticker);
+    }
+    let ticker = Arc::new(Periodic::spawn("callbox-ticker", TICK, || {
+        TICKS.fetch_add(1, Ordering::Relaxed);
+        engine().increment_epoch();
+    })?);
+    *shared = Arc::downgrade(&ticker);
+    Ok(ticker)
+}
+
+/// Runs `work` on a stack of ours if the caller's is too short for a guest.
+#[inline]
+pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(2 * GUEST_STACK_BYTES, 4 * GUEST_STACK_BYTES, work)
+}

@@ -1,0 +1,222 @@
+//! One running plugin, in a store of its own, since a trap poisons a store.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use wasmtime::component::{Func, Instance, TypedFunc};
+use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
+
+use super::context::{Context, Note, Phase};
+use super::engine::{engine, ticker, with_stack};
+use super::program::Program;
+use super::{data, interface};
+use crate::batch::{Chunk, FlatTensor};
+use crate::config::{Limit, PluginConfig};
+use crate::error::Halt;
+use crate::event::HOOKS;
+use crate::process::Periodic;
+use crate::{Error, Failure, Hook, Map, Options, Policy, Position, Result};
+
+/// A hook with its arguments.
+#[derive(Clone, Copy)]
+pub enum Call<'a> {
+    Plain(Hook),
+    Records(&'a Chunk),
+    Tensors(&'a [FlatTensor<'a>]),
+}
+
+impl Call<'_> {
+    pub fn hook(self) -> Hook {
+        match self {
+            Self::Plain(hook) => hook,
+            Self::Records(_) => Hook::Records,
+            Self::Tensors(_) => Hook::Tensors,
+        }
+    }
+}
+
+pub struct Guest {
+    sandbox: Sandbox,
+    instance: Instance,
+    /// By hook, for those that it subscribed to and that take only the position.
+    hooks: [Option<TypedFunc<(u64, u64), ()>>; HOOKS.len()],
+}
+
+struct Sandbox {
+    store: Store<Context>,
+    busy: Duration,
+    _ticker: Arc<Periodic>,
+}
+
+impl Guest {
+    /// Starts a plugin and has it describe itself.
+    pub fn describe(program: &Program, config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
+        let limit = |limit| usize::try_from(program.limits[limit]).unwrap_or(usize::MAX);
+        let mut store = Store::new(engine(), Context::new(program, config, policy, options));
+        store.limiter(|context| &mut context.meter);
+        store.set_hostcall_fuel(limit(Limit::Memory));
+        store.set_max_component_handles(limit(Limit::Handles));
+        store.epoch_deadline_callback(|store| {
+            store.data().meter.check()?;
+            Ok(UpdateDeadline::Continue(1))
+        });
+        let mut sandbox = Sandbox { store, busy: Duration::ZERO, _ticker: ticker()? };
+        let instance = sandbox.enter(Phase::Describe, |store| program.prepared.instantiate(store));
+        let instance = instance.map_err(|halt| halt.blame(&config.name, "start-up"))?;
+        let mut guest = Self { sandbox, instance, hooks: Default::default() };
+        guest.set_up(Phase::Describe, "describe", options)?;
+        Ok(guest)
+    }
+
+    /// Starts a plugin, and checks its settings, grants and hooks.
+    pub fn start(program: &Program, config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
+        let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
+        let mut guest = Self::describe(program, config, policy, options)?;
+        let manifest = &guest.context().manifest;
+        if !manifest.any_setting {
+            let declared: Vec<_> = manifest.settings.iter().map(|setting| setting.name.as_str()).collect();
+            config.check_keys(&declared).map_err(refuse)?;
+        }
+        guest.context().access.check(config).map_err(refuse)?;
+        guest.set_up(Phase::Configure, "configure", options)?;
+        guest.context().access.check(config).map_err(refuse)?;
+
+        for (hook, interface, function) in HOOKS {
+            if guest.every(hook) > 0 {
+                let export = guest.export(interface, function).map_err(refuse)?;
+                if interface != "on-data" {
+                    let typed = export.typed(&guest.sandbox.store);
+                    guest.hooks[hook as usize] = Some(typed.map_err(|error| refuse(format!("its `{function}` has the wrong type: {error}")))?);
+                }
+            }
+        }
+        Ok(guest)
+    }
+
+    pub fn context(&self) -> &Context {
+        self.sandbox.store.data()
+    }
+
+    pub fn context_mut(&mut self) -> &mut Context {
+        self.sandbox.store.data_mut()
+    }
+
+    /// How often it wants a hook. 0 is never.
+    #[inline]
+    pub fn every(&self, hook: Hook) -> u64 {
+        self.context().manifest.every[hook as usize]
+    }
+
+    /// The time spent inside it, and its memory, which never shrinks.
+    pub fn usage(&self) -> (Duration, u64) {
+        (self.sandbox.busy, self.context().meter.bytes)
+    }
+
+    /// Runs a hook. Its requests and notes are left in the context.
+    pub fn call(&mut self, call: Call<'_>, Position { epoch, step, batch, .. }: Position) -> Result<(), Halt> {
+        self.context_mut().facts.batch = batch;
+        match call {
+            Call::Plain(hook) => match &self.hooks[hook as usize] {
+                Some(function) => self.sandbox.enter(Phase::Hook, |store| function.call(store, (epoch, step))),
+                None => Ok(()),
+            },
+            Call::Records(chunk) => {
+                let columns: Vec<_> = chunk.columns.iter().map(data::Column::from).collect();
+                self.invoke(Phase::Hook, "on-data", "records", (epoch, step, chunk.rows as u32, &columns[..]))
+            }
+            Call::Tensors(tensors) => {
+                let tensors: Vec<_> = tensors.iter().map(data::Tensor::from).collect();
+                self.invoke(Phase::Hook, "on-data", "tensors", (epoch, step, &tensors[..]))
+            }
+        }
+    }
+
+    pub fn snapshot(&mut self) -> Result<Map, Halt> {
+        self.invoke(Phase::Snapshot, "lifecycle", "snapshot", ())?;
+        Ok(std::mem::take(&mut self.context_mut().state))
+    }
+
+    pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
+        self.context_mut().state = state;
+        self.context_mut().facts.resumed = true;
+        self.invoke(Phase::Restore, "lifecycle", "restore", ())?;
+        self.context_mut().state = Map::new();
+        Ok(())
+    }
+
+    /// What goes wrong before training is for the user to put right in the config.
+    fn set_up(&mut self, phase: Phase, function: &'static str, options: &Options) -> Result {
+        let result = self.invoke(phase, "lifecycle", function, ());
+        let context = self.context_mut();
+        context.notes.retain(|note| {
+            let Note::Message(level, message) = note else { return true };
+            (options.report)(*level, message);
+            false
+        });
+        result.map_err(|halt| match halt {
+            Halt::Plugin(Failure::Fault(problem)) => Error::Config(format!("plugin `{}`: {problem}", context.name)),
+            halt => halt.blame(&context.name, function),
+        })
+    }
+
+    fn invoke<Arguments>(&mut self, phase: Phase, interface: &str, function: &str, arguments: Arguments) -> Result<(), Halt>
+    where
+        Arguments: wasmtime::component::ComponentNamedList + wasmtime::component::Lower,
+    {
+        let export = self.export(interface, function).map_err(Halt::fault)?;
+        self.sandbox.enter(phase, |store| export.typed::<Arguments, ()>(&*store)?.call(store, arguments))
+    }
+
+    fn export(&mut self, name: &str, function: &str) -> Result<Func, String> {
+        let (store, name) = (&mut self.sandbox.store, interface(name));
+        let found = self.instance.get_export_index(&mut *store, None, &name);
+        let found = found.and_then(|found| self.instance.get_export_index(&mut *store, Some(&found), function));
+        found.and_then(|found| self.instance.get_func(store, found)).ok_or_else(|| {
+            format!("it does not export `{function}` of `{name}`; build it against callbox's WIT")
+        })
+    }
+}
+
+impl Sandbox {
+    /// Runs guest code under its limits.
+    #[inline]
+    fn enter<T>(&mut self, phase: Phase, call: impl FnOnce(&mut Store<Context>) -> wasmtime::Result<T>) -> Result<T, Halt> {
+        let context = self.store.data_mut();
+        (context.phase, context.received) = (phase, 0);
+        context.meter.start();
+        context.console.begin_call();
+        self.store.set_epoch_deadline(1);
+
+        let started = Instant::now();
+        let result = with_stack(|| call(&mut self.store));
+        self.busy += started.elapsed();
+
+        let context = self.store.data_mut();
+        match result.and_then(|value| context.flush_console().map(|()| value)) {
+            // Its last act may have been a slow host call.
+            Ok(_) if context.meter.is_overdue() => Err(context.meter.limits.exceeded(Limit::Timeout).into()),
+            Ok(value) => Ok(value),
+            Err(error) => Err(explain(error, context)),
+        }
+    }
+}
+
+#[cold]
+fn explain(error: wasmtime::Error, context: &mut Context) -> Halt {
+    let error = match error.downcast::<Halt>().or_else(|error| error.downcast::<Failure>().map(Halt::from)) {
+        Ok(halt) => return halt,
+        Err(error) => error,
+    };
+    // wasmtime has no public type for these two.
+    let cause = error.root_cause().to_string();
+    for (words, limit) in [("store handle limit", Limit::Handles), ("fuel allocated for hostcalls", Limit::Memory)] {
+        if cause.contains(words) {
+            return context.meter.limits.exceeded(limit).into();
+        }
+    }
+    // Most languages print why they are about to abort.
+    let last_words = context.console.last_words();
+    let backtrace = error.downcast_ref::<WasmBacktrace>().filter(|_| error.is::<Trap>());
+    let backtrace = backtrace.map(|backtrace| backtrace.to_string()).unwrap_or_default();
+    Halt::fault([&cause, last_words.trim(), &backtrace].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,49 @@
+//! A JSON Lines file that records what really happened, and so is never rolled back.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value as Json, json};
+
+use super::{FORMAT, create_dirs};
+use crate::Result;
+use crate::error::IoContext;
+use crate::process::timestamp;
+
+pub struct JsonLines {
+    file: File,
+    path: PathBuf,
+    pub len: u64,
+}
+
+impl JsonLines {
+    pub fn open(path: &Path) -> Result<Self> {
+        path.parent().map(create_dirs).transpose()?;
+        let file = File::options().read(true).append(true).create(true).open(path).to("open", path)?;
+        let len = file.metadata().to("open", path)?.len();
+        let mut lines = Self { file, path: path.into(), len };
+        // A kill may have cut the last line.
+        let mut last = [b'\n'];
+        lines.file.read_at(&mut last, len.saturating_sub(1)).to("read", path)?;
+        if last != [b'\n'] {
+            lines.append(b"\n")?;
+        }
+        Ok(lines)
+    }
+
+    /// An object's line, which starts with the format and the time.
+    pub fn line(fields: Json) -> Vec<u8> {
+        let mut line = json!({ "format": FORMAT, "time": timestamp() });
+        if let (Some(line), Json::Object(fields)) = (line.as_object_mut(), fields) {
+            line.extend(fields);
+        }
+        format!("{line}\n").into()
+    }
+
+    pub fn append(&mut self, line: &[u8]) -> Result {
+        self.len += line.len() as u64;
+        self.file.write_all(line).to("write", &self.path)
+    }
+}

@@ -1,0 +1,97 @@
+//! A path that a plugin gave, known to stay inside its folder.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::HOST_DIR;
+use crate::text::printable;
+
+const MAX_BYTES: usize = 1024;
+const MAX_DEPTH: usize = 32;
+/// Leaves room, within the usual 255, for the prefix of a draft.
+const MAX_PART_BYTES: usize = 240;
+
+/// Relative and normalised. The empty name is the folder itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Name(String);
+
+impl Name {
+    /// The folder for the models of a plugin that can also write files.
+    pub const MODELS: &str = "models";
+
+    /// A path to a folder, which may be the top.
+    pub fn folder(path: &str) -> Result<Self, String> {
+        if path.len() > MAX_BYTES {
+            return Err(format!("a path is at most {MAX_BYTES} bytes"));
+        }
+        let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+        let problem = if path.starts_with('/') || parts.contains(&"..") {
+            "it leaves the plugin's folder".into()
+        } else if path.contains(char::is_control) {
+            "it holds a control character".into()
+        } else if parts.iter().any(|part| Self::is_reserved(part)) {
+            format!("names that start with `{HOST_DIR}` belong to the host")
+        } else if parts.len() > MAX_DEPTH || parts.iter().any(|part| part.len() > MAX_PART_BYTES) {
+            format!("a path has at most {MAX_DEPTH} parts of {MAX_PART_BYTES} bytes")
+        } else {
+            return Ok(Self(parts.join("/")));
+        };
+        Err(format!("the path `{}` is refused: {problem}", printable(path)))
+    }
+
+    /// A path to something within the folder.
+    pub fn entry(path: &str) -> Result<Self, String> {
+        Some(Self::folder(path)?).filter(|name| !name.0.is_empty()).ok_or("the path is empty".into())
+    }
+
+    pub fn is_reserved(part: &str) -> bool {
+        part.get(..HOST_DIR.len()).is_some_and(|start| start.eq_ignore_ascii_case(HOST_DIR))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn parts(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split('/').filter(|part| !part.is_empty())
+    }
+
+    /// This name, and then each folder above it.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        let parent = |name: &Self| name.0.rsplit_once('/').map(|(parent, _)| Self(parent.into()));
+        std::iter::successors(Some(self.clone()), parent)
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        std::path::Path::new(&self.0).starts_with(&other.0)
+    }
+
+    /// This name within [`Self::MODELS`].
+    pub fn among_models(&self) -> Self {
+        Self([Self::MODELS].into_iter().chain(self.parts()).collect::<Vec<_>>().join("/"))
+    }
+
+    /// In any letter case, since some file systems ignore it.
+    pub fn is_among_models(&self) -> bool {
+        let top = self.parts().next().unwrap_or_default().chars().flat_map(char::to_uppercase);
+        top.eq(Self::MODELS.chars().flat_map(char::to_uppercase))
+    }
+
+    /// Where a record file is written until it is whole.
+    pub fn draft(&self) -> Self {
+        let at = self.0.rfind('/').map_or(0, |slash| slash + 1);
+        Self(format!("{}{HOST_DIR}-draft.{}", &self.0[..at], &self.0[at..]))
+    }
+
+    pub fn is_draft(&self) -> bool {
+        self.parts().next_back().is_some_and(Self::is_reserved)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", printable(&self.0))
+    }
+}

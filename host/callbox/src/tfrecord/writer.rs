@@ -1,0 +1,177 @@
+//! Writes a data set through the `tfrecord` plugin, with no run folder.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use tempfile::TempPath;
+
+use super::Packer;
+use crate::batch::Chunks;
+use crate::config::PluginConfig;
+use crate::error::{Halt, IoContext};
+use crate::request::{FileRequest, Request};
+use crate::sandbox::{Call, Guest, Program};
+use crate::storage::{Folder, Slot, create_dirs, real_path};
+use crate::{Error, Failure, Hook, Map, Options, Policy, Position, Result};
+
+/// What a [`Writer`] wrote.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Written {
+    /// The number of records.
+    pub rows: u64,
+    /// The file or its shards, in order. Empty for a stream.
+    pub files: Vec<PathBuf>,
+}
+
+/// Writes Arrow record batches as tf.train.Example records.
+///
+/// Nothing appears, and no existing file changes, until [`Writer::finish`].
+pub struct Writer {
+    guest: Guest,
+    sink: Sink,
+    rows: u64,
+    failed: bool,
+    interrupted: fn() -> bool,
+}
+
+struct Sink {
+    folder: PathBuf,
+    /// Takes the place of the file, if the caller gave one.
+    stream: Option<Box<dyn Write + Send>>,
+    file: Option<(File, TempPath)>,
+    packer: Option<Packer>,
+    whole: Vec<(TempPath, PathBuf)>,
+    stale: Vec<PathBuf>,
+}
+
+impl Writer {
+    /// Starts a file, or shards named after it. `settings` are those of the `tfrecord` plugin.
+    pub fn create(path: impl AsRef<Path>, settings: Map, options: &Options) -> Result<Self> {
+        let path = real_path(path.as_ref())?;
+        let name = path.file_name().and_then(|name| name.to_str()).filter(|_| path.is_file() || !path.exists());
+        let (Some(folder), Some(name)) = (path.parent(), name) else {
+            return Err(Error::Usage(format!("{} is not a file; give a file's path to write to", path.display())));
+        };
+        let policy = Policy::in_force(options.policy.as_ref())?;
+        policy.check_output(&path)?;
+        let mut writer = Self::start(folder, name, settings, &policy, options)?;
+        writer.guest.context_mut().folder = Some(Folder::new(folder.into()));
+        Ok(writer)
+    }
+
+    /// Starts writing to a stream, which cannot be sharded.
+    pub fn to_stream(stream: Box<dyn Write + Send>, settings: Map, options: &Options) -> Result<Self> {
+        let is_set = |key: &str| settings.get(key).is_some_and(|value| *value != crate::Value::Null);
+        if is_set("shard_rows") || is_set("shard_bytes") {
+            return Err(Error::Usage("a stream cannot be sharded; give a path".into()));
+        }
+        let policy = Policy::in_force(options.policy.as_ref())?;
+        let mut writer = Self::start(Path::new(""), "stream", settings, &policy, options)?;
+        writer.sink.stream = Some(stream);
+        Ok(writer)
+    }
+
+    fn start(folder: &Path, name: &str, mut settings: Map, policy: &Policy, options: &Options) -> Result<Self> {
+        settings.extend([("metrics".into(), "none".into()), ("records_file".into(), name.into())]);
+        let config = PluginConfig::alone("tfrecord", "tfrecord", settings)?;
+        let guest = Guest::start(&Program::load(&config, policy, options)?, &config, policy, options)?;
+        let sink = Sink { folder: folder.into(), stream: None, file: None, packer: None, whole: Vec::new(), stale: Vec::new() };
+        Ok(Self { guest, sink, rows: 0, failed: false, interrupted: options.interrupted })
+    }
+
+    /// Writes a batch. For a data set without rows, write an empty one.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result {
+        self.attempt(|writer| {
+            for chunk in Chunks::new(batch, writer.rows)? {
+                if (writer.interrupted)() {
+                    return Err(Error::Interrupted);
+                }
+                writer.call(Call::Records(&chunk?))?;
+            }
+            writer.rows += batch.num_rows() as u64;
+            Ok(())
+        })
+    }
+
+    /// Gives every file its name, durably.
+    pub fn finish(mut self) -> Result<Written> {
+        self.attempt(|writer| writer.call(Call::Plain(Hook::TrainEnd)))?;
+        let mut files = Vec::new();
+        for (temporary, path) in self.sink.whole {
+            temporary.persist(&path).map_err(|failed| failed.error).to("write", &path)?;
+            files.push(path);
+        }
+        self.sink.stale.iter().try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
+        files.first().map(|path| Slot::at(path)?.sync_parent()).transpose()?;
+        Ok(Written { rows: self.rows, files })
+    }
+
+    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result) -> Result {
+        if std::mem::replace(&mut self.failed, true) {
+            return Err(Error::Usage("an earlier write failed, so this file cannot be finished".into()));
+        }
+        work(self)?;
+        self.failed = false;
+        Ok(())
+    }
+
+    fn call(&mut self, call: Call<'_>) -> Result {
+        let hook = call.hook().name();
+        self.guest.call(call, Position::default()).map_err(|halt| match halt {
+            Halt::Plugin(Failure::Fault(message)) => Error::Data(message),
+            halt => halt.blame("tfrecord", hook),
+        })?;
+        let context = self.guest.context_mut();
+        for request in std::mem::take(&mut context.requests) {
+            if let Request::File(name, request) = &request {
+                self.sink.carry_out(name.as_str(), request)?;
+            }
+            context.recycle(request);
+        }
+        Ok(())
+    }
+}
+
+impl Sink {
+    fn carry_out(&mut self, name: &str, request: &FileRequest) -> Result {
+        let path = self.folder.join(name);
+        match request {
+            FileRequest::WriteRecords(compression, frames) => {
+                let mut packer = self.packer.take().unwrap_or_else(|| Packer::new(*compression));
+                packer.write(frames, self.output(&path)?).to("write", &path)?;
+                self.packer = Some(packer);
+            }
+            FileRequest::FinishRecords(compression) => {
+                let mut packer = self.packer.take().unwrap_or_else(|| Packer::new(*compression));
+                let output = self.output(&path)?;
+                packer.finish(output).and_then(|()| output.flush()).to("write", &path)?;
+                if let Some((file, temporary)) = self.file.take() {
+                    file.sync_all().to("write", &path)?;
+                    self.whole.push((temporary, path));
+                }
+            }
+            FileRequest::Remove => self.stale.push(path),
+            FileRequest::Append(_) | FileRequest::Publish(_) => {
+                return Err(io::Error::other("the plugin may only write records")).to("write", &path);
+            }
+        }
+        Ok(())
+    }
+
+    fn output(&mut self, path: &Path) -> Result<&mut dyn Write> {
+        Ok(match (&mut self.stream, &mut self.file) {
+            (Some(stream), _) => stream,
+            (_, Some((file, _))) => file,
+            (_, unopened) => {
+                create_dirs(&self.folder)?;
+                let mut builder = tempfile::Builder::new();
+                builder.prefix(".callbox-draft.").permissions(Permissions::from_mode(0o666));
+                &mut unopened.insert(builder.tempfile_in(&self.folder).to("write", path)?.into_parts()).0
+            }
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! `callbox build`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use callbox::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A project's folder, a .py file, or a core module built against callbox's WIT
+    #[arg(default_value = ".")]
+    source: PathBuf,
+    /// Where to write the component [default: beside the source]
+    #[arg(short, long)]
+    output: Option<PathBuf>,
+    /// The target for a Rust project; wasm32-wasip2 works too
+    #[arg(long, default_value = "wasm32-unknown-unknown")]
+    target: String,
+}
+
+pub fn run(Args { source, output, target }: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
+    let (component, default_output) = if source.join("Cargo.toml").is_file() {
+        let module = cargo_build(&source, &target)?;
+        (componentize(&module)?, source.join(module.file_name().unwrap_or_default()))
+    } else if source.extension().is_some_and(|extension| extension == "wasm") {
+        (componentize(&source)?, source.with_extension("component.wasm"))
+    } else {
+        let script = find_script(&source)?;
+        // A mistake is better found here than on the machine that is to run it.
+        callbox::inspect(&std::path::absolute(&script)?.to_string_lossy(), options)?;
+        (callbox::bundle_script(&script, options)?, script.with_extension("wasm"))
+    };
+    let output = output.unwrap_or(default_output);
+    std::fs::write(&output, component).with_context(|| format!("cannot write {}", output.display()))?;
+    Ok(writeln!(out, "wrote {}", output.display())?)
+}
+
+fn cargo_build(project: &Path, target: &str) -> Result<PathBuf> {
+    let mut cargo = Command::new("cargo");
+    cargo.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]).arg(format!("--target={target}"));
+    let output = cargo.current_dir(project).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "cargo failed; if the target is missing, run `rustup target add {target}`");
+
+    // The project's own artifact comes after those of its dependencies.
+    let messages = output.stdout.split(|&byte| byte == b'\n').rev();
+    let mut files = messages.filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok()).filter_map(|message| {
+        let mut files = message["filenames"].as_array()?.iter().filter_map(|file| file.as_str());
+        files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
+    });
+    files.next().context("cargo built no .wasm file; the crate needs `crate-type = [\"cdylib\"]` under `[lib]`")
+}
+
+fn componentize(path: &Path) -> Result<Vec<u8>> {
+    const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\0\x01\0";
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    // wasm32-wasip2 gives a component already.
+    if bytes.starts_with(COMPONENT_HEADER) {
+        return Ok(bytes);
+    }
+    let encode = || wit_component::ComponentEncoder::default().validate(true).module(&bytes)?.encode();
+    encode().with_context(|| format!("cannot make a component of {}; was it built against callbox's WIT?", path.display()))
+}
+
+fn find_script(source: &Path) -> Result<PathBuf> {
+    let is_script = |path: &Path| path.extension().is_some_and(|extension| extension == "py");
+    if is_script(source) {
+        return Ok(source.into());
+    }
+    let entries = source.read_dir().with_context(|| format!("cannot list {}", source.display()))?.flatten();
+    let entries = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with("test_"));
+    match &entries.map(|entry| entry.path()).filter(|path| is_script(path)).collect::<Vec<_>>()[..] {
+        [script] => Ok(script.clone()),
+        _ => bail!("{} has neither a Cargo.toml nor just one .py file; name the file to build", source.display()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Groups a log's rows into the events that a trainer would have reported.
+
+use anyhow::{Result, ensure};
+
+use super::Row;
+
+/// What an iteration is followed by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Iteration,
+    Evaluation,
+    Epoch,
+}
+
+/// All that was logged at one step.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub kind: Kind,
+    pub step: u64,
+    pub metrics: Vec<(String, f64)>,
+}
+
+struct Group {
+    epoch: Option<u64>,
+    step: Option<u64>,
+    metrics: Vec<(String, f64)>,
+}
+
+pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
+    let groups = group(rows)?;
+    let has_epochs = groups.iter().any(|group| group.epoch.is_some());
+    let has_steps = groups.iter().any(|group| group.step.is_some());
+    let mut epochs: Vec<_> = groups.iter().filter_map(|group| group.epoch).collect();
+    epochs.dedup();
+    if let Some((index, epoch)) = (0..).zip(epochs).find(|(index, epoch)| index != epoch) {
+        warn(format!("epochs are counted from 0 without gaps, so the log's epoch {epoch} is epoch {index} here"));
+    }
+
+    let (mut events, mut so_far) = (Vec::<Event>::new(), Vec::new());
+    let mut groups = groups.into_iter().peekable();
+    while let Some(Group { epoch, step, mut metrics }) = groups.next() {
+        let ends_epoch = epoch.is_some() && groups.peek().is_none_or(|next| next.epoch != epoch);
+        let kind = if ends_epoch || (!has_epochs && !has_steps) {
+            // A sparse log may have given its training metrics earlier in the epoch.
+            metrics = merged(std::mem::take(&mut so_far), metrics);
+            Kind::Epoch
+        } else {
+            so_far = merged(so_far, metrics.iter().filter(|(name, _)| !is_validation(name)).cloned().collect());
+            if !has_epochs || metrics.iter().any(|(name, _)| is_validation(name)) { Kind::Evaluation } else { Kind::Iteration }
+        };
+        let step = step.unwrap_or(events.last().map_or(1, |last| last.step + u64::from(!has_steps)));
+        events.push(Event { kind, step, metrics });
+    }
+    Ok(events)
+}
+
+/// Merges the rows of one step, as Lightning writes several.
+fn group(rows: Vec<Row>) -> Result<Vec<Group>> {
+    let (mut groups, mut last_epoch, mut last_step) = (Vec::<Group>::new(), None, None);
+    for mut row in rows {
+        let (epoch, step) = (take_count(&mut row, "epoch", &mut last_epoch)?, take_count(&mut row, "step", &mut last_step)?);
+        match groups.last_mut() {
+            Some(last) if (epoch, step) != (None, None) && last.step == step && (epoch.is_none() || last.epoch.is_none() || last.epoch == epoch) => {
+                last.epoch = last.epoch.or(epoch);
+                last.metrics = merged(std::mem::take(&mut last.metrics), row.values);
+            }
+            _ => {
+                ensure!((epoch, step) != (None, None) || (last_epoch, last_step) == (None, None), "line {} has no epoch or step", row.line);
+                groups.push(Group { epoch, step, metrics: row.values });
+            }
+        }
+    }
+    // A row without an epoch, such as a learning rate's, opens the next one that has it.
+    let mut next = last_epoch;
+    for group in groups.iter_mut().rev() {
+        next = group.epoch.or(next);
+        group.epoch = next;
+    }
+    Ok(groups)
+}
+
+fn take_count(row: &mut Row, name: &str, last: &mut Option<u64>) -> Result<Option<u64>> {
+    let Some(at) = row.values.iter().position(|(other, _)| other.eq_ignore_ascii_case(name)) else { return Ok(None) };
+    let (line, (_, value)) = (row.line, row.values.remove(at));
+    ensure!((0.0..9e15).contains(&value) && value.fract() == 0.0, "line {line}: the {name} is {value}, and must be a whole number, 0 or more");
+    let count = value as u64;
+    if let Some(last) = last.replace(count) {
+        ensure!(count >= last, "line {line}: the {name} goes back from {last} to {count}; the log must be of one attempt, in order");
+    }
+    Ok(Some(count))
+}
+
+fn merged(mut earlier: Vec<(String, f64)>, later: Vec<(String, f64)>) -> Vec<(String, f64)> {
+    earlier.retain(|(name, _)| !later.iter().any(|(other, _)| other == name));
+    earlier.extend(later);
+    earlier
+}
+
+fn is_validation(metric: &str) -> bool {
+    let dataset = metric.split(['_', '-', '/', '.']).next().unwrap_or_default().to_lowercase();
+    ["val", "valid", "validation", "eval", "test"].contains(&dataset.as_str())
+}

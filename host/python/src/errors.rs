@@ -1,0 +1,68 @@
+//! Raises the exceptions of `callbox._errors`.
+
+use std::cell::Cell;
+
+use callbox::{Error, Failure};
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::prelude::*;
+
+thread_local! {
+    /// A `KeyboardInterrupt` or `SystemExit` on its way from Python code through the host.
+    static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+pub fn pass_through(error: PyErr) {
+    PASSING.set(Some(error));
+}
+
+pub fn usage(message: String) -> PyErr {
+    raise(Error::Usage(message))
+}
+
+#[cold]
+pub fn raise(error: Error) -> PyErr {
+    Python::attach(|py| {
+        let class = match &error {
+            Error::Interrupted => return PASSING.take().unwrap_or_else(|| interrupt(py)),
+            Error::Config(_) => "ConfigError",
+            Error::Plugin { .. } => "PluginError",
+            Error::Trainer { .. } => "TrainerError",
+            Error::Resume(_) => "ResumeError",
+            Error::InUse(_) => "InUseError",
+            Error::Data(_) => "DataError",
+            Error::Usage(_) => "UsageError",
+            Error::Io { .. } => "StorageError",
+            _ => "Error",
+        };
+        let create = || {
+            let exception = py.import("callbox._errors")?.call_method1(class, (error.to_string(),))?;
+            if let Error::Plugin { plugin, hook, failure } = &error {
+                exception.setattr("plugin", plugin)?;
+                exception.setattr("hook", hook)?;
+                exception.setattr("limit", if let Failure::Limit { limit, .. } = failure { Some(limit) } else { None })?;
+            }
+            let exception = PyErr::from_value(exception);
+            if let Some(cause) = python_cause(&error) {
+                exception.set_cause(py, Some(cause.clone_ref(py)));
+            }
+            Ok(exception)
+        };
+        create().unwrap_or_else(|error| error)
+    })
+}
+
+/// Gives Python back the Ctrl-C that the host took from it, so that its handler runs.
+fn interrupt(py: Python<'_>) -> PyErr {
+    // SAFETY: this function may be called at any time.
+    unsafe { pyo3::ffi::PyErr_SetInterrupt() };
+    py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()))
+}
+
+fn python_cause(error: &Error) -> Option<&PyErr> {
+    match error {
+        Error::Trainer { source, .. } => source.downcast_ref(),
+        Error::Io { source, .. } => source.get_ref()?.downcast_ref(),
+        Error::Plugin { failure: Failure::Request { source, .. }, .. } => python_cause(source),
+        _ => None,
+    }
+}

@@ -1,0 +1,50 @@
+//! Connects the host to Python's logging and to Ctrl-C.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use callbox::{Level, Options};
+use pyo3::prelude::*;
+
+pub fn options(py: Python<'_>) -> PyResult<Options> {
+    let mut options = Options::default();
+    options.report = Arc::new(report);
+    options.interrupted = interrupted;
+    options.tools_dir = tools_dir(py)?;
+    Ok(options)
+}
+
+/// Where pip put `componentize-py`, even if the environment is not activated.
+pub fn tools_dir(py: Python<'_>) -> PyResult<Option<PathBuf>> {
+    let executable: Option<PathBuf> = py.import("sys")?.getattr("executable")?.extract()?;
+    Ok(executable.and_then(|executable| Some(executable.parent()?.into())))
+}
+
+fn report(level: Level, message: &str) {
+    Python::try_attach(|py| {
+        let log = || py.import("callbox._log")?.call_method1("report", (level == Level::Warning, message));
+        match log() {
+            // Raised inside the logger, it must still reach the user's loop.
+            Err(error) if error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py) => {
+                // SAFETY: this function may be called at any time.
+                unsafe { pyo3::ffi::PyErr_SetInterrupt() }
+            }
+            Err(error) => error.write_unraisable(py, None),
+            Ok(_) => {}
+        }
+    });
+}
+
+/// Takes a pending Ctrl-C without running its handler, since no Python may run under a hook.
+fn interrupted() -> bool {
+    thread_local!(static LAST: Cell<Option<Instant>> = const { Cell::new(None) });
+    // Taking the GIL can mean waiting for another thread.
+    if LAST.get().is_some_and(|last| last.elapsed() < Duration::from_millis(100)) {
+        return false;
+    }
+    LAST.set(Some(Instant::now()));
+    // SAFETY: the thread is attached.
+    Python::try_attach(|_| unsafe { pyo3::ffi::PyOS_InterruptOccurred() } != 0).unwrap_or(false)
+}

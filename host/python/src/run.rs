@@ -1,0 +1,249 @@
+//! The base of `callbox.Run`. Per-step calls land here with no Python frame in between.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+
+use arrow_array::{ArrayRef, Float32Array, Float64Array, Int64Array, StringArray};
+use callbox::{Config, Hook, Policy, Tensor, Trainer, Value};
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::trainer::PyTrainer;
+use crate::values::{to_map, to_python, with_metrics};
+use crate::{errors, options, records};
+
+struct Open {
+    run: callbox::Run,
+    trainer: PyTrainer,
+}
+
+#[pyclass(subclass, frozen, weakref, module = "callbox._native")]
+#[derive(Default)]
+pub struct Run {
+    open: Mutex<Option<Open>>,
+    /// The thread that last took the lock.
+    holder: AtomicUsize,
+}
+
+type Metrics<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+impl Run {
+    #[inline]
+    fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<Open>>> {
+        thread_local!(static THREAD: u8 = const { 0 });
+        let thread = THREAD.with(|marker| std::ptr::from_ref(marker).addr());
+        let guard = match self.open.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::WouldBlock) if self.holder.load(Ordering::Relaxed) == thread => {
+                return Err(errors::usage("the run cannot be used from inside its own call to the trainer".into()));
+            }
+            Err(_) => self.open.lock_py_attached(py).ok(),
+        };
+        self.holder.store(thread, Ordering::Relaxed);
+        guard.ok_or_else(|| errors::usage("the run is unusable after an internal error".into()))
+    }
+
+    /// For quick work, which keeps the GIL.
+    #[inline]
+    fn with<T>(&self, py: Python<'_>, work: impl FnOnce(&mut callbox::Run, &mut PyTrainer) -> PyResult<T>) -> PyResult<T> {
+        let mut open = self.lock(py)?;
+        let result = open.as_mut().map(|Open { run, trainer }| work(run, trainer));
+        // The next thread to win the lock cannot name itself at the same instant.
+        self.holder.store(0, Ordering::Relaxed);
+        result.unwrap_or_else(|| Err(errors::usage("the run is not open".into())))
+    }
+
+    /// For work that may wait for the disk, during which other threads run.
+    fn detached(&self, py: Python<'_>, work: impl FnOnce(&mut callbox::Run, &mut dyn Trainer) -> callbox::Result + Send) -> PyResult<()> {
+        self.with(py, |run, trainer| py.detach(|| work(run, trainer)).map_err(errors::raise))
+    }
+
+    fn report(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>, event: fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result) -> PyResult<()> {
+        with_metrics(metrics, |metrics| {
+            self.detached(py, |run, trainer| step.map_or(Ok(()), |step| run.set_step(step)).and_then(|()| event(run, trainer, metrics)))
+        })?
+    }
+}
+
+#[pymethods]
+impl Run {
+    #[new]
+    #[pyo3(signature = (*_arguments, **_keywords))]
+    fn new(_arguments: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    #[pyo3(signature = (file, keys, trainer, *, boosting, structure, hyperparameters, policy, handle_signals))]
+    #[expect(clippy::too_many_arguments, reason = "most are keywords")]
+    fn _open(&self, py: Python<'_>, file: Option<PathBuf>, keys: &Bound<'_, PyDict>, trainer: Option<Py<PyAny>>, boosting: bool, structure: Option<String>, hyperparameters: &Bound<'_, PyDict>, policy: Option<PathBuf>, handle_signals: bool) -> PyResult<()> {
+        let (keys, mut options) = (to_map(keys, "")?, options::options(py)?);
+        (options.boosting, options.structure, options.handle_signals) = (boosting, structure, handle_signals);
+        options.hyperparameters = to_map(hyperparameters, "hyperparameters")?;
+        let open = || {
+            options.policy = policy.map(Policy::from_file).transpose()?;
+            let config = match file {
+                Some(file) => Config::from_file(file)?.with_keys(keys)?,
+                None => Config::from_map(keys)?,
+            };
+            let mut trainer = PyTrainer(trainer);
+            Ok(Open { run: callbox::Run::open(config, options, &mut trainer)?, trainer })
+        };
+        let open = py.detach(open).map_err(errors::raise)?;
+        *self.lock(py)? = Some(open);
+        Ok(())
+    }
+
+    #[pyo3(signature = (epochs=None, steps_per_epoch=None))]
+    fn train_begin(&self, py: Python<'_>, epochs: Option<u64>, steps_per_epoch: Option<u64>) -> PyResult<()> {
+        self.detached(py, |run, trainer| run.train_begin(trainer, epochs, steps_per_epoch))
+    }
+
+    fn epoch_begin(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |run, trainer| run.epoch_begin(trainer).map_err(errors::raise))
+    }
+
+    fn iteration_begin(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |run, trainer| run.iteration_begin(trainer).map_err(errors::raise))
+    }
+
+    #[pyo3(signature = (metrics=None, step=None))]
+    fn iteration_end(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>) -> PyResult<()> {
+        self.with(py, |run, trainer| {
+            let step = step.unwrap_or(run.position().step.saturating_add(1));
+            let metrics = metrics.filter(|_| run.wants_iteration(step));
+            with_metrics(metrics, |metrics| run.iteration_end_at(trainer, step, metrics))?.map_err(errors::raise)
+        })
+    }
+
+    #[pyo3(signature = (metrics, step=None))]
+    fn evaluation_end(&self, py: Python<'_>, metrics: &Bound<'_, PyAny>, step: Option<u64>) -> PyResult<()> {
+        self.report(py, Some(metrics), step, callbox::Run::evaluation_end)
+    }
+
+    #[pyo3(signature = (metrics=None, step=None, *, resume_point=true))]
+    fn epoch_end(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>, resume_point: bool) -> PyResult<()> {
+        self.report(py, metrics, step, if resume_point { callbox::Run::epoch_end } else { callbox::Run::epoch_end_inexact })
+    }
+
+    fn _write_records(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> PyResult<()> {
+        let mut batches = records::stream(data)?;
+        self.detached(py, |run, trainer| batches.try_for_each(|batch| run.write_records(trainer, &batch?)))
+    }
+
+    fn _write_tensors(&self, py: Python<'_>, tensors: Vec<(String, Vec<u64>, String, Bound<'_, PyAny>)>) -> PyResult<()> {
+        let arrays = tensors.iter().map(|(.., element, data)| array(element, data)).collect::<PyResult<Vec<_>>>()?;
+        let tensors: Vec<_> = tensors.iter().zip(&arrays).map(|((name, shape, ..), values)| Tensor { name, shape, values }).collect();
+        self.detached(py, |run, trainer| run.write_tensors(trainer, &tensors))
+    }
+
+    fn resume_point(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |run, trainer| run.resume_point(trainer).map_err(errors::raise))
+    }
+
+    fn checkpoint(&self, py: Python<'_>) -> PyResult<()> {
+        self.detached(py, callbox::Run::checkpoint)
+    }
+
+    fn terminate(&self, py: Python<'_>) -> PyResult<()> {
+        self.detached(py, callbox::Run::terminate)
+    }
+
+    fn train_end(&self, py: Python<'_>) -> PyResult<()> {
+        self.detached(py, callbox::Run::train_end)
+    }
+
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        self.detached(py, |run, _| {
+            run.abandon();
+            Ok(())
+        })
+    }
+
+    fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let states = self.with(py, |run, _| run.state().map_err(errors::raise))?;
+        to_python(py, &Value::Map(states.into_iter().map(|(name, state)| (name, state.into())).collect()))
+    }
+
+    fn _wants(&self, py: Python<'_>, hook: &str) -> PyResult<bool> {
+        let hook = match hook {
+            "iteration-begin" => Hook::IterationBegin,
+            "iteration-end" => Hook::IterationEnd,
+            "records" => Hook::Records,
+            "tensors" => Hook::Tensors,
+            _ => return Err(errors::usage(format!("there is no hook `{hook}`"))),
+        };
+        self.with(py, |run, _| Ok(run.wants(hook)))
+    }
+
+    #[getter]
+    fn should_stop(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.should_stop()))
+    }
+
+    #[getter]
+    fn stop_reason(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.with(py, |run, _| Ok(run.stop().map(|stop| stop.reason.clone())))
+    }
+
+    #[getter]
+    fn epoch(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |run, _| Ok(run.position().epoch))
+    }
+
+    #[getter]
+    fn step(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |run, _| Ok(run.position().step))
+    }
+
+    #[getter]
+    fn batch(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |run, _| Ok(run.position().batch))
+    }
+
+    #[getter]
+    fn resumed_from(&self, py: Python<'_>) -> PyResult<Option<(u64, u64)>> {
+        self.with(py, |run, _| Ok(run.resumed_from().map(|position| (position.epoch, position.step))))
+    }
+
+    #[getter]
+    fn resumable(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.is_resumable()))
+    }
+
+    #[getter]
+    fn closed(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.is_closed()))
+    }
+
+    #[getter]
+    fn dir(&self, py: Python<'_>) -> PyResult<PathBuf> {
+        self.with(py, |run, _| Ok(run.dir().into()))
+    }
+
+    /// A trainer often holds its run, and the pair must still be collected.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Ok(open) = self.open.try_lock() else { return Ok(()) };
+        visit.call(open.as_ref().and_then(|open| open.trainer.0.as_ref()))
+    }
+
+    fn __clear__(&self) {
+        let open = self.open.try_lock().ok().and_then(|mut open| open.take());
+        drop(open);
+    }
+}
+
+/// A flat array from little-endian bytes, or from a list of strings.
+fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
+    fn numbers<const N: usize, T>(data: &Bound<'_, PyAny>, decode: fn([u8; N]) -> T) -> PyResult<Vec<T>> {
+        Ok(data.extract::<&[u8]>()?.as_chunks().0.iter().copied().map(decode).collect())
+    }
+    Ok(match element {
+        "<f4" => Arc::new(Float32Array::from(numbers(data, f32::from_le_bytes)?)),
+        "<f8" => Arc::new(Float64Array::from(numbers(data, f64::from_le_bytes)?)),
+        "<i8" => Arc::new(Int64Array::from(numbers(data, i64::from_le_bytes)?)),
+        _ => Arc::new(StringArray::from(data.extract::<Vec<String>>()?)),
+    })
+}

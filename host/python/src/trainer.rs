@@ -1,0 +1,82 @@
+//! Any Python object with `save` and `load`, as the host's trainer.
+
+use std::path::Path;
+
+use callbox::{Snapshot, Trainer, TrainerError, Value};
+use pyo3::call::PyCallArgs;
+use pyo3::exceptions::{PyException, PyKeyError};
+use pyo3::prelude::*;
+
+use crate::{errors, values};
+
+/// `None` stands for no trainer.
+pub struct PyTrainer(pub Option<Py<PyAny>>);
+
+impl PyTrainer {
+    fn call<'py>(&self, py: Python<'py>, method: &str, arguments: impl PyCallArgs<'py>) -> Result<Bound<'py, PyAny>, TrainerError> {
+        let trainer = self.0.as_ref().ok_or(TrainerError::Unsupported)?.bind(py);
+        let method = trainer.getattr_opt(method)?.filter(|method| !method.is_none()).ok_or(TrainerError::Unsupported)?;
+        method.call1(arguments).map_err(|error| {
+            if error.is_instance_of::<PyException>(py) {
+                return error.into();
+            }
+            errors::pass_through(error);
+            TrainerError::Interrupted
+        })
+    }
+
+    fn with_folder(&self, method: &str, folder: &Path) -> Result<(), TrainerError> {
+        Python::attach(|py| self.call(py, method, (folder,)).map(drop))
+    }
+}
+
+impl Trainer for PyTrainer {
+    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder("save", folder)
+    }
+
+    fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder("load", folder)
+    }
+
+    fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder("export", folder)
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, TrainerError> {
+        Python::attach(|py| match self.call(py, "snapshot_mark", ()) {
+            Err(TrainerError::Unsupported) => Ok(Snapshot::Memory(Box::new(self.call(py, "snapshot", ())?.unbind()))),
+            mark => Ok(Snapshot::Mark(values::to_value(&mark?, "mark")?)),
+        })
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<(), TrainerError> {
+        Python::attach(|py| {
+            let token = match snapshot {
+                Snapshot::Memory(token) => token.downcast_ref::<Py<PyAny>>().map(|token| token.bind(py).clone()),
+                Snapshot::Mark(mark) => Some(values::to_python(py, mark)?),
+                _ => None,
+            };
+            self.call(py, "restore", (token.ok_or(TrainerError::Unsupported)?,)).map(drop)
+        })
+    }
+
+    fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
+        Python::attach(|py| match self.call(py, "get", (name,)) {
+            // Either is how Python says that there is no such thing.
+            Ok(value) if value.is_none() => Err(TrainerError::Unsupported),
+            Err(TrainerError::Failed(error)) if error.downcast_ref::<PyErr>().is_some_and(|error| error.is_instance_of::<PyKeyError>(py)) => {
+                Err(TrainerError::Unsupported)
+            }
+            value => Ok(values::to_value(&value?, name)?),
+        })
+    }
+
+    fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
+        Python::attach(|py| self.call(py, "set", (name, values::to_python(py, value)?)).map(drop))
+    }
+
+    fn has_model(&self) -> bool {
+        self.0.is_some()
+    }
+}

@@ -1,0 +1,135 @@
+//! The Rust types that settings and state may have.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::Value;
+
+/// A type that can be a setting or a piece of state.
+pub trait Data: Sized {
+    /// What a valid value is, for people: "a whole number".
+    fn expects() -> String;
+
+    /// The value to store.
+    fn to_value(&self) -> Value;
+
+    /// `None` if the value is of another type or out of range.
+    fn from_value(value: &Value) -> Option<Self>;
+
+    /// What a setting without a default is when the config leaves it out.
+    fn absent() -> Option<Self> {
+        None
+    }
+}
+
+/// Bytes that are stored as such, where a `Vec<u8>` would be a list of numbers.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+macro_rules! data {
+    ($($ty:ty),+: $expects:literal, |$this:ident| $to:expr, $from:tt) => {$(
+        impl Data for $ty {
+            fn expects() -> String {
+                $expects.into()
+            }
+
+            fn to_value(&self) -> Value {
+                let $this = self;
+                $to
+            }
+
+            fn from_value(value: &Value) -> Option<Self> {
+                match value $from
+            }
+        }
+    )+};
+}
+
+data!(i8, i16, i32, i64: "a whole number", |n| Value::Integer(*n as i128), {
+    Value::Integer(number) => (*number).try_into().ok(),
+    _ => None,
+});
+data!(u8, u16, u32, u64, usize: "a whole number, 0 or more", |n| Value::Integer(*n as i128), {
+    Value::Integer(number) => (*number).try_into().ok(),
+    _ => None,
+});
+data!(std::num::NonZeroU64: "a whole number, 1 or more", |n| n.get().into(), {
+    Value::Integer(number) => u64::try_from(*number).ok().and_then(Self::new),
+    _ => None,
+});
+data!(f32, f64: "a number", |n| Value::Float(*n as f64), {
+    Value::Float(number) => Some(*number as Self),
+    Value::Integer(number) => Some(*number as Self),
+    _ => None,
+});
+data!(bool: "true or false", |flag| Value::Bool(*flag), {
+    Value::Bool(flag) => Some(*flag),
+    _ => None,
+});
+data!(String: "text", |text| Value::Text(text.clone()), {
+    Value::Text(text) => Some(text.clone()),
+    _ => None,
+});
+data!(Bytes: "bytes", |bytes| Value::Bytes(bytes.0.clone()), {
+    Value::Bytes(bytes) => Some(Self(bytes.clone())),
+    _ => None,
+});
+data!(Value: "any value", |value| value.clone(), {
+    value => Some(value.clone()),
+});
+
+impl<T: Data> Data for Option<T> {
+    fn expects() -> String {
+        T::expects()
+    }
+
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::to_value)
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Null => Some(None),
+            value => T::from_value(value).map(Some),
+        }
+    }
+
+    fn absent() -> Option<Self> {
+        Some(None)
+    }
+}
+
+macro_rules! lists {
+    ($($list:ident),+) => {$(
+        impl<T: Data> Data for $list<T> {
+            fn expects() -> String {
+                format!("a list, each item {}", T::expects())
+            }
+
+            fn to_value(&self) -> Value {
+                Value::List(self.iter().map(T::to_value).collect())
+            }
+
+            fn from_value(value: &Value) -> Option<Self> {
+                let Value::List(items) = value else { return None };
+                items.iter().map(T::from_value).collect()
+            }
+        }
+    )+};
+}
+
+lists!(Vec, VecDeque);
+
+impl<T: Data> Data for BTreeMap<String, T> {
+    fn expects() -> String {
+        format!("a table, each value {}", T::expects())
+    }
+
+    fn to_value(&self) -> Value {
+        Value::Map(self.iter().map(|(key, value)| (key.clone(), value.to_value())).collect())
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        let Value::Map(entries) = value else { return None };
+        entries.iter().map(|(key, value)| Some((key.clone(), T::from_value(value)?))).collect()
+    }
+}

@@ -1,0 +1,155 @@
+//! Following one metric from evaluation to evaluation.
+
+use crate::{Choice, Direction, Result, Run, Settings, Setup, State, bail};
+
+/// The settings `monitor` and `mode`, to `#[flatten]` into a plugin's own.
+#[derive(Settings)]
+pub struct Monitor {
+    /// The metric to follow. By default `val_loss`, or when boosting the last set's last metric.
+    monitor: Option<String>,
+    /// Whether lower or higher is better. "auto" knows the usual metrics by name.
+    #[default(Mode::Auto)]
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, Choice)]
+enum Mode {
+    Auto,
+    Min,
+    Max,
+}
+
+/// What a [`Monitor`] remembers, to `#[flatten]` into a plugin's state.
+#[derive(Default, State)]
+pub struct Watch {
+    metric: Option<String>,
+    direction: Option<Direction>,
+    seen_epoch: Option<u64>,
+    seen_step: Option<u64>,
+    /// The metrics that came in its place, while the metric has never come.
+    seen_instead: Option<Vec<String>>,
+}
+
+impl Watch {
+    /// Which way the metric improves, once it has been read.
+    pub fn direction(&self) -> Option<Direction> {
+        self.direction
+    }
+
+    /// Whether the metric has been read at this very step.
+    pub fn is_current(&self, run: &Run) -> bool {
+        // A loop that reports no iterations stays at step 0, and only its epoch moves.
+        self.seen_step == Some(run.step) && (run.step > 0 || self.seen_epoch == Some(run.epoch))
+    }
+}
+
+/// The monitored metric in one evaluation.
+#[non_exhaustive]
+pub struct Reading {
+    /// The metric's name.
+    pub metric: String,
+    /// Its value.
+    pub value: f64,
+    /// Which way it improves.
+    pub direction: Direction,
+    /// Whether earlier readings, if any, were of another metric or direction and must be dropped.
+    pub first: bool,
+}
+
+impl Monitor {
+    /// Whether the user named a metric.
+    pub fn is_given(&self) -> bool {
+        self.monitor.is_some()
+    }
+
+    /// Fills in the default metric, and refuses a name whose direction is unknown.
+    pub fn configure(&mut self, setup: &Setup) -> Result {
+        if !setup.boosting() {
+            self.monitor.get_or_insert_with(|| "val_loss".into());
+        }
+        self.monitor.iter().try_for_each(|metric| self.direction(metric).map(drop))
+    }
+
+    /// The metric in this evaluation, once a step.
+    ///
+    /// An evaluation without it is skipped, unless the name looks mistaken: then it is an error.
+    pub fn read(&self, watch: &mut Watch, run: &Run) -> Result<Option<Reading>> {
+        let found = match &self.monitor {
+            Some(metric) => run.metric(metric).map(|value| (metric.clone(), value)),
+            None => run.metrics().pop(),
+        };
+        let Some((metric, value)) = found else {
+            return self.note_absence(watch, run).map(|()| None);
+        };
+        let same_metric = watch.metric.as_ref() == Some(&metric);
+        let direction = self.direction(&metric)?;
+        let first = !same_metric || watch.direction != Some(direction);
+        if watch.is_current(run) && !first {
+            return Ok(None);
+        }
+        *watch = Watch {
+            metric: Some(metric.clone()),
+            direction: Some(direction),
+            seen_epoch: Some(run.epoch),
+            seen_step: Some(run.step),
+            seen_instead: None,
+        };
+        Ok(Some(Reading { metric, value, direction, first }))
+    }
+
+    /// For `train_end`: an error if training went by without the metric.
+    pub fn finish(&self, watch: &Watch, run: &Run) -> Result {
+        match &watch.seen_instead {
+            Some(present) => Err(self.absence(present).into()),
+            None if watch.metric.is_none() && (run.epoch > 0 || run.step > 0) => {
+                run.warn("no evaluation was reported, so there was no metric to monitor");
+                Ok(())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn direction(&self, metric: &str) -> Result<Direction> {
+        match (self.mode, Direction::of(metric)) {
+            (Mode::Min, _) => Ok(Direction::Min),
+            (Mode::Max, _) => Ok(Direction::Max),
+            (Mode::Auto, Some(direction)) => Ok(direction),
+            (Mode::Auto, None) => bail!(
+                "cannot tell whether a lower or a higher `{metric}` is better; \
+                 set `mode` to \"min\" or \"max\""
+            ),
+        }
+    }
+
+    fn note_absence(&self, watch: &mut Watch, run: &Run) -> Result {
+        let Some(metric) = &self.monitor else { return Ok(()) };
+        if watch.metric.as_ref() == Some(metric) {
+            return Ok(());
+        }
+        let present: Vec<_> = run.metrics().into_iter().map(|(name, _)| name).collect();
+        if run.boosting() || present.iter().any(|name| is_validation(name) || alike(name, metric)) {
+            return Err(self.absence(&present).into());
+        }
+        if watch.seen_instead.is_none() {
+            let present = present.join(", ");
+            run.info(&format!("waiting for `{metric}`; so far the metrics are: {present}"));
+        }
+        watch.seen_instead = Some(present);
+        Ok(())
+    }
+
+    fn absence(&self, present: &[String]) -> String {
+        let metric = self.monitor.as_deref().unwrap_or_default();
+        format!("there is no metric `{metric}`; set `monitor` to one of: {}", present.join(", "))
+    }
+}
+
+fn is_validation(metric: &str) -> bool {
+    let dataset = metric.split(['_', '-', '/', '.']).next().unwrap_or_default();
+    ["val", "valid", "validation", "eval"].contains(&dataset)
+}
+
+/// Whether one name could be a slip for the other: cut short, or in another letter case.
+fn alike(a: &str, b: &str) -> bool {
+    a.bytes().zip(b.bytes()).all(|(a, b)| a.eq_ignore_ascii_case(&b))
+}

@@ -1,0 +1,119 @@
+//! The host, as a hook sees it.
+
+use crate::{Files, Hyperparameters, Models, Records, Result, Tracker, host};
+
+/// Where training is, and what a hook can ask of it.
+///
+/// Whatever changes something is a request: the host carries it out after the hook has returned,
+/// and only if the hook succeeded.
+#[non_exhaustive]
+pub struct Run {
+    /// The current epoch, from 0.
+    pub epoch: u64,
+    /// The number of iterations finished.
+    pub step: u64,
+    /// The plugin's own folder.
+    pub files: Files,
+    /// TFRecord files in that folder.
+    pub records: Records,
+    /// The models that the plugin keeps.
+    pub models: Models,
+    /// The trainer's hyperparameters.
+    pub hyperparameters: Hyperparameters,
+    /// The experiment tracker.
+    pub tracker: Tracker,
+}
+
+impl Run {
+    pub(crate) fn at(epoch: u64, step: u64) -> Self {
+        Self {
+            epoch,
+            step,
+            files: Files,
+            records: Records,
+            models: Models,
+            hyperparameters: Hyperparameters,
+            tracker: Tracker,
+        }
+    }
+
+    /// One metric of this event.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        host::metrics::get(name)
+    }
+
+    /// All the metrics of this event, in the framework's order.
+    pub fn metrics(&self) -> Vec<(String, f64)> {
+        host::metrics::all()
+    }
+
+    /// Asks training to stop.
+    pub fn stop(&self, reason: &str) -> Result {
+        Ok(host::stop::request(reason)?)
+    }
+
+    /// Asks for a checkpoint at the next exact resume point.
+    pub fn checkpoint(&self) -> Result {
+        Ok(host::checkpoints::request()?)
+    }
+
+    /// Tells the user something.
+    pub fn info(&self, message: &str) {
+        host::log::info(message);
+    }
+
+    /// Warns the user.
+    pub fn warn(&self, message: &str) {
+        host::log::warn(message);
+    }
+
+    /// This plugin's name in the config.
+    pub fn name(&self) -> String {
+        host::run::name()
+    }
+
+    /// Whether epochs are boosting rounds.
+    pub fn boosting(&self) -> bool {
+        host::run::boosting()
+    }
+
+    /// Whether the state came from a checkpoint.
+    pub fn resumed(&self) -> bool {
+        host::run::resumed()
+    }
+
+    /// The number of iterations finished in the current epoch.
+    pub fn batch(&self) -> u64 {
+        host::run::batch()
+    }
+
+    /// The number of epochs that the trainer means to run, if it said.
+    pub fn epochs(&self) -> Option<u64> {
+        host::run::epochs()
+    }
+
+    /// The number of steps in an epoch, if the trainer said.
+    pub fn steps_per_epoch(&self) -> Option<u64> {
+        host::run::steps_per_epoch()
+    }
+
+    /// This process's place among those that train together, from 0.
+    pub fn rank(&self) -> u32 {
+        host::run::rank()
+    }
+
+    /// The number of processes that train together.
+    pub fn ranks(&self) -> u32 {
+        host::run::ranks()
+    }
+
+    /// Seconds since this attempt began, to the millisecond.
+    pub fn elapsed(&self) -> f64 {
+        host::run::elapsed()
+    }
+
+    /// Seconds since 1970, to the millisecond.
+    pub fn now(&self) -> f64 {
+        host::run::now()
+    }
+}

@@ -1,0 +1,110 @@
+//! What a plugin declares before training.
+
+use crate::{Result, host};
+
+/// A moment at which a plugin can be called. Each is a method of [`crate::Plugin`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum Hook {
+    TrainBegin,
+    TrainEnd,
+    EpochBegin,
+    EpochEnd,
+    IterationBegin,
+    IterationEnd,
+    EvaluationEnd,
+    Terminate,
+    Records,
+    Tensors,
+}
+
+impl Hook {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::TrainBegin => "train-begin",
+            Self::TrainEnd => "train-end",
+            Self::EpochBegin => "epoch-begin",
+            Self::EpochEnd => "epoch-end",
+            Self::IterationBegin => "iteration-begin",
+            Self::IterationEnd => "iteration-end",
+            Self::EvaluationEnd => "evaluation-end",
+            Self::Terminate => "terminate",
+            Self::Records => "records",
+            Self::Tensors => "tensors",
+        }
+    }
+}
+
+/// Something that a plugin may be allowed to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grant {
+    /// Ask training to stop. Given by default.
+    Stop,
+    /// Use its own folder. Given by default.
+    Files,
+    /// Turn on resume and ask for checkpoints.
+    Checkpoints,
+    /// Save, hold, load and remove models.
+    Models,
+    /// Read and set hyperparameters.
+    Hyperparameters,
+    /// Receive record batches and tensors.
+    Data,
+    /// Log to an experiment tracker.
+    Tracker,
+    /// Read files that its settings name.
+    Inputs,
+}
+
+impl Grant {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Files => "files",
+            Self::Checkpoints => "checkpoints",
+            Self::Models => "models",
+            Self::Hyperparameters => "hyperparameters",
+            Self::Data => "data",
+            Self::Tracker => "tracker",
+            Self::Inputs => "inputs",
+        }
+    }
+}
+
+/// The host, as [`crate::Plugin::configure`] sees it.
+pub struct Setup(pub(crate) ());
+
+impl Setup {
+    /// Has a hook called on every `every`th epoch or step, or with 0 never. A hook that the
+    /// plugin defines starts at 1.
+    pub fn subscribe(&self, hook: Hook, every: u64) {
+        host::manifest::subscribe(hook.name(), every);
+    }
+
+    /// Declares a grant that these settings cannot work without.
+    pub fn need(&self, grant: Grant) {
+        host::manifest::need(grant.name());
+    }
+
+    /// Whether epochs are boosting rounds.
+    pub fn boosting(&self) -> bool {
+        host::run::boosting()
+    }
+
+    /// Turns on resume and keeps this many checkpoints, or all. Needs [`Grant::Checkpoints`].
+    pub fn enable_checkpoints(&self, keep: Option<u32>) -> Result {
+        Ok(host::checkpoints::enable(keep)?)
+    }
+
+    /// Has the trainer asked for a hyperparameter before each hook, as `learning_rate` always is.
+    pub fn watch_hyperparameter(&self, name: &str) -> Result {
+        Ok(host::hyperparameters::watch(name)?)
+    }
+
+    /// Reads the file whose path the user gave as a setting. Needs [`Grant::Inputs`].
+    pub fn read_input(&self, setting: &str) -> Result<Vec<u8>> {
+        Ok(host::inputs::read(setting)?)
+    }
+}

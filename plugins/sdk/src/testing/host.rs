@@ -1,0 +1,189 @@
+//! A fake of each imported interface, with the signatures of the generated bindings.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Request;
+use crate::bindings::callbox::plugin::types::{Error, Part};
+use crate::{Compression, Form, Value, bail};
+
+thread_local! {
+    pub static FAKE: RefCell<Fake> = RefCell::default();
+}
+
+#[derive(Default)]
+pub struct Fake {
+    pub metrics: Vec<(String, f64)>,
+    pub subscriptions: BTreeMap<String, u64>,
+    pub requests: Vec<Request>,
+    pub resumed: bool,
+    pub batch: u64,
+    settings: BTreeMap<String, Value>,
+    declared: BTreeSet<String>,
+    state: BTreeMap<String, Value>,
+    hyperparameters: BTreeMap<String, Value>,
+    /// Files, and models as empty files.
+    paths: BTreeMap<String, Vec<u8>>,
+    holding: bool,
+}
+
+impl Fake {
+    pub fn new(settings: &[(&str, Value)]) -> Self {
+        Self {
+            settings: settings.iter().map(|(name, value)| ((*name).into(), value.clone())).collect(),
+            hyperparameters: [("learning_rate".into(), 0.1.into())].into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn check_settings(&self) -> crate::Result {
+        match self.settings.keys().find(|name| !self.declared.contains(*name)) {
+            Some(name) => bail!("there is no setting `{name}`"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn carry_out(&mut self, request: &Request) {
+        match request.clone() {
+            Request::Append(path, data) => self.paths.entry(path).or_default().extend(data),
+            Request::Publish(path, data) => drop(self.paths.insert(path, data)),
+            Request::SaveModel(path, _) | Request::FinishRecords(path) => drop(self.paths.insert(path, Vec::new())),
+            Request::RemoveFile(path) | Request::RemoveModel(path) => self.paths.retain(|other, _| !within(other, &path)),
+            Request::SetHyperparameter(name, value) => drop(self.hyperparameters.insert(name, value)),
+            Request::Hold => self.holding = true,
+            _ => {}
+        }
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        self.paths.keys().any(|other| within(other, path))
+    }
+
+    fn entries(&self, folder: &str) -> Vec<String> {
+        let inside = self.paths.keys().filter(|path| within(path, folder));
+        let names = inside.filter_map(|path| path[folder.len()..].split('/').find(|name| !name.is_empty()));
+        names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn ask(&mut self, request: Request) -> Answer {
+        self.requests.push(request);
+        Ok(())
+    }
+}
+
+fn within(path: &str, folder: &str) -> bool {
+    std::path::Path::new(path).starts_with(folder)
+}
+
+fn value(parts: &[Part]) -> Value {
+    Value::assemble(parts.to_vec())
+}
+
+type Answer<T = ()> = Result<T, Error>;
+
+/// Declares modules of functions whose bodies see the thread's fake as `$fake`.
+macro_rules! interfaces {
+    ($fake:ident; $($module:ident {
+        $(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*
+    })*) => {$(
+        pub mod $module {
+            use super::*;
+            $(pub fn $name($($argument: $type),*) $(-> $result)? {
+                FAKE.with_borrow_mut(|#[allow(unused_variables)] $fake| $body)
+            })*
+        }
+    )*};
+}
+
+interfaces! { fake;
+    manifest {
+        fn about(_: &str) {}
+        fn setting(name: &str, _: &str, _: Option<&[Part]>, _: &str) { fake.declared.insert(name.into()); }
+        fn subscribe(hook: &str, every: u64) { fake.subscriptions.insert(hook.into(), every); }
+        fn need(_: &str) {}
+    }
+    settings {
+        fn get(name: &str) -> Option<Vec<Part>> { fake.settings.get(name).map(Value::flatten) }
+    }
+    state {
+        fn put(name: &str, parts: &[Part]) { fake.state.insert(name.into(), value(parts)); }
+        fn names() -> Vec<String> { fake.state.keys().cloned().collect() }
+        fn get(name: &str) -> Option<Vec<Part>> { fake.state.get(name).map(Value::flatten) }
+    }
+    run {
+        fn name() -> String { "test".into() }
+        fn boosting() -> bool { false }
+        fn resumed() -> bool { fake.resumed }
+        fn batch() -> u64 { fake.batch }
+        fn epochs() -> Option<u64> { None }
+        fn steps_per_epoch() -> Option<u64> { None }
+        fn rank() -> u32 { 0 }
+        fn ranks() -> u32 { 1 }
+        fn elapsed() -> f64 { 0.0 }
+        fn now() -> f64 { 0.0 }
+    }
+    metrics {
+        fn get(name: &str) -> Option<f64> { fake.metrics.iter().find(|metric| metric.0 == name).map(|metric| metric.1) }
+        fn all() -> Vec<(String, f64)> { fake.metrics.clone() }
+    }
+    log {
+        fn info(message: &str) { println!("{message}") }
+        fn warn(message: &str) { println!("warning: {message}") }
+    }
+    stop {
+        fn request(reason: &str) -> Answer { fake.ask(Request::Stop(reason.into())) }
+    }
+    files {
+        fn append(path: &str, data: &[u8]) -> Answer { fake.ask(Request::Append(path.into(), data.into())) }
+        fn publish(path: &str, data: &[u8]) -> Answer { fake.ask(Request::Publish(path.into(), data.into())) }
+        fn remove(path: &str) -> Answer { fake.ask(Request::RemoveFile(path.into())) }
+        fn entries(folder: &str) -> Answer<Vec<String>> { Ok(fake.entries(folder)) }
+        fn exists(path: &str) -> Answer<bool> { Ok(fake.exists(path)) }
+        fn read(path: &str) -> Answer<Vec<u8>> {
+            fake.paths.get(path).cloned().ok_or_else(|| Error::Io(format!("there is no file {path}")))
+        }
+    }
+    records {
+        fn write(path: &str, _: Compression, payloads: &[u8], lengths: &[u32]) -> Answer {
+            let mut rest = payloads;
+            let records = lengths.iter().filter_map(|&length| rest.split_off(..length as usize));
+            fake.ask(Request::WriteRecords(path.into(), records.map(Vec::from).collect()))
+        }
+        fn finish(path: &str, _: Compression) -> Answer { fake.ask(Request::FinishRecords(path.into())) }
+    }
+    checkpoints {
+        fn enable(_: Option<u32>) -> Answer { Ok(()) }
+        fn request() -> Answer { fake.ask(Request::Checkpoint) }
+    }
+    models {
+        fn save(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
+        fn load(name: &str) -> Answer { fake.ask(Request::LoadModel(name.into())) }
+        fn remove(name: &str) -> Answer { fake.ask(Request::RemoveModel(name.into())) }
+        fn mark_best(name: &str) -> Answer { fake.ask(Request::MarkBest(name.into())) }
+        fn hold() -> Answer { fake.ask(Request::Hold) }
+        fn restore() -> Answer { fake.ask(Request::Restore) }
+        fn holding() -> Answer<bool> { Ok(fake.holding) }
+        fn entries(folder: &str) -> Answer<Vec<String>> { Ok(fake.entries(folder)) }
+        fn exists(name: &str) -> Answer<bool> { Ok(fake.exists(name)) }
+    }
+    hyperparameters {
+        fn watch(_: &str) -> Answer { Ok(()) }
+        fn names() -> Answer<Vec<String>> { Ok(fake.hyperparameters.keys().cloned().collect()) }
+        fn get(name: &str) -> Answer<Option<Vec<Part>>> { Ok(fake.hyperparameters.get(name).map(Value::flatten)) }
+        fn set(name: &str, parts: &[Part]) -> Answer { fake.ask(Request::SetHyperparameter(name.into(), value(parts))) }
+    }
+    tracker {
+        fn open(options: &[Part]) -> Answer { fake.ask(Request::Track("open", value(options))) }
+        fn log(values: &[Part]) -> Answer { fake.ask(Request::Track("log", value(values))) }
+        fn summarize(values: &[Part]) -> Answer { fake.ask(Request::Track("summarize", value(values))) }
+        fn finish() -> Answer { fake.ask(Request::Track("finish", Value::Null)) }
+    }
+    inputs {
+        fn read(setting: &str) -> Answer<Vec<u8>> {
+            let Some(Value::Text(path)) = fake.settings.get(setting) else {
+                return Err(Error::Invalid(format!("`{setting}` is not a path")));
+            };
+            std::fs::read(path).map_err(|error| Error::Io(format!("{path}: {error}")))
+        }
+    }
+}

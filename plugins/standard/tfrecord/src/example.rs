@@ -1,0 +1,74 @@
+//! Turns columns into serialized Examples.
+
+use callbox_plugin::{Column, Result, bail};
+
+use crate::Nulls;
+use crate::feature::{Feature, Kind};
+use crate::schema::Schema;
+use crate::wire::{Buffer, sized};
+
+/// Records laid end to end.
+pub struct Examples<'a> {
+    pub payloads: &'a [u8],
+    pub lengths: &'a [u32],
+}
+
+/// Keeps its buffers from one batch to the next.
+#[derive(Default)]
+pub struct Encoder {
+    out: Buffer,
+    lengths: Vec<u32>,
+}
+
+impl Encoder {
+    pub fn encode(&mut self, rows: usize, columns: &[Column], schema: Option<&Schema>, nulls: Nulls) -> Result<Examples<'_>> {
+        let mut features = Vec::new();
+        for column in columns {
+            match kind(column, schema)? {
+                Some(kind) => features.push(Feature::new(column, kind, rows)?),
+                None if rows == 0 => {}
+                None => bail!(
+                    "column `{}` has only nulls or empty lists, so its type is unknown; \
+                     cast it, or give a schema",
+                    column.name
+                ),
+            }
+        }
+        let out = &mut self.out;
+        out.len = 0;
+        self.lengths.clear();
+        // Rows are alike, so the last one's header size is nearly always right for the next.
+        let mut gap = 2;
+        for row in 0..rows {
+            let start = out.len;
+            out.reserve(gap);
+            out.len += gap;
+            for feature in &features {
+                if !feature.is_null(row) {
+                    feature.write(out, row);
+                } else if nulls == Nulls::Empty {
+                    feature.write_null(out);
+                }
+            }
+            gap = out.close_field(sized(1), start, gap);
+            self.lengths.push((out.len - start) as u32);
+        }
+        Ok(Examples { payloads: out.as_slice(), lengths: &self.lengths })
+    }
+}
+
+fn kind(column: &Column, schema: Option<&Schema>) -> Result<Option<Kind>> {
+    let (name, actual) = (&column.name, Kind::of(&column.values));
+    let Some(schema) = schema else { return Ok(actual) };
+    let Some(declared) = schema.feature(name) else {
+        bail!("column `{name}` is not in the schema; add it there, or drop the column");
+    };
+    match (actual, declared.kind()) {
+        (_, None) => bail!("column `{name}` is {declared} in the schema, which must say BYTES, INT or FLOAT"),
+        (Some(actual), Some(kind)) if actual != kind => {
+            let holds = ["bytes", "floats", "integers"][actual as usize - 1];
+            bail!("column `{name}` holds {holds}, but the schema says {declared}")
+        }
+        (_, kind) => Ok(kind),
+    }
+}

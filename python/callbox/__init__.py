@@ -1,0 +1,43 @@
+"""Sandboxed training callbacks that run under any trainer and resume exactly."""
+
+from ._errors import (
+    ConfigError,
+    DataError,
+    Error,
+    InUseError,
+    PluginError,
+    ResumeError,
+    StorageError,
+    TrainerError,
+    UsageError,
+)
+from ._read import RunFolder, read
+from ._run import Run
+from ._tfrecord import write_tfrecord
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "Error",
+    "InUseError",
+    "PluginError",
+    "ResumeError",
+    "Run",
+    "RunFolder",
+    "StorageError",
+    "TrainerError",
+    "UsageError",
+    "read",
+    "write_tfrecord",
+]
+
+_ADAPTERS = ("ray", "xgboost")
+
+
+def __getattr__(name: str) -> object:
+    # An adapter imports its framework, so it is loaded only when it is named.
+    if name in _ADAPTERS:
+        import importlib
+
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

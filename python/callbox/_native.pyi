@@ -1,0 +1,77 @@
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+def main(arguments: list[str]) -> int: ...
+def status(dir: str | PathLike[str]) -> dict[str, Any]: ...
+def write_tfrecord(
+    data: object, target: object, settings: dict[str, object]
+) -> tuple[int, list[Path]]: ...
+
+class Run:
+    def _open(
+        self,
+        file: str | PathLike[str] | None,
+        keys: dict[str, object],
+        trainer: object,
+        *,
+        boosting: bool,
+        structure: str | None,
+        hyperparameters: dict[str, object],
+        policy: str | PathLike[str] | None,
+        handle_signals: bool,
+    ) -> None: ...
+    def _write_records(self, data: object) -> None: ...
+    def _write_tensors(self, tensors: list[tuple[str, list[int], str, object]]) -> None: ...
+    def _wants(self, hook: str) -> bool: ...
+    def train_begin(self, epochs: int | None = None, steps_per_epoch: int | None = None) -> None:
+        """Begins training. The first event does this if it has not been done."""
+    def epoch_begin(self) -> None:
+        """Begins an epoch. `epochs` calls this."""
+    def iteration_begin(self) -> None:
+        """Begins an iteration. `batches` and `steps` call this."""
+    def iteration_end(
+        self, metrics: Mapping[str, Any] | None = None, step: int | None = None
+    ) -> None:
+        """Ends an iteration. The metrics are read only if a plugin is due."""
+    def evaluation_end(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Reports an evaluation, at any step."""
+    def epoch_end(self, metrics: Mapping[str, Any] | None = None, step: int | None = None, *, resume_point: bool = True) -> None:
+        """Ends an epoch. A checkpoint may be taken here, so call it last in the epoch."""
+    def resume_point(self) -> None:
+        """Says that a checkpoint taken now would resume exactly. The loop helpers call this."""
+    def checkpoint(self) -> None:
+        """A resume point with a checkpoint, if a plugin has turned checkpoints on."""
+    def terminate(self) -> None:
+        """Tells the plugins that the job is being preempted, and takes a checkpoint."""
+    def train_end(self) -> None:
+        """Ends training and closes the run. Leaving a `with` block calls this."""
+    def abandon(self) -> None:
+        """Closes the run without ending training, so that it can be resumed."""
+    def state(self) -> dict[str, dict[str, Any]]:
+        """Each plugin's state, by its name. It can still be read when the run has ended."""
+    @property
+    def should_stop(self) -> bool:
+        """Whether a plugin has asked to stop. An epoch that is left because of it is partial."""
+    @property
+    def stop_reason(self) -> str | None: ...
+    @property
+    def epoch(self) -> int:
+        """The number of epochs finished, which is the index of the current one."""
+    @property
+    def step(self) -> int:
+        """The number of iterations finished."""
+    @property
+    def batch(self) -> int:
+        """The number of iterations finished in the current epoch."""
+    @property
+    def resumed_from(self) -> tuple[int, int] | None:
+        """The epoch and step of the checkpoint that this attempt began from."""
+    @property
+    def resumable(self) -> bool:
+        """Whether a plugin has turned checkpoints on."""
+    @property
+    def closed(self) -> bool: ...
+    @property
+    def dir(self) -> Path: ...

@@ -1,0 +1,5 @@
+"""callbox for XGBoost."""
+
+from ._callback import Callback
+
+__all__ = ["Callback"]

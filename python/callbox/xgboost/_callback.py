@@ -1,0 +1,141 @@
+"""The callback for `xgboost.train` and the scikit-learn estimators."""
+
+from __future__ import annotations
+
+import inspect
+import zlib
+from typing import TYPE_CHECKING, Any
+
+import xgboost
+
+from .._adapter import Adapter
+from .._errors import ConfigError, UsageError
+from .._log import warn
+from ._booster import trainer_for
+
+if TYPE_CHECKING:
+    from .._run import Plugins, StrPath
+
+_SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+# These differ from machine to machine without changing the model.
+_INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
+
+
+class Callback(Adapter, xgboost.callback.TrainingCallback):
+    """Runs plugins under XGBoost. A round is an epoch, and metrics are named like `val-rmse`.
+
+    On a resume, `num_boost_round` still means the total.
+
+    Args:
+        dir: The run folder.
+        plugins: Each plugin's `use` and settings by its name, or the path of a config file.
+        reseed_every: Reseeds row and column sampling every so many rounds, and takes checkpoints
+            only there, which makes a resume exact. It changes the model, and slows training.
+        options: Those of `callbox.Run`, such as `resume` and `key`.
+    """
+
+    def __init__(
+        self,
+        dir: StrPath | None,
+        plugins: Plugins,
+        *,
+        reseed_every: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(dir, plugins, **options)
+        if reseed_every is not None and not (isinstance(reseed_every, int) and reseed_every > 0):
+            raise ConfigError(f"`reseed_every` must be a whole number above 0, not {reseed_every!r}")
+        self._reseed_every = reseed_every
+
+    def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
+        call = _train_arguments()
+        params = dict(call["params"])
+        self._rounds: int = call["num_boost_round"]
+        self._seed = int(params.get("seed") or params.get("random_state") or 0)
+        self._earlier_rounds: int = model.num_boosted_rounds()
+        hyperparameters = {
+            name: value if isinstance(value, int | float | str) else _describe(value)
+            for name, value in params.items()
+            if value is not None and name not in _INCIDENTAL
+        }
+        data = call["dtrain"]
+        labels = zlib.crc32(data.get_label().tobytes())
+        hyperparameters["training data"] = f"{data.num_row()} rows, labels {labels:08x}"
+        run = self._open(
+            trainer_for(model, params),
+            self._rounds,
+            steps_per_epoch=1,
+            structure=_structure(params, data),
+            hyperparameters=hyperparameters,
+            boosting=True,
+        )
+        samples = any(float(params.get(name) or 1) < 1 for name in _SAMPLING)
+        if samples and run.resumed_from and self._reseed_every is None and not self._is_over():
+            warn(
+                "with row or column sampling, a resumed model is valid but not identical to an "
+                "uninterrupted one; `reseed_every` makes it exact"
+            )
+        return model
+
+    def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
+        if self._is_over():
+            return True
+        if self._reseed_every and self.run.epoch % self._reseed_every == 0:
+            model.reset()
+            model.set_param("seed", (self._seed * 1_000_003 + self.run.epoch) % 2**31)
+        self.run.epoch_begin()
+        self.run.iteration_begin()
+        return False
+
+    def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
+        metrics = {
+            f"{dataset}-{metric}": values[-1]
+            for dataset, history in evals_log.items()
+            for metric, values in history.items()
+        }
+        run = self.run
+        run.iteration_end(metrics)
+        is_exact = not self._reseed_every or (run.epoch + 1) % self._reseed_every == 0
+        run.epoch_end(metrics, resume_point=is_exact or run.epoch + 1 >= self._rounds)
+        return run.should_stop
+
+    def after_training(self, model: xgboost.Booster) -> xgboost.Booster:
+        run = self.run
+        if run.batch == 0 and model.num_boosted_rounds() == self._earlier_rounds + run.epoch:
+            run.checkpoint()
+        self._finish()
+        for state in run.state().values():
+            if isinstance(state.get("best_epoch"), int) and isinstance(state.get("best"), float):
+                model.best_iteration = self._earlier_rounds + state["best_epoch"]
+                model.best_score = state["best"]
+                break
+        return model
+
+    def _is_over(self) -> bool:
+        return self.run.should_stop or self.run.epoch >= self._rounds
+
+
+def _train_arguments() -> dict[str, Any]:
+    """XGBoost tells a callback neither the number of rounds nor the parameters."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__") == "xgboost.training":
+            if frame.f_code.co_name != "train":
+                break
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    raise UsageError("this callback works with `xgboost.train` and the estimators, not with `cv`")
+
+
+def _structure(params: dict[str, Any], data: xgboost.DMatrix) -> str:
+    names = zlib.crc32(repr(data.feature_names).encode())
+    classes = f" of {params['num_class']} classes" if params.get("num_class") else ""
+    return (
+        f"{params.get('booster') or 'gbtree'} for {params.get('objective') or 'reg:squarederror'}"
+        f"{classes} on {data.num_col()} features (names {names:08x})"
+    )
+
+
+def _describe(value: object) -> str:
+    """The same text in every process, so without an address."""
+    return str(getattr(value, "__qualname__", value)).split(" at 0x")[0]

@@ -1,0 +1,140 @@
+"""What a plugin can ask of the host.
+
+Whatever changes something is a request, carried out once the hook has returned. A call without its
+grant raises PermissionError, and a bad path raises ValueError.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike, fspath
+from typing import Any, Literal
+
+from ._host import call
+
+Path = str | PathLike[str]
+Compression = Literal["none", "gzip", "zlib"]
+
+
+class Files:
+    """The plugin's own folder. A resume puts it back as it was at the checkpoint."""
+
+    def append(self, path: Path, data: str | bytes) -> None:
+        """Adds to the end of a log."""
+        call("files.append", fspath(path), _bytes(data))
+
+    def publish(self, path: Path, data: str | bytes) -> None:
+        """Creates or replaces a whole file, atomically."""
+        call("files.publish", fspath(path), _bytes(data))
+
+    def remove(self, path: Path) -> None:
+        """Removes a file or folder, if it exists."""
+        call("files.remove", fspath(path))
+
+    def entries(self, folder: Path = "") -> list[str]:
+        """The sorted names in a folder."""
+        return list(call("files.entries", fspath(folder)))
+
+    def exists(self, path: Path) -> bool:
+        return bool(call("files.exists", fspath(path)))
+
+    def read(self, path: Path) -> bytes:
+        """A file as it was when this hook began."""
+        return bytes(call("files.read", fspath(path)))
+
+
+class Records:
+    """TFRecord files in the plugin's folder, which the host frames and checksums."""
+
+    def write(self, path: Path, records: Iterable[bytes], compression: Compression = "none") -> None:
+        """Adds records to an unfinished file."""
+        records = list(records)
+        lengths = [len(record) for record in records]
+        call("records.write", fspath(path), compression, b"".join(records), lengths)
+
+    def finish(self, path: Path, compression: Compression = "none") -> None:
+        """Finishes a file and gives it its name."""
+        call("records.finish", fspath(path), compression)
+
+
+class Models:
+    """Models, which the plugin names and the trainer writes. Needs the `models` grant."""
+
+    def save(self, name: Path) -> None:
+        """Saves the model so that it can be loaded again."""
+        call("models.save", fspath(name), "resumable")
+
+    def export(self, name: Path) -> None:
+        """Saves the model for serving."""
+        call("models.save", fspath(name), "serving")
+
+    def load(self, name: Path) -> None:
+        """Loads a model that this plugin saved."""
+        call("models.load", fspath(name))
+
+    def remove(self, name: Path) -> None:
+        call("models.remove", fspath(name))
+
+    def mark_best(self, name: Path) -> None:
+        """Reports a model that this plugin saved as the run's best."""
+        call("models.mark-best", fspath(name))
+
+    def hold(self) -> None:
+        """Keeps the current weights, without a save if the trainer can."""
+        call("models.hold")
+
+    def restore(self) -> None:
+        """Puts the held weights back in the trainer."""
+        call("models.restore")
+
+    @property
+    def holding(self) -> bool:
+        """Whether there are held weights."""
+        return bool(call("models.holding"))
+
+    def entries(self, folder: Path = "") -> list[str]:
+        """The sorted names in a folder of models."""
+        return list(call("models.entries", fspath(folder)))
+
+    def exists(self, name: Path) -> bool:
+        return bool(call("models.exists", fspath(name)))
+
+
+class Hyperparameters(Mapping[str, Any]):
+    """The trainer's hyperparameters, as a dict. Needs the `hyperparameters` grant."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = call("hyperparameters.get", name)
+        if value is None:
+            raise KeyError(f"the trainer has no hyperparameter {name!r}")
+        return value
+
+    def __setitem__(self, name: str, value: object) -> None:
+        call("hyperparameters.set", name, value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(call("hyperparameters.names"))
+
+    def __len__(self) -> int:
+        return len(call("hyperparameters.names"))
+
+
+class Tracker:
+    """An experiment tracker. Needs the `tracker` grant."""
+
+    def open(self, **options: object) -> None:
+        """Opens the tracker's run, or opens it again after a resume."""
+        call("tracker.open", options)
+
+    def log(self, values: Mapping[str, object]) -> None:
+        """Logs values at the current position."""
+        call("tracker.log", dict(values))
+
+    def summarize(self, values: Mapping[str, object]) -> None:
+        """Sets values that describe the whole run."""
+        call("tracker.summarize", dict(values))
+
+    def finish(self) -> None:
+        call("tracker.finish")
+
+
+def _bytes(data: str | bytes) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(memoryview(data))

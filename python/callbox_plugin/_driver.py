@@ -1,0 +1,116 @@
+"""Takes a plugin through its life, for the interpreter component and the test harness alike."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from . import _host
+from ._host import call
+from ._model import Model
+from ._plugin import Plugin
+from ._settings import REQUIRED, settings_of
+from ._state import Attributes
+
+_HOOKS = {
+    "on_train_begin": "train-begin",
+    "on_train_end": "train-end",
+    "on_epoch_begin": "epoch-begin",
+    "on_epoch_end": "epoch-end",
+    "on_train_batch_begin": "iteration-begin",
+    "on_batch_begin": "iteration-begin",
+    "on_train_batch_end": "iteration-end",
+    "on_batch_end": "iteration-end",
+    "on_evaluation_end": "evaluation-end",
+    "on_test_end": "evaluation-end",
+    "on_terminate": "terminate",
+    "on_records": "records",
+    "on_tensors": "tensors",
+}
+
+
+class SettingError(ValueError):
+    """A mistake in the config, which needs no traceback."""
+
+
+class Driver:
+    plugin: Plugin
+
+    def __init__(self, kind: type[Plugin]) -> None:
+        self._kind = kind
+        self._defined = [name for name in _HOOKS if getattr(kind, name) is not getattr(Plugin, name)]
+        self._settings, self._takes_any = settings_of(kind)
+        self._restored: dict[str, Any] = {}
+        self._methods: dict[str, list[Callable[..., None]]] = {}
+
+    def describe(self) -> None:
+        about = inspect.cleandoc(self._kind.__doc__ or self._kind.__name__).split("\n\n")[0]
+        call("manifest.about", " ".join(about.split()))
+        for setting in self._settings:
+            default = [] if setting.default is REQUIRED else [setting.default]
+            call("manifest.setting", setting.name, setting.expects(), *default)
+        if self._takes_any:
+            call("manifest.any-setting")
+        for method in self._defined:
+            call("manifest.subscribe", _HOOKS[method], 1)
+        for grant in self._kind.grants:
+            call("manifest.need", grant)
+
+    def configure(self) -> None:
+        given = {name: call("settings.get", name) for name in call("settings.names")}
+        for setting in self._settings:
+            name, expects = setting.name, setting.expects()
+            if name not in given and setting.default is REQUIRED:
+                raise SettingError(f"`{name}` must be given")
+            if name in given and not setting.accepts(given[name]):
+                raise SettingError(f"`{name}` must be {expects}, not {given[name]!r}")
+        Plugin.model = Model()
+        self.plugin = self._kind(**given)
+        self._attributes = Attributes(self.plugin, lambda message: call("log.warn", message))
+
+        for name in dir(self._kind):
+            if name.startswith("on_") and name not in _HOOKS:
+                nearest = difflib.get_close_matches(name, _HOOKS, 1, 0)[0]
+                call("log.warn", f"`{name}` is not a hook that callbox calls; see `{nearest}`")
+        for name in self._defined:
+            method = getattr(self.plugin, name)
+            method = _as_keras_test(method) if name == "on_test_end" else method
+            self._methods.setdefault(_HOOKS[name], []).append(method)
+        for name, every in self.plugin.hook_intervals.items():
+            if name not in self._defined:
+                raise SettingError(f"`hook_intervals` names `{name}`, which is not a defined hook")
+            call("manifest.subscribe", _HOOKS[name], every)
+
+    def snapshot(self) -> None:
+        for name, value in self._attributes.snapshot().items():
+            call("state.put", name, value)
+
+    def restore(self) -> None:
+        self._restored = {name: call("state.get", name) for name in call("state.names")}
+        self._attributes.restore(self._restored)
+
+    def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
+        _host.position[:] = epoch, step
+        arguments = data or self._arguments(hook, epoch)
+        for method in self._methods[hook]:
+            method(*arguments)
+        if hook == "train-begin":
+            # Keras callbacks reset themselves here, which must not undo a resume.
+            self._attributes.restore(self._restored)
+            self._attributes.snapshot()
+
+    def _arguments(self, hook: str, epoch: int) -> tuple[object, ...]:
+        logs = dict(call("metrics.all"))
+        if hook == "iteration-end":
+            return call("run.batch") - 1, logs
+        if hook == "iteration-begin":
+            return call("run.batch"), logs
+        return (epoch, logs) if hook.startswith("epoch") else (logs,)
+
+
+def _as_keras_test(method: Callable[..., None]) -> Callable[..., None]:
+    def on_evaluation(logs: dict[str, float]) -> None:
+        if logs := {name[4:]: value for name, value in logs.items() if name.startswith("val_")}:
+            method(logs)
+
+    return on_evaluation

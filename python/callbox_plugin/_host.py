@@ -1,0 +1,16 @@
+"""The host's functions, by their names in the WIT and with plain Python values."""
+
+from collections.abc import Callable
+from typing import Any
+
+functions: dict[str, Callable[..., Any]] = {}
+"""Filled by the interpreter component, or by a test harness."""
+
+position = [0, 0]
+"""The epoch and step of the hook that is running."""
+
+
+def call(function: str, *arguments: object) -> Any:
+    if not functions:
+        raise RuntimeError("there is no host: run the plugin under callbox, or in a test Harness")
+    return functions[function](*arguments)

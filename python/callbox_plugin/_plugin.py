@@ -1,0 +1,111 @@
+"""The base class."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from . import _host
+from ._capabilities import Files, Hyperparameters, Models, Records, Tracker
+from ._data import Tensor
+from ._host import call
+from ._model import Model
+
+T = TypeVar("T")
+Logs = dict[str, float]
+
+
+class _Fact(Generic[T]):
+    """A property that gives way to an attribute: a ported callback may have its own `self.step`."""
+
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+
+    def __get__(self, instance: object, owner: object = None) -> T:
+        return self._read()
+
+
+def _params() -> dict[str, Any]:
+    return {"epochs": call("run.epochs"), "steps": call("run.steps-per-epoch"), "verbose": 0}
+
+
+class Plugin:
+    """A training callback. Define the hooks that you want, and take settings in `__init__`.
+
+    Attributes that change after `__init__` are saved in each checkpoint, and restored.
+    """
+
+    grants: ClassVar[Sequence[str]] = ()
+    """Grants that the plugin cannot work without, so that a run that lacks one fails at once."""
+    hook_intervals: Mapping[str, int] = {}
+    """Has a hook, given by name, called on every nth epoch or step only."""
+
+    files = Files()
+    records = Records()
+    models = Models()
+    hyperparameters = Hyperparameters()
+    tracker = Tracker()
+    model = Model()
+    """As in Keras, for `stop_training` and `optimizer.learning_rate`."""
+
+    params = _Fact(_params)
+    """As in Keras: `epochs` and `steps`, each None if the trainer did not say."""
+    epoch = _Fact(lambda: _host.position[0])
+    """The current epoch, from 0."""
+    step = _Fact(lambda: _host.position[1])
+    """The number of iterations finished."""
+    resumed = _Fact(lambda: bool(call("run.resumed")))
+    """Whether the attributes came from a checkpoint."""
+
+    def stop(self, reason: str = "it asked to") -> None:
+        """Asks training to stop."""
+        call("stop.request", str(reason))
+
+    def checkpoint(self) -> None:
+        """Asks for a checkpoint at the next exact resume point. Needs the `checkpoints` grant."""
+        call("checkpoints.request")
+
+    def warn(self, message: str) -> None:
+        """Warns the user. For other messages, use `print`."""
+        call("log.warn", str(message))
+
+    def read_input(self, setting: str) -> bytes:
+        """For `__init__`: reads the file that a setting names. Needs the `inputs` grant."""
+        return bytes(call("inputs.read", setting))
+
+    def on_train_begin(self, logs: Logs) -> None:
+        """Called at the start of every attempt. Saved attributes come back after it, too."""
+
+    def on_train_end(self, logs: Logs) -> None:
+        """Called with the last epoch's metrics."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        """Called before an epoch or a boosting round."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        """Called after a whole epoch or a boosting round."""
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Called before an iteration, with its index in the epoch."""
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        """Called after an iteration, with its index in the epoch."""
+
+    def on_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Keras's other name for `on_train_batch_begin`."""
+
+    def on_batch_end(self, batch: int, logs: Logs) -> None:
+        """Keras's other name for `on_train_batch_end`."""
+
+    def on_evaluation_end(self, logs: Logs) -> None:
+        """Called for an evaluation at any step, and for the metrics at an epoch's end."""
+
+    def on_test_end(self, logs: Logs) -> None:
+        """As in Keras: called with an evaluation's `val_` metrics, without that prefix."""
+
+    def on_terminate(self, logs: Logs) -> None:
+        """Called when the process is being preempted. A checkpoint follows."""
+
+    def on_records(self, columns: dict[str, list[Any]]) -> None:
+        """Called with some rows of a record batch. Needs the `data` grant."""
+
+    def on_tensors(self, tensors: dict[str, Tensor]) -> None:
+        """Called with named tensors. Needs the `data` grant."""

@@ -1,0 +1,174 @@
+"""Runs a plugin in ordinary Python, against a fake host, for unit tests."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from . import _host
+from ._data import Tensor
+from ._driver import Driver
+from ._plugin import Plugin
+
+__all__ = ["Harness"]
+
+P = TypeVar("P", bound=Plugin)
+Request = tuple[Any, ...]
+Logs = Mapping[str, float] | None
+
+_REQUESTS = """stop.request checkpoints.request files.append files.publish files.remove
+records.write records.finish models.save models.load models.remove models.mark-best models.hold
+models.restore hyperparameters.set tracker.open tracker.log tracker.summarize tracker.finish"""
+_SHORT_NAMES = {"stop.request": "stop", "checkpoints.request": "checkpoint"}
+
+
+class Harness(Generic[P]):
+    """One plugin in a pretend run, with every grant.
+
+    Each event returns the requests that it caused, as tuples such as `("stop", reason)` and
+    `("files.append", path, data)`.
+    """
+
+    def __init__(self, plugin: type[P], /, **settings: object) -> None:
+        self.files: dict[str, bytes] = {}
+        self.models: dict[str, str] = {}
+        self.hyperparameters: dict[str, object] = {"learning_rate": 0.1}
+        self.warnings: list[str] = []
+        self.epoch = self.step = self._batch = 0
+        self._kind, self._settings = plugin, settings
+        self._state: dict[str, object] = {}
+        self._every: dict[str, int] = {}
+        self._logs: Mapping[str, float] = {}
+        self._requests: list[Request] = []
+        self._is_resumed = self._is_holding = False
+        self._start()
+
+    @property
+    def plugin(self) -> P:
+        return cast(P, self._driver.plugin)
+
+    def resume(self) -> None:
+        """Replaces the plugin with a new one restored from its snapshot, as a resume does."""
+        self._state.clear()
+        self._enter(self._driver.snapshot)
+        self._is_resumed = True
+        self._start()
+
+    def iteration_end(self, logs: Logs = None) -> list[Request]:
+        requests = self._hook("iteration-begin", self.step)
+        self.step, self._batch = self.step + 1, self._batch + 1
+        return requests + self._hook("iteration-end", self.step, logs)
+
+    def evaluation_end(self, logs: Logs) -> list[Request]:
+        return self._hook("evaluation-end", logs=logs)
+
+    def epoch_begin(self) -> list[Request]:
+        return self._hook("epoch-begin", self.epoch)
+
+    def epoch_end(self, logs: Logs = None) -> list[Request]:
+        requests = self.evaluation_end(logs) if logs else []
+        requests += self._hook("epoch-end", self.epoch + 1, logs)
+        self.epoch, self._batch = self.epoch + 1, 0
+        return requests
+
+    def records(self, columns: dict[str, list[Any]]) -> list[Request]:
+        return self._hook("records", data=(columns,))
+
+    def tensors(self, tensors: dict[str, Tensor]) -> list[Request]:
+        return self._hook("tensors", data=(tensors,))
+
+    def terminate(self) -> list[Request]:
+        return self._hook("terminate")
+
+    def train_end(self, logs: Logs = None) -> list[Request]:
+        return self._hook("train-end", logs=logs)
+
+    def _start(self) -> None:
+        self._driver = Driver(self._kind)
+        self._enter(self._driver.describe)
+        self._enter(self._driver.configure)
+        if self._is_resumed:
+            self._enter(self._driver.restore)
+        self._hook("train-begin")
+
+    def _hook(
+        self, hook: str, count: int = 0, logs: Logs = None, data: tuple[object, ...] = ()
+    ) -> list[Request]:
+        if not self._every.get(hook) or count % self._every[hook]:
+            return []
+        self._logs = logs or {}
+        return self._enter(partial(self._driver.hook, hook, self.epoch, self.step, *data))
+
+    def _enter(self, work: Callable[[], None]) -> list[Request]:
+        self._requests = []
+        _host.functions.update(self._functions())
+        try:
+            work()
+        finally:
+            _host.functions.clear()
+        for request in self._requests:
+            self._carry_out(*request)
+        return self._requests
+
+    def _carry_out(self, function: str, name: Any = None, value: Any = None, *_: object) -> None:
+        if function == "files.append":
+            self.files[name] = self.files.get(name, b"") + value
+        elif function.endswith(".remove"):
+            paths = self.files if function == "files.remove" else self.models
+            for path in [path for path in paths if Path(path).is_relative_to(name)]:
+                del paths[path]
+        elif function == "models.hold":
+            self._is_holding = True
+        stores: dict[str, dict[str, Any]] = {
+            "files.publish": self.files,
+            "models.save": self.models,
+            "hyperparameters.set": self.hyperparameters,
+        }
+        stores.get(function, {})[name] = value
+
+    def _functions(self) -> dict[str, Callable[..., Any]]:
+        def ask(function: str, *arguments: object) -> None:
+            self._requests.append((_SHORT_NAMES.get(function, function), *arguments))
+
+        def ignore(*_: object) -> None:
+            pass
+
+        return {
+            **{function: partial(ask, function) for function in _REQUESTS.split()},
+            **{f"manifest.{name}": ignore for name in ("about", "setting", "any-setting", "need")},
+            "manifest.subscribe": self._every.__setitem__,
+            "settings.names": self._settings.keys,
+            "settings.get": self._settings.get,
+            "state.put": self._state.__setitem__,
+            "state.names": self._state.keys,
+            "state.get": self._state.get,
+            "run.batch": lambda: self._batch,
+            "run.resumed": lambda: self._is_resumed,
+            "run.epochs": ignore,
+            "run.steps-per-epoch": ignore,
+            "metrics.all": self._logs.items,
+            "log.warn": self.warnings.append,
+            "files.entries": partial(_entries, self.files),
+            "files.exists": partial(_exists, self.files),
+            "files.read": self._read,
+            "models.entries": partial(_entries, self.models),
+            "models.exists": partial(_exists, self.models),
+            "models.holding": lambda: self._is_holding,
+            "hyperparameters.names": self.hyperparameters.keys,
+            "hyperparameters.get": self.hyperparameters.get,
+            "inputs.read": lambda setting: Path(str(self._settings[setting])).read_bytes(),
+        }
+
+    def _read(self, path: str) -> bytes:
+        if path not in self.files:
+            raise OSError(f"there is no file {path}")
+        return self.files[path]
+
+
+def _exists(paths: Mapping[str, object], name: str) -> bool:
+    return any(Path(path).is_relative_to(name) for path in paths)
+
+
+def _entries(paths: Mapping[str, object], folder: str) -> list[str]:
+    inside = [Path(path) for path in paths if Path(folder) in Path(path).parents]
+    return sorted({path.relative_to(folder).parts[0] for path in inside})

@@ -1,0 +1,57 @@
+from toy import finish, start
+
+# A process of its own, since Ray installs signal handlers and threads.
+PROGRAM = """
+    import os, pathlib
+    import numpy as np, pyarrow as pa, pyarrow.fs, ray, tensorflow as tf
+    from ray.data.datasource import FilenameProvider
+    from callbox.ray import TFRecordDatasink
+
+    root = pathlib.Path(sys.argv[1])
+    ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+             object_store_memory=200_000_000)
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    rows = [{"id": n, "name": f"n{n}", "tokens": [n, n + 1]} for n in range(100)]
+    data = ray.data.from_items(rows, override_num_blocks=4)
+
+    def read_back(folder, **options):
+        found = ray.data.read_tfrecords(str(folder), **options).take_all()
+        return sorted((r["id"], r["name"].decode(), list(r["tokens"])) for r in found)
+
+    expected = [tuple(row.values()) for row in rows]
+
+    class DiesOnce(TFRecordDatasink):
+        def write_block_to_file(self, block, file):
+            super().write_block_to_file(block, file)
+            if not (root / "died").exists():
+                (root / "died").touch()
+                file.flush()
+                os._exit(1)
+
+    data.write_datasink(DiesOnce(root / "retried"))
+    assert (root / "died").exists() and read_back(root / "retried") == expected
+
+    class Names(FilenameProvider):
+        def get_filename_for_task(self, write_uuid, task_index):
+            return f"part-{task_index}.tfrecords.gz"
+
+    inside = pyarrow.fs.SubTreeFileSystem(str(root), pyarrow.fs.LocalFileSystem())
+    gzip = {"compression": "gzip"}
+    data.write_datasink(
+        TFRecordDatasink("named", filesystem=inside, filename_provider=Names(), open_stream_args=gzip)
+    )
+    assert sorted(os.listdir(root / "named")) == [f"part-{n}.tfrecords.gz" for n in range(4)]
+    assert read_back(root / "named", arrow_open_stream_args=gzip) == expected
+
+    (root / "schema.pbtxt").write_text('feature { name: "data" type: BYTES }')
+    tensors = ray.data.from_numpy(np.arange(12, dtype=np.float32).reshape(2, 2, 3))
+    tensors.write_datasink(TFRecordDatasink(root / "ours", tf_schema=root / "schema.pbtxt"))
+    tensors.write_tfrecords(str(root / "rays"))
+    ours, rays = ([file.read_bytes() for file in (root / name).iterdir()] for name in ("ours", "rays"))
+    assert ours == rays
+    print("checked")
+"""
+
+
+def test_on_a_local_cluster(tmp_path):
+    assert "checked" in finish(start(PROGRAM, tmp_path))[0]
