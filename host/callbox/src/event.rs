@@ -73,6 +73,8 @@ impl Metrics {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
         let mut start = 0;
-        self.entries.iter().map(move |&(end, value)| (&self.names[std::mem::replace(&mut start, end)..end], value))
+        self.entries
+            .iter()
+            .map(move |&(end, value)| (&self.names[std::mem::replace(&mut start, end)..end], value))
     }
 }

@@ -37,7 +37,11 @@ pub enum ModelRequest {
 impl Request {
     /// Whether it may come at every step, and so is audited only the first time.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::File(_, FileRequest::Append(_) | FileRequest::WriteRecords(..)) | Self::Track("log", _))
+        matches!(
+            self,
+            Self::File(_, FileRequest::Append(_) | FileRequest::WriteRecords(..))
+                | Self::Track("log", _)
+        )
     }
 }
 
@@ -60,7 +64,12 @@ impl fmt::Display for Request {
             Self::Restore => f.write_str("restore the held weights"),
             Self::Set(name, value) => {
                 let value = value.to_string();
-                write!(f, "set {} to {}", crate::printable(name), &value[..value.floor_char_boundary(100)])
+                write!(
+                    f,
+                    "set {} to {}",
+                    crate::printable(name),
+                    &value[..value.floor_char_boundary(100)]
+                )
             }
             Self::Track(call, _) => write!(f, "call the tracker's {call}"),
         }

@@ -172,7 +172,11 @@ impl Summary {
             error: None,
             position: manifest.position,
             stop: manifest.stop.clone(),
-            plugins: manifest.plugins.iter().map(|(name, record)| (name.clone(), plugin(record))).collect(),
+            plugins: manifest
+                .plugins
+                .iter()
+                .map(|(name, record)| (name.clone(), plugin(record)))
+                .collect(),
             states: None,
         }
     }
@@ -187,15 +191,26 @@ impl Status {
             let Some(checkpoint) = Checkpoint::read(dir, number)? else { continue };
             let Checkpoint { path, manifest, sums, .. } = newest.insert(checkpoint);
             let (time, position) = (manifest.time.clone(), manifest.position);
-            checkpoints.push(CheckpointInfo { path: path.clone(), time, position, bytes: sums.bytes() });
+            checkpoints.push(CheckpointInfo {
+                path: path.clone(),
+                time,
+                position,
+                bytes: sums.bytes(),
+            });
         }
         let Some(summary) = Summary::read(dir)?.or_else(|| newest.as_ref().map(Summary::of)) else {
-            return Err(Error::Usage(format!("{} is not a run folder: it has no {HOST_DIR}/run.json", dir.display())));
+            return Err(Error::Usage(format!(
+                "{} is not a run folder: it has no {HOST_DIR}/run.json",
+                dir.display()
+            )));
         };
-        let mut states = summary.states.or_else(|| Some(newest.as_ref()?.states.clone())).unwrap_or_default();
+        let mut states =
+            summary.states.or_else(|| Some(newest.as_ref()?.states.clone())).unwrap_or_default();
 
         let (mut plugins, mut best_model) = (Vec::new(), None);
-        for (name, PluginSummary { source, sha256, folder, models: records, disabled, usage }) in summary.plugins {
+        for (name, PluginSummary { source, sha256, folder, models: records, disabled, usage }) in
+            summary.plugins
+        {
             let folder = Folder::new(dir.join(folder));
             let mut models = Vec::new();
             for ModelRecord { name, form, epoch, step, best, .. } in records {
@@ -206,9 +221,22 @@ impl Status {
                 }
             }
             // A live run may remove a file between its being listed and measured.
-            let disk = folder.find(&Name::default())?.and_then(|slot| slot.measure().ok()).map_or(0, |(bytes, _)| bytes);
+            let disk = folder
+                .find(&Name::default())?
+                .and_then(|slot| slot.measure().ok())
+                .map_or(0, |(bytes, _)| bytes);
             let state = states.swap_remove(&name).unwrap_or_default();
-            plugins.push(PluginStatus { name, source, sha256, folder: folder.path().into(), state, models, disabled, usage, disk });
+            plugins.push(PluginStatus {
+                name,
+                source,
+                sha256,
+                folder: folder.path().into(),
+                state,
+                models,
+                disabled,
+                usage,
+                disk,
+            });
         }
 
         let holder = Lease::holder(dir)?;
@@ -230,6 +258,7 @@ impl Status {
 
 fn held_weights(checkpoint: &Checkpoint) -> Option<PathBuf> {
     let mut plugins = checkpoint.manifest.plugins.iter();
-    let (name, _) = plugins.find(|(_, record)| matches!(record.held, Some(HeldRecord::Snapshot | HeldRecord::Save)))?;
+    let (name, _) = plugins
+        .find(|(_, record)| matches!(record.held, Some(HeldRecord::Snapshot | HeldRecord::Save)))?;
     Some(checkpoint.path.join(HELD).join(name))
 }

@@ -57,7 +57,8 @@ impl Value {
             Self::Bytes(bytes) => json!({ "$bytes": hex(bytes) }),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(entries) => {
-                let escape = |key: &str| if key.starts_with('$') { format!("${key}") } else { key.into() };
+                let escape =
+                    |key: &str| if key.starts_with('$') { format!("${key}") } else { key.into() };
                 entries.iter().map(|(key, value)| (escape(key), value.to_json())).collect()
             }
         }
@@ -75,8 +76,14 @@ impl Value {
             Json::String(text) => Self::Text(text),
             Json::Array(items) => Self::List(items.into_iter().map(Self::from_json).collect()),
             Json::Object(entries) => Self::tagged(&entries).unwrap_or_else(|| {
-                let unescape = |key: String| if key.starts_with("$$") { key[1..].into() } else { key };
-                Self::Map(entries.into_iter().map(|(key, json)| (unescape(key), Self::from_json(json))).collect())
+                let unescape =
+                    |key: String| if key.starts_with("$$") { key[1..].into() } else { key };
+                Self::Map(
+                    entries
+                        .into_iter()
+                        .map(|(key, json)| (unescape(key), Self::from_json(json)))
+                        .collect(),
+                )
             }),
         }
     }
@@ -172,9 +179,16 @@ mod tests {
 
     #[test]
     fn json_keeps_every_value_bit_for_bit() {
-        let floats = [1.0, -0.0, 0.1 + 0.2, 5e-324, f64::MAX, f64::NEG_INFINITY, f64::NAN, -f64::NAN];
+        let floats =
+            [1.0, -0.0, 0.1 + 0.2, 5e-324, f64::MAX, f64::NEG_INFINITY, f64::NAN, -f64::NAN];
         let lookalike = Map::from([("$float".into(), "NaN".into())]);
-        let mut items = vec![1.into(), u64::MAX.into(), true.into(), Value::Bytes(vec![0, 255]), lookalike.into()];
+        let mut items = vec![
+            1.into(),
+            u64::MAX.into(),
+            true.into(),
+            Value::Bytes(vec![0, 255]),
+            lookalike.into(),
+        ];
         items.extend(floats.map(Value::Float));
         let value = Value::List(items);
         let json = serde_json::to_string(&value).unwrap();

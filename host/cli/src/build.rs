@@ -20,7 +20,11 @@ pub struct Args {
     target: String,
 }
 
-pub fn run(Args { source, output, target }: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
+pub fn run(
+    Args { source, output, target }: Args,
+    options: &Options,
+    out: &mut dyn Write,
+) -> Result<()> {
     let (component, default_output) = if source.join("Cargo.toml").is_file() {
         let module = cargo_build(&source, &target)?;
         (componentize(&module)?, source.join(module.file_name().unwrap_or_default()))
@@ -33,23 +37,35 @@ pub fn run(Args { source, output, target }: Args, options: &Options, out: &mut d
         (callbox::bundle_script(&script, options)?, script.with_extension("wasm"))
     };
     let output = output.unwrap_or(default_output);
-    std::fs::write(&output, component).with_context(|| format!("cannot write {}", output.display()))?;
+    std::fs::write(&output, component)
+        .with_context(|| format!("cannot write {}", output.display()))?;
     Ok(writeln!(out, "wrote {}", output.display())?)
 }
 
 fn cargo_build(project: &Path, target: &str) -> Result<PathBuf> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]).arg(format!("--target={target}"));
-    let output = cargo.current_dir(project).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cargo failed; if the target is missing, run `rustup target add {target}`");
+    cargo
+        .args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"])
+        .arg(format!("--target={target}"));
+    let output =
+        cargo.current_dir(project).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(
+        output.status.success(),
+        "cargo failed; if the target is missing, run `rustup target add {target}`"
+    );
 
     // The project's own artifact comes after those of its dependencies.
     let messages = output.stdout.split(|&byte| byte == b'\n').rev();
-    let mut files = messages.filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok()).filter_map(|message| {
-        let mut files = message["filenames"].as_array()?.iter().filter_map(|file| file.as_str());
-        files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
-    });
-    files.next().context("cargo built no .wasm file; the crate needs `crate-type = [\"cdylib\"]` under `[lib]`")
+    let mut files = messages
+        .filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok())
+        .filter_map(|message| {
+            let mut files =
+                message["filenames"].as_array()?.iter().filter_map(|file| file.as_str());
+            files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
+        });
+    files.next().context(
+        "cargo built no .wasm file; the crate needs `crate-type = [\"cdylib\"]` under `[lib]`",
+    )
 }
 
 fn componentize(path: &Path) -> Result<Vec<u8>> {
@@ -59,8 +75,14 @@ fn componentize(path: &Path) -> Result<Vec<u8>> {
     if bytes.starts_with(COMPONENT_HEADER) {
         return Ok(bytes);
     }
-    let encode = || wit_component::ComponentEncoder::default().validate(true).module(&bytes)?.encode();
-    encode().with_context(|| format!("cannot make a component of {}; was it built against callbox's WIT?", path.display()))
+    let encode =
+        || wit_component::ComponentEncoder::default().validate(true).module(&bytes)?.encode();
+    encode().with_context(|| {
+        format!(
+            "cannot make a component of {}; was it built against callbox's WIT?",
+            path.display()
+        )
+    })
 }
 
 fn find_script(source: &Path) -> Result<PathBuf> {
@@ -68,10 +90,15 @@ fn find_script(source: &Path) -> Result<PathBuf> {
     if is_script(source) {
         return Ok(source.into());
     }
-    let entries = source.read_dir().with_context(|| format!("cannot list {}", source.display()))?.flatten();
+    let entries =
+        source.read_dir().with_context(|| format!("cannot list {}", source.display()))?.flatten();
     let entries = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with("test_"));
-    match &entries.map(|entry| entry.path()).filter(|path| is_script(path)).collect::<Vec<_>>()[..] {
+    match &entries.map(|entry| entry.path()).filter(|path| is_script(path)).collect::<Vec<_>>()[..]
+    {
         [script] => Ok(script.clone()),
-        _ => bail!("{} has neither a Cargo.toml nor just one .py file; name the file to build", source.display()),
+        _ => bail!(
+            "{} has neither a Cargo.toml nor just one .py file; name the file to build",
+            source.display()
+        ),
     }
 }

@@ -74,13 +74,21 @@ pub fn check(args: CheckArgs, options: &Options, out: &mut dyn Write) -> Result<
         return crate::write_json(out, &plugins);
     }
     for plugin in &plugins {
-        writeln!(out, "{}\n  hooks: {}\n  grants: {}", plugin.name, hooks(plugin), or_none(&plugin.grants))?;
+        writeln!(
+            out,
+            "{}\n  hooks: {}\n  grants: {}",
+            plugin.name,
+            hooks(plugin),
+            or_none(&plugin.grants)
+        )?;
     }
     Ok(writeln!(out, "the config is valid")?)
 }
 
 fn hooks(plugin: &Description) -> String {
-    let hook = |(&name, &every): (&&str, &u64)| if every == 1 { name.into() } else { format!("{name} (every {every})") };
+    let hook = |(&name, &every): (&&str, &u64)| {
+        if every == 1 { name.into() } else { format!("{name} (every {every})") }
+    };
     or_none(&plugin.hooks.iter().map(hook).collect::<Vec<_>>())
 }
 

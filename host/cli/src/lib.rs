@@ -55,7 +55,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, options: Options) -> 
     match run(command, options, out).and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
         // As in `callbox tfrecord show FILE | head`.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            0
+        }
         Err(error) => {
             let _ = writeln!(io::stderr(), "callbox: error: {}", explain(&error));
             1
@@ -79,7 +85,10 @@ fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
 
 /// The library's errors already include their sources.
 fn explain(error: &anyhow::Error) -> String {
-    let end = error.chain().position(|cause| cause.is::<callbox::Error>()).map_or(usize::MAX, |at| at + 1);
+    let end = error
+        .chain()
+        .position(|cause| cause.is::<callbox::Error>())
+        .map_or(usize::MAX, |at| at + 1);
     let message = error.chain().take(end).map(ToString::to_string).collect::<Vec<_>>().join(": ");
     message.lines().map(callbox::printable).collect::<Vec<_>>().join("\n")
 }
@@ -93,7 +102,12 @@ fn show_state(state: &callbox::Map) -> String {
     let entries = state.iter().map(|(name, value)| {
         let value = value.to_string();
         let cut = value.floor_char_boundary(120);
-        format!("{} = {}{}", callbox::printable(name), &value[..cut], if cut < value.len() { "…" } else { "" })
+        format!(
+            "{} = {}{}",
+            callbox::printable(name),
+            &value[..cut],
+            if cut < value.len() { "…" } else { "" }
+        )
     });
     entries.collect::<Vec<_>>().join(", ")
 }

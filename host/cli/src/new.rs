@@ -45,32 +45,67 @@ macro_rules! sdk {
 
 /// A project gets its own copy, so that it builds against the SDK that matches this host.
 const SDK: Files = &sdk![
-    "Cargo.toml", "macros/Cargo.toml", "macros/src/derive.rs", "macros/src/fields.rs", "macros/src/lib.rs",
-    "src/cadence.rs", "src/capabilities.rs", "src/data.rs", "src/direction.rs", "src/driver.rs",
-    "src/error.rs", "src/exports.rs", "src/lib.rs", "src/monitor.rs", "src/plugin.rs", "src/run.rs",
-    "src/setup.rs", "src/testing/host.rs", "src/testing/mod.rs", "src/value.rs",
-    "wit/basics.wit", "wit/capabilities.wit", "wit/hooks.wit", "wit/types.wit", "wit/world.wit"
+    "Cargo.toml",
+    "macros/Cargo.toml",
+    "macros/src/derive.rs",
+    "macros/src/fields.rs",
+    "macros/src/lib.rs",
+    "src/cadence.rs",
+    "src/capabilities.rs",
+    "src/data.rs",
+    "src/direction.rs",
+    "src/driver.rs",
+    "src/error.rs",
+    "src/exports.rs",
+    "src/lib.rs",
+    "src/monitor.rs",
+    "src/plugin.rs",
+    "src/run.rs",
+    "src/setup.rs",
+    "src/testing/host.rs",
+    "src/testing/mod.rs",
+    "src/value.rs",
+    "wit/basics.wit",
+    "wit/capabilities.wit",
+    "wit/hooks.wit",
+    "wit/types.wit",
+    "wit/world.wit"
 ];
 
 pub fn run(Args { name: folder, lang }: Args, out: &mut dyn Write) -> Result<()> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().replace('-', "_");
-    let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    ensure!(is_valid, "`{name}` cannot name a plugin; start with a letter, and use letters, digits, `_` and `-`");
-    ensure!(folder.read_dir().map_or(true, |mut entries| entries.next().is_none()), "{} is not empty", folder.display());
+    let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    ensure!(
+        is_valid,
+        "`{name}` cannot name a plugin; start with a letter, and use letters, digits, `_` and `-`"
+    );
+    ensure!(
+        folder.read_dir().map_or(true, |mut entries| entries.next().is_none()),
+        "{} is not empty",
+        folder.display()
+    );
 
     let words = name.split('_').filter_map(|word| word.split_at_checked(1));
-    let class: String = words.map(|(first, rest)| first.to_uppercase() + rest).chain(["Plugin".into()]).collect();
+    let class: String =
+        words.map(|(first, rest)| first.to_uppercase() + rest).chain(["Plugin".into()]).collect();
     let (templates, sdk, file, steps) = match lang {
         Language::Python => (PYTHON, &[][..], format!("{name}.py"), "python -m unittest"),
         Language::Rust => (RUST, SDK, format!("{name}.wasm"), "cargo test\n  callbox build"),
     };
-    let fill = |text: &str| text.replace("__name__", &name).replace("__Class__", &class).replace("__file__", &file);
+    let fill = |text: &str| {
+        text.replace("__name__", &name).replace("__Class__", &class).replace("__file__", &file)
+    };
     let filled = templates.iter().chain(SHARED).map(|(path, text)| (fill(path), fill(text)));
     for (path, text) in filled.chain(sdk.iter().map(|&(path, text)| (path.into(), text.into()))) {
         let path = folder.join(path);
-        let written = fs::create_dir_all(path.parent().unwrap_or(&folder)).and_then(|()| fs::write(&path, text));
+        let written = fs::create_dir_all(path.parent().unwrap_or(&folder))
+            .and_then(|()| fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let folder = callbox::printable(&folder.to_string_lossy());
-    Ok(writeln!(out, "made {folder}; in that folder, try:\n  {steps}\n  callbox replay callbox.toml metrics.csv")?)
+    Ok(writeln!(
+        out,
+        "made {folder}; in that folder, try:\n  {steps}\n  callbox replay callbox.toml metrics.csv"
+    )?)
 }

@@ -1,8 +1,8 @@
 //! Plays a metrics log into a run, in place of a trainer.
 
 use std::path::Path;
-use std::sync::mpsc::{Receiver, channel};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::Result;
 use callbox::{Config, Decision, Map, Options, Run, Snapshot, Trainer, TrainerError, Value};
@@ -60,13 +60,19 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn open(config: Config, mut options: Options, flags: &Flags, log: &[Event]) -> Result<Self> {
+    pub fn open(
+        config: Config,
+        mut options: Options,
+        flags: &Flags,
+        log: &[Event],
+    ) -> Result<Self> {
         let (sender, decisions) = channel();
         options.observe = Some(Arc::new(move |decision| drop(sender.send(decision))));
         options.boosting = flags.boosting;
         // Keeps a replay from resuming a real run, and the other way round.
         options.structure = Some("a replay's stand-in".into());
-        let mut trainer = StandIn(Map::from([("learning_rate".into(), flags.learning_rate.into())]));
+        let mut trainer =
+            StandIn(Map::from([("learning_rate".into(), flags.learning_rate.into())]));
         let mut run = Run::open(config, options, &mut trainer)?;
         let epochs = log.iter().filter(|event| event.kind == Kind::Epoch).count() as u64;
         run.train_begin(&mut trainer, Some(epochs).filter(|&epochs| epochs > 0), None)?;
@@ -76,7 +82,8 @@ impl Player {
     /// Plays one event, and marks a resume point after it.
     pub fn play(&mut self, event: &Event) -> Result<()> {
         let (run, trainer) = (&mut self.run, &mut self.trainer);
-        let metrics: Vec<_> = event.metrics.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let metrics: Vec<_> =
+            event.metrics.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         run.epoch_begin(trainer)?;
         run.iteration_begin(trainer)?;
         run.iteration_end_at(trainer, event.step, &metrics)?;

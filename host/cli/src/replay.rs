@@ -35,7 +35,12 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     ensure!(is_new, "{} is not empty; give `--dir` a new folder", dir.display());
     let config = config.with_keys([("resume".into(), "auto".into())].into())?;
 
-    let mut player = Player::open(config.with_dir(dir).without_output_dirs(), hushed(options), &args.flags, &log)?;
+    let mut player = Player::open(
+        config.with_dir(dir).without_output_dirs(),
+        hushed(options),
+        &args.flags,
+        &log,
+    )?;
     for event in &log {
         if player.run.should_stop() {
             break;
@@ -51,7 +56,11 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
         return crate::write_json(out, &report);
     }
     for decision in &decisions {
-        writeln!(out, "epoch {}, step {}: [{}] {}", decision.epoch, decision.step, decision.plugin, decision.request)?;
+        writeln!(
+            out,
+            "epoch {}, step {}: [{}] {}",
+            decision.epoch, decision.step, decision.plugin, decision.request
+        )?;
     }
     match stop {
         Some(stop) => writeln!(out, "\nstopped by `{}` in epoch {}", stop.plugin, stop.epoch)?,

@@ -51,7 +51,10 @@ pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
         let (memory, disk) = (ByteSize(plugin.usage.peak_memory), ByteSize(plugin.disk));
         line(String::new())?;
         line(format!("{} ({})", plugin.name, plugin.source))?;
-        line(format!("  cost: {:.3} s, {memory} peak memory, {disk} on disk", plugin.usage.seconds))?;
+        line(format!(
+            "  cost: {:.3} s, {memory} peak memory, {disk} on disk",
+            plugin.usage.seconds
+        ))?;
         if !plugin.state.is_empty() {
             line(format!("  state: {}", crate::show_state(&plugin.state)))?;
         }

@@ -26,7 +26,11 @@ pub struct Args {
     #[arg(long = "set", value_name = "NAME=VALUE")]
     settings: Vec<String>,
     /// What to grant besides `stop` and `files`
-    #[arg(long, value_delimiter = ',', default_value = "checkpoints,models,hyperparameters,data,tracker")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "checkpoints,models,hyperparameters,data,tracker"
+    )]
     grant: Vec<String>,
     #[command(flatten)]
     flags: Flags,
@@ -62,7 +66,9 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
             break;
         }
         if event.kind != Kind::Iteration {
-            resumed.reopen(&args.flags, &log).with_context(|| format!("on resuming after {place}"))?;
+            resumed
+                .reopen(&args.flags, &log)
+                .with_context(|| format!("on resuming after {place}"))?;
             resumes += 1;
         }
     }
@@ -75,12 +81,21 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
 fn config(args: &Args) -> Result<Config> {
     let mut plugin = Map::new();
     for setting in &args.settings {
-        let (name, value) = setting.split_once('=').with_context(|| format!("`--set {setting}` needs `=` and a value"))?;
-        plugin.insert(name.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+        let (name, value) = setting
+            .split_once('=')
+            .with_context(|| format!("`--set {setting}` needs `=` and a value"))?;
+        plugin.insert(
+            name.trim().into(),
+            serde_json::from_str(value).unwrap_or_else(|_| value.into()),
+        );
     }
-    let grants = args.grant.iter().filter(|grant| !grant.is_empty()).map(|grant| grant.as_str().into());
+    let grants =
+        args.grant.iter().filter(|grant| !grant.is_empty()).map(|grant| grant.as_str().into());
     plugin.insert("use".into(), args.plugin.as_str().into());
-    plugin.insert("sandbox".into(), Map::from([("grant".into(), Value::List(grants.collect()))]).into());
+    plugin.insert(
+        "sandbox".into(),
+        Map::from([("grant".into(), Value::List(grants.collect()))]).into(),
+    );
     let backup = Map::from([("use".into(), "backup".into())]);
     let plugins = Map::from([(NAME.into(), plugin.into()), ("backup".into(), backup.into())]);
     Ok(Config::from_map([("plugins".into(), plugins.into())].into())?.without_output_dirs())
@@ -88,7 +103,9 @@ fn config(args: &Args) -> Result<Config> {
 
 fn compare(straight: &mut Side, resumed: &mut Side, place: &str) -> Result<()> {
     let (expected, actual) = (straight.observe()?, resumed.observe()?);
-    let Some(at) = (0..expected.len().max(actual.len())).find(|&at| expected.get(at) != actual.get(at)) else {
+    let Some(at) =
+        (0..expected.len().max(actual.len())).find(|&at| expected.get(at) != actual.get(at))
+    else {
         return Ok(());
     };
     let show = |seen: &[String]| seen.get(at).cloned().unwrap_or("nothing".into());
@@ -112,7 +129,13 @@ impl Side {
                 let _ = sender.send(message.to_owned());
             }
         });
-        Ok(Self { player: Player::open(config.clone(), options.clone(), flags, log)?, config, options, messages, scratch })
+        Ok(Self {
+            player: Player::open(config.clone(), options.clone(), flags, log)?,
+            config,
+            options,
+            messages,
+            scratch,
+        })
     }
 
     fn reopen(&mut self, flags: &Flags, log: &[Event]) -> Result<()> {
@@ -126,7 +149,8 @@ impl Side {
 
     /// What the plugin has done since the last look, and what its folder holds.
     fn observe(&mut self) -> Result<Vec<String>> {
-        let decisions = self.player.decisions().into_iter().filter(|decision| decision.plugin == NAME);
+        let decisions =
+            self.player.decisions().into_iter().filter(|decision| decision.plugin == NAME);
         let mut seen: Vec<_> = decisions.map(|decision| decision.request).collect();
         seen.extend(self.messages.try_iter());
         let (folder, mut files) = (self.scratch.path().join(NAME), BTreeMap::new());
@@ -136,7 +160,11 @@ impl Side {
             contents.hash(&mut hasher);
             let tail = contents[contents.len().saturating_sub(60)..].escape_ascii();
             let path = path.strip_prefix(&folder)?.display();
-            seen.push(format!("the file {path} ({} bytes, hash {:x}) ending in \"{tail}\"", contents.len(), hasher.finish()));
+            seen.push(format!(
+                "the file {path} ({} bytes, hash {:x}) ending in \"{tail}\"",
+                contents.len(),
+                hasher.finish()
+            ));
         }
         Ok(seen)
     }

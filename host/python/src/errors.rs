@@ -35,11 +35,15 @@ pub fn raise(error: Error) -> PyErr {
             _ => "Error",
         };
         let create = || {
-            let exception = py.import("callbox._errors")?.call_method1(class, (error.to_string(),))?;
+            let exception =
+                py.import("callbox._errors")?.call_method1(class, (error.to_string(),))?;
             if let Error::Plugin { plugin, hook, failure } = &error {
                 exception.setattr("plugin", plugin)?;
                 exception.setattr("hook", hook)?;
-                exception.setattr("limit", if let Failure::Limit { limit, .. } = failure { Some(limit) } else { None })?;
+                exception.setattr(
+                    "limit",
+                    if let Failure::Limit { limit, .. } = failure { Some(limit) } else { None },
+                )?;
             }
             let exception = PyErr::from_value(exception);
             if let Some(cause) = python_cause(&error) {

@@ -24,7 +24,9 @@ pub fn tools_dir(py: Python<'_>) -> PyResult<Option<PathBuf>> {
 
 fn report(level: Level, message: &str) {
     Python::try_attach(|py| {
-        let log = || py.import("callbox._log")?.call_method1("report", (level == Level::Warning, message));
+        let log = || {
+            py.import("callbox._log")?.call_method1("report", (level == Level::Warning, message))
+        };
         match log() {
             // Raised inside the logger, it must still reach the user's loop.
             Err(error) if error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py) => {

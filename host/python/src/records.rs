@@ -13,7 +13,9 @@ use pyo3::types::{PyBytes, PyCapsule, PyDict};
 use crate::{errors, options, values};
 
 /// Takes over the stream of an object that has `__arrow_c_stream__`.
-pub fn stream(data: &Bound<'_, PyAny>) -> PyResult<impl Iterator<Item = callbox::Result<RecordBatch>> + Send + use<>> {
+pub fn stream(
+    data: &Bound<'_, PyAny>,
+) -> PyResult<impl Iterator<Item = callbox::Result<RecordBatch>> + Send + use<>> {
     let unreadable = |error| Error::Data(format!("cannot read the data: {error}"));
     let capsule = data.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
@@ -32,7 +34,12 @@ pub fn stream(data: &Bound<'_, PyAny>) -> PyResult<impl Iterator<Item = callbox:
 
 /// Writes to a path, or to a binary file object. Returns the number of rows and the files.
 #[pyfunction]
-pub fn write_tfrecord(py: Python<'_>, data: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>, settings: &Bound<'_, PyDict>) -> PyResult<(u64, Vec<PathBuf>)> {
+pub fn write_tfrecord(
+    py: Python<'_>,
+    data: &Bound<'_, PyAny>,
+    target: &Bound<'_, PyAny>,
+    settings: &Bound<'_, PyDict>,
+) -> PyResult<(u64, Vec<PathBuf>)> {
     let (settings, options) = (values::to_map(settings, "")?, options::options(py)?);
     let (path, file) = (target.extract::<PathBuf>(), FileObject(target.clone().unbind()));
     let mut batches = stream(data)?;
@@ -53,7 +60,10 @@ struct FileObject(Py<PyAny>);
 impl Write for FileObject {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Python::attach(|py| {
-            let written = self.0.call_method1(py, "write", (PyBytes::new(py, bytes),)).map_err(io::Error::other)?;
+            let written = self
+                .0
+                .call_method1(py, "write", (PyBytes::new(py, bytes),))
+                .map_err(io::Error::other)?;
             Ok(written.extract(py).unwrap_or(bytes.len()))
         })
     }

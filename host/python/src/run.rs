@@ -38,7 +38,9 @@ impl Run {
         let guard = match self.open.try_lock() {
             Ok(guard) => Some(guard),
             Err(TryLockError::WouldBlock) if self.holder.load(Ordering::Relaxed) == thread => {
-                return Err(errors::usage("the run cannot be used from inside its own call to the trainer".into()));
+                return Err(errors::usage(
+                    "the run cannot be used from inside its own call to the trainer".into(),
+                ));
             }
             Err(_) => self.open.lock_py_attached(py).ok(),
         };
@@ -48,7 +50,11 @@ impl Run {
 
     /// For quick work, which keeps the GIL.
     #[inline]
-    fn with<T>(&self, py: Python<'_>, work: impl FnOnce(&mut callbox::Run, &mut PyTrainer) -> PyResult<T>) -> PyResult<T> {
+    fn with<T>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut callbox::Run, &mut PyTrainer) -> PyResult<T>,
+    ) -> PyResult<T> {
         let mut open = self.lock(py)?;
         let result = open.as_mut().map(|Open { run, trainer }| work(run, trainer));
         // The next thread to win the lock cannot name itself at the same instant.
@@ -57,13 +63,26 @@ impl Run {
     }
 
     /// For work that may wait for the disk, during which other threads run.
-    fn detached(&self, py: Python<'_>, work: impl FnOnce(&mut callbox::Run, &mut dyn Trainer) -> callbox::Result + Send) -> PyResult<()> {
+    fn detached(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut callbox::Run, &mut dyn Trainer) -> callbox::Result + Send,
+    ) -> PyResult<()> {
         self.with(py, |run, trainer| py.detach(|| work(run, trainer)).map_err(errors::raise))
     }
 
-    fn report(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>, event: fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result) -> PyResult<()> {
+    fn report(
+        &self,
+        py: Python<'_>,
+        metrics: Metrics<'_, '_>,
+        step: Option<u64>,
+        event: fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result,
+    ) -> PyResult<()> {
         with_metrics(metrics, |metrics| {
-            self.detached(py, |run, trainer| step.map_or(Ok(()), |step| run.set_step(step)).and_then(|()| event(run, trainer, metrics)))
+            self.detached(py, |run, trainer| {
+                step.map_or(Ok(()), |step| run.set_step(step))
+                    .and_then(|()| event(run, trainer, metrics))
+            })
         })?
     }
 }
@@ -78,9 +97,21 @@ impl Run {
 
     #[pyo3(signature = (file, keys, trainer, *, boosting, structure, hyperparameters, policy, handle_signals))]
     #[expect(clippy::too_many_arguments, reason = "most are keywords")]
-    fn _open(&self, py: Python<'_>, file: Option<PathBuf>, keys: &Bound<'_, PyDict>, trainer: Option<Py<PyAny>>, boosting: bool, structure: Option<String>, hyperparameters: &Bound<'_, PyDict>, policy: Option<PathBuf>, handle_signals: bool) -> PyResult<()> {
+    fn _open(
+        &self,
+        py: Python<'_>,
+        file: Option<PathBuf>,
+        keys: &Bound<'_, PyDict>,
+        trainer: Option<Py<PyAny>>,
+        boosting: bool,
+        structure: Option<String>,
+        hyperparameters: &Bound<'_, PyDict>,
+        policy: Option<PathBuf>,
+        handle_signals: bool,
+    ) -> PyResult<()> {
         let (keys, mut options) = (to_map(keys, "")?, options::options(py)?);
-        (options.boosting, options.structure, options.handle_signals) = (boosting, structure, handle_signals);
+        (options.boosting, options.structure, options.handle_signals) =
+            (boosting, structure, handle_signals);
         options.hyperparameters = to_map(hyperparameters, "hyperparameters")?;
         let open = || {
             options.policy = policy.map(Policy::from_file).transpose()?;
@@ -97,7 +128,12 @@ impl Run {
     }
 
     #[pyo3(signature = (epochs=None, steps_per_epoch=None))]
-    fn train_begin(&self, py: Python<'_>, epochs: Option<u64>, steps_per_epoch: Option<u64>) -> PyResult<()> {
+    fn train_begin(
+        &self,
+        py: Python<'_>,
+        epochs: Option<u64>,
+        steps_per_epoch: Option<u64>,
+    ) -> PyResult<()> {
         self.detached(py, |run, trainer| run.train_begin(trainer, epochs, steps_per_epoch))
     }
 
@@ -110,32 +146,67 @@ impl Run {
     }
 
     #[pyo3(signature = (metrics=None, step=None))]
-    fn iteration_end(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>) -> PyResult<()> {
+    fn iteration_end(
+        &self,
+        py: Python<'_>,
+        metrics: Metrics<'_, '_>,
+        step: Option<u64>,
+    ) -> PyResult<()> {
         self.with(py, |run, trainer| {
             let step = step.unwrap_or(run.position().step.saturating_add(1));
             let metrics = metrics.filter(|_| run.wants_iteration(step));
-            with_metrics(metrics, |metrics| run.iteration_end_at(trainer, step, metrics))?.map_err(errors::raise)
+            with_metrics(metrics, |metrics| run.iteration_end_at(trainer, step, metrics))?
+                .map_err(errors::raise)
         })
     }
 
     #[pyo3(signature = (metrics, step=None))]
-    fn evaluation_end(&self, py: Python<'_>, metrics: &Bound<'_, PyAny>, step: Option<u64>) -> PyResult<()> {
+    fn evaluation_end(
+        &self,
+        py: Python<'_>,
+        metrics: &Bound<'_, PyAny>,
+        step: Option<u64>,
+    ) -> PyResult<()> {
         self.report(py, Some(metrics), step, callbox::Run::evaluation_end)
     }
 
     #[pyo3(signature = (metrics=None, step=None, *, resume_point=true))]
-    fn epoch_end(&self, py: Python<'_>, metrics: Metrics<'_, '_>, step: Option<u64>, resume_point: bool) -> PyResult<()> {
-        self.report(py, metrics, step, if resume_point { callbox::Run::epoch_end } else { callbox::Run::epoch_end_inexact })
+    fn epoch_end(
+        &self,
+        py: Python<'_>,
+        metrics: Metrics<'_, '_>,
+        step: Option<u64>,
+        resume_point: bool,
+    ) -> PyResult<()> {
+        self.report(
+            py,
+            metrics,
+            step,
+            if resume_point { callbox::Run::epoch_end } else { callbox::Run::epoch_end_inexact },
+        )
     }
 
     fn _write_records(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> PyResult<()> {
         let mut batches = records::stream(data)?;
-        self.detached(py, |run, trainer| batches.try_for_each(|batch| run.write_records(trainer, &batch?)))
+        self.detached(py, |run, trainer| {
+            batches.try_for_each(|batch| run.write_records(trainer, &batch?))
+        })
     }
 
-    fn _write_tensors(&self, py: Python<'_>, tensors: Vec<(String, Vec<u64>, String, Bound<'_, PyAny>)>) -> PyResult<()> {
-        let arrays = tensors.iter().map(|(.., element, data)| array(element, data)).collect::<PyResult<Vec<_>>>()?;
-        let tensors: Vec<_> = tensors.iter().zip(&arrays).map(|((name, shape, ..), values)| Tensor { name, shape, values }).collect();
+    fn _write_tensors(
+        &self,
+        py: Python<'_>,
+        tensors: Vec<(String, Vec<u64>, String, Bound<'_, PyAny>)>,
+    ) -> PyResult<()> {
+        let arrays = tensors
+            .iter()
+            .map(|(.., element, data)| array(element, data))
+            .collect::<PyResult<Vec<_>>>()?;
+        let tensors: Vec<_> = tensors
+            .iter()
+            .zip(&arrays)
+            .map(|((name, shape, ..), values)| Tensor { name, shape, values })
+            .collect();
         self.detached(py, |run, trainer| run.write_tensors(trainer, &tensors))
     }
 
@@ -164,7 +235,10 @@ impl Run {
 
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let states = self.with(py, |run, _| run.state().map_err(errors::raise))?;
-        to_python(py, &Value::Map(states.into_iter().map(|(name, state)| (name, state.into())).collect()))
+        to_python(
+            py,
+            &Value::Map(states.into_iter().map(|(name, state)| (name, state.into())).collect()),
+        )
     }
 
     fn _wants(&self, py: Python<'_>, hook: &str) -> PyResult<bool> {
@@ -205,7 +279,9 @@ impl Run {
 
     #[getter]
     fn resumed_from(&self, py: Python<'_>) -> PyResult<Option<(u64, u64)>> {
-        self.with(py, |run, _| Ok(run.resumed_from().map(|position| (position.epoch, position.step))))
+        self.with(py, |run, _| {
+            Ok(run.resumed_from().map(|position| (position.epoch, position.step)))
+        })
     }
 
     #[getter]
@@ -237,7 +313,10 @@ impl Run {
 
 /// A flat array from little-endian bytes, or from a list of strings.
 fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
-    fn numbers<const N: usize, T>(data: &Bound<'_, PyAny>, decode: fn([u8; N]) -> T) -> PyResult<Vec<T>> {
+    fn numbers<const N: usize, T>(
+        data: &Bound<'_, PyAny>,
+        decode: fn([u8; N]) -> T,
+    ) -> PyResult<Vec<T>> {
         Ok(data.extract::<&[u8]>()?.as_chunks().0.iter().copied().map(decode).collect())
     }
     Ok(match element {

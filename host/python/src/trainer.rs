@@ -13,9 +13,17 @@ use crate::{errors, values};
 pub struct PyTrainer(pub Option<Py<PyAny>>);
 
 impl PyTrainer {
-    fn call<'py>(&self, py: Python<'py>, method: &str, arguments: impl PyCallArgs<'py>) -> Result<Bound<'py, PyAny>, TrainerError> {
+    fn call<'py>(
+        &self,
+        py: Python<'py>,
+        method: &str,
+        arguments: impl PyCallArgs<'py>,
+    ) -> Result<Bound<'py, PyAny>, TrainerError> {
         let trainer = self.0.as_ref().ok_or(TrainerError::Unsupported)?.bind(py);
-        let method = trainer.getattr_opt(method)?.filter(|method| !method.is_none()).ok_or(TrainerError::Unsupported)?;
+        let method = trainer
+            .getattr_opt(method)?
+            .filter(|method| !method.is_none())
+            .ok_or(TrainerError::Unsupported)?;
         method.call1(arguments).map_err(|error| {
             if error.is_instance_of::<PyException>(py) {
                 return error.into();
@@ -45,7 +53,9 @@ impl Trainer for PyTrainer {
 
     fn snapshot(&mut self) -> Result<Snapshot, TrainerError> {
         Python::attach(|py| match self.call(py, "snapshot_mark", ()) {
-            Err(TrainerError::Unsupported) => Ok(Snapshot::Memory(Box::new(self.call(py, "snapshot", ())?.unbind()))),
+            Err(TrainerError::Unsupported) => {
+                Ok(Snapshot::Memory(Box::new(self.call(py, "snapshot", ())?.unbind())))
+            }
             mark => Ok(Snapshot::Mark(values::to_value(&mark?, "mark")?)),
         })
     }
@@ -53,7 +63,9 @@ impl Trainer for PyTrainer {
     fn restore(&mut self, snapshot: &Snapshot) -> Result<(), TrainerError> {
         Python::attach(|py| {
             let token = match snapshot {
-                Snapshot::Memory(token) => token.downcast_ref::<Py<PyAny>>().map(|token| token.bind(py).clone()),
+                Snapshot::Memory(token) => {
+                    token.downcast_ref::<Py<PyAny>>().map(|token| token.bind(py).clone())
+                }
                 Snapshot::Mark(mark) => Some(values::to_python(py, mark)?),
                 _ => None,
             };
@@ -65,7 +77,11 @@ impl Trainer for PyTrainer {
         Python::attach(|py| match self.call(py, "get", (name,)) {
             // Either is how Python says that there is no such thing.
             Ok(value) if value.is_none() => Err(TrainerError::Unsupported),
-            Err(TrainerError::Failed(error)) if error.downcast_ref::<PyErr>().is_some_and(|error| error.is_instance_of::<PyKeyError>(py)) => {
+            Err(TrainerError::Failed(error))
+                if error
+                    .downcast_ref::<PyErr>()
+                    .is_some_and(|error| error.is_instance_of::<PyKeyError>(py)) =>
+            {
                 Err(TrainerError::Unsupported)
             }
             value => Ok(values::to_value(&value?, name)?),

@@ -16,10 +16,16 @@ pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyA
         Value::Float(number) => number.into_bound_py_any(py),
         Value::Text(text) => text.into_bound_py_any(py),
         Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
-        Value::List(items) => items.iter().map(|item| to_python(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py),
+        Value::List(items) => items
+            .iter()
+            .map(|item| to_python(py, item))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
         Value::Map(entries) => {
             let dict = PyDict::new(py);
-            entries.iter().try_for_each(|(key, value)| dict.set_item(key, to_python(py, value)?))?;
+            entries
+                .iter()
+                .try_for_each(|(key, value)| dict.set_item(key, to_python(py, value)?))?;
             Ok(dict.into_any())
         }
     }
@@ -36,14 +42,19 @@ pub fn to_map(object: &Bound<'_, PyDict>, place: &str) -> PyResult<Map> {
 }
 
 fn convert(object: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Value> {
-    let refuse = |problem: String| errors::raise(Error::Config(callbox::printable(&format!("`{place}` {problem}"))));
+    let refuse = |problem: String| {
+        errors::raise(Error::Config(callbox::printable(&format!("`{place}` {problem}"))))
+    };
     let Some(depth) = depth.checked_sub(1) else { return Err(refuse("nests too deep".into())) };
     if object.is_none() {
         return Ok(Value::Null);
     } else if let Ok(flag) = object.cast::<PyBool>() {
         return Ok(flag.is_true().into());
     } else if object.is_instance_of::<PyInt>() {
-        let number = object.extract::<i64>().map(Value::from).or_else(|_| object.extract::<u64>().map(Value::from));
+        let number = object
+            .extract::<i64>()
+            .map(Value::from)
+            .or_else(|_| object.extract::<u64>().map(Value::from));
         return number.map_err(|_| refuse("does not fit in 64 bits".into()));
     } else if let Ok(number) = object.cast::<PyFloat>() {
         return Ok(number.value().into());
@@ -52,12 +63,18 @@ fn convert(object: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Val
     } else if let Ok(bytes) = object.cast::<PyBytes>() {
         return Ok(Value::Bytes(bytes.as_bytes().into()));
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
-        return object.try_iter()?.map(|item| convert(&item?, place, depth)).collect::<PyResult<_>>().map(Value::List);
+        return object
+            .try_iter()?
+            .map(|item| convert(&item?, place, depth))
+            .collect::<PyResult<_>>()
+            .map(Value::List);
     } else if let Ok(mapping) = object.cast::<PyMapping>() {
         let mut entries = Map::new();
         for item in mapping.items()? {
             let (key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item.extract()?;
-            let key: String = key.extract().map_err(|_| refuse(format!("has the key {key}, which is not a str")))?;
+            let key: String = key
+                .extract()
+                .map_err(|_| refuse(format!("has the key {key}, which is not a str")))?;
             let value = convert(&value, format!("{place}.{key}").trim_start_matches('.'), depth)?;
             entries.insert(key, value);
         }
@@ -74,20 +91,35 @@ fn convert(object: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Val
 
 /// Calls `then` with the metrics of a mapping. One that is `None` is left out.
 #[inline]
-pub fn with_metrics<T>(metrics: Option<&Bound<'_, PyAny>>, then: impl FnOnce(&[(&str, f64)]) -> T) -> PyResult<T> {
+pub fn with_metrics<T>(
+    metrics: Option<&Bound<'_, PyAny>>,
+    then: impl FnOnce(&[(&str, f64)]) -> T,
+) -> PyResult<T> {
     let Some(metrics) = metrics else { return Ok(then(&[])) };
     // Reading a tensor runs Python code, which could change the dict under an iterator.
-    let items: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> = match (metrics.cast::<PyDict>(), metrics) {
+    let items: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> = match (metrics.cast::<PyDict>(), metrics)
+    {
         (Ok(dict), _) => dict.iter().collect(),
         (_, other) => {
-            let wrong = |_| errors::usage(format!("metrics must be a dict of numbers, not {}", other.get_type()));
+            let wrong = |_| {
+                errors::usage(format!(
+                    "metrics must be a dict of numbers, not {}",
+                    other.get_type()
+                ))
+            };
             other.cast::<PyMapping>().map_err(wrong)?.items()?.extract()?
         }
     };
     let mut pairs = Vec::with_capacity(items.len());
     for (name, value) in items.iter().filter(|(_, value)| !value.is_none()) {
-        let name = name.cast::<PyString>().map_err(|_| errors::usage(format!("the metric name {name} is not a str")))?.to_str()?;
-        pairs.push((name, value.cast::<PyFloat>().map(|value| value.value()).or_else(|_| scalar(name, value))?));
+        let name = name
+            .cast::<PyString>()
+            .map_err(|_| errors::usage(format!("the metric name {name} is not a str")))?
+            .to_str()?;
+        pairs.push((
+            name,
+            value.cast::<PyFloat>().map(|value| value.value()).or_else(|_| scalar(name, value))?,
+        ));
     }
     Ok(then(&pairs))
 }
@@ -96,9 +128,16 @@ pub fn with_metrics<T>(metrics: Option<&Bound<'_, PyAny>>, then: impl FnOnce(&[(
 fn scalar(name: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
     let (py, item) = (value.py(), intern!(value.py(), "item"));
     // torch warns when a tensor that needs a gradient is turned into a float any other way.
-    let number = if value.hasattr(item)? { value.call_method0(item).and_then(|item| item.extract()) } else { value.extract() };
+    let number = if value.hasattr(item)? {
+        value.call_method0(item).and_then(|item| item.extract())
+    } else {
+        value.extract()
+    };
     number.map_err(|cause| {
-        let error = errors::usage(callbox::printable(&format!("the metric `{name}` is not one number, but a {}", value.get_type())));
+        let error = errors::usage(callbox::printable(&format!(
+            "the metric `{name}` is not one number, but a {}",
+            value.get_type()
+        )));
         error.set_cause(py, Some(cause));
         error
     })

@@ -44,7 +44,13 @@ pub struct Records;
 
 impl Records {
     /// Adds records, laid end to end in `payloads`, to an unfinished file.
-    pub fn write(&self, path: &str, compression: Compression, payloads: &[u8], lengths: &[u32]) -> Result {
+    pub fn write(
+        &self,
+        path: &str,
+        compression: Compression,
+        payloads: &[u8],
+        lengths: &[u32],
+    ) -> Result {
         Ok(host::records::write(path, compression, payloads, lengths)?)
     }
 

@@ -60,7 +60,13 @@ pub trait Plugin: Settings + 'static {
     }
 
     /// Called with some rows of a record batch. Needs [`Grant::Data`].
-    fn records(&self, state: &mut Self::State, run: &Run, rows: usize, columns: &[Column]) -> Result {
+    fn records(
+        &self,
+        state: &mut Self::State,
+        run: &Run,
+        rows: usize,
+        columns: &[Column],
+    ) -> Result {
         Ok(())
     }
 

@@ -24,8 +24,12 @@ pub struct Column {
 
 impl Column {
     pub fn new(field: &Field, array: ArrayRef, first_row: u64) -> Result<Self> {
-        let fail = |problem: String| Error::Data(printable(&format!("column `{}`{problem}", field.name())));
-        let in_row = |row: usize, problem: &str| fail(format!(", row {}: {problem}", first_row + row as u64));
+        let fail = |problem: String| {
+            Error::Data(printable(&format!("column `{}`{problem}", field.name())))
+        };
+        let in_row = |row: usize, problem: &str| {
+            fail(format!(", row {}: {problem}", first_row + row as u64))
+        };
         let invalid = |error: ArrowError| fail(format!(": {error}"));
         let unsupported = || {
             fail(format!(
@@ -58,12 +62,16 @@ impl Column {
         }
         match field.extension_type_name() {
             Some("arrow.fixed_shape_tensor") => {
-                column.values = tensors(field, &items).ok_or_else(|| fail(" holds tensors that are permuted or not numeric".into()))?;
+                column.values = tensors(field, &items).ok_or_else(|| {
+                    fail(" holds tensors that are permuted or not numeric".into())
+                })?;
                 column.offsets.clear();
             }
             // Its storage is a plain list, which would silently lose the shape.
             Some(name) if name.contains("tensor") => {
-                return Err(fail(format!(" holds `{name}` tensors; convert it to Arrow's fixed_shape_tensor")));
+                return Err(fail(format!(
+                    " holds `{name}` tensors; convert it to Arrow's fixed_shape_tensor"
+                )));
             }
             _ => {}
         }
@@ -122,17 +130,21 @@ fn tensors(field: &Field, items: &dyn Array) -> Option<Values> {
         shape: Vec<u64>,
         permutation: Option<Vec<u64>>,
     }
-    let Metadata { shape, permutation } = serde_json::from_str(field.extension_type_metadata()?).ok()?;
+    let Metadata { shape, permutation } =
+        serde_json::from_str(field.extension_type_metadata()?).ok()?;
     let size = shape.iter().try_fold(1_u64, |size, &side| size.checked_mul(side))?;
     let fits = matches!(field.data_type(), &DataType::FixedSizeList(_, len) if len as u64 == size);
     if !fits || permutation.is_some_and(|order| !order.is_sorted()) {
         return None;
     }
     let (element, data) = match items.data_type() {
-        DataType::Boolean => ("bool".into(), items.as_boolean().values().iter().map(u8::from).collect::<Buffer>()),
+        DataType::Boolean => {
+            ("bool".into(), items.as_boolean().values().iter().map(u8::from).collect::<Buffer>())
+        }
         numeric => {
             let (data, width) = (items.to_data(), numeric.primitive_width()?);
-            let bytes = data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width);
+            let bytes =
+                data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width);
             (numeric.to_string().to_lowercase(), bytes)
         }
     };

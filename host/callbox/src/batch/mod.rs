@@ -42,9 +42,13 @@ pub struct FlatTensor<'a> {
 impl<'a> Tensor<'a> {
     pub(crate) fn flatten(&self) -> Result<FlatTensor<'a>> {
         let size = self.shape.iter().try_fold(1_u64, |size, &side| size.checked_mul(side));
-        let is_whole = size == Some(self.values.len() as u64) && self.values.logical_null_count() == 0;
+        let is_whole =
+            size == Some(self.values.len() as u64) && self.values.logical_null_count() == 0;
         let values = Values::of(self.values).filter(|_| is_whole).ok_or_else(|| {
-            Error::Data(printable(&format!("tensor `{}` must be numbers or strings that fill its shape", self.name)))
+            Error::Data(printable(&format!(
+                "tensor `{}` must be numbers or strings that fill its shape",
+                self.name
+            )))
         })?;
         Ok(FlatTensor { name: self.name, shape: self.shape, values })
     }
@@ -63,16 +67,23 @@ pub struct Chunks<'a> {
 impl<'a> Chunks<'a> {
     pub fn new(batch: &'a RecordBatch, first_row: u64) -> Result<Self> {
         let mut names = HashSet::new();
-        if let Some(field) = batch.schema_ref().fields().iter().find(|field| !names.insert(field.name())) {
-            return Err(Error::Data(format!("column `{}` appears twice; rename one", printable(field.name()))));
+        if let Some(field) =
+            batch.schema_ref().fields().iter().find(|field| !names.insert(field.name()))
+        {
+            return Err(Error::Data(format!(
+                "column `{}` appears twice; rename one",
+                printable(field.name())
+            )));
         }
         Ok(Self { batch, first_row, next: Some(0), stride: 256 })
     }
 
     /// Every cell costs its column's name again once it is encoded.
     fn weight(&self, start: usize, rows: usize) -> usize {
-        let names: usize = self.batch.schema_ref().fields().iter().map(|field| field.name().len()).sum();
-        let cells = self.batch.columns().iter().map(|column| weight::of(column, start..start + rows));
+        let names: usize =
+            self.batch.schema_ref().fields().iter().map(|field| field.name().len()).sum();
+        let cells =
+            self.batch.columns().iter().map(|column| weight::of(column, start..start + rows));
         cells.fold(rows * (names + 1), usize::saturating_add)
     }
 }
@@ -96,7 +107,8 @@ impl Iterator for Chunks<'_> {
 
         let fields = self.batch.schema_ref().fields().iter().zip(self.batch.columns());
         let first_row = self.first_row + start as u64;
-        let columns = fields.map(|(field, array)| Column::new(field, array.slice(start, rows), first_row));
+        let columns =
+            fields.map(|(field, array)| Column::new(field, array.slice(start, rows), first_row));
         Some(columns.collect::<Result<_>>().map(|columns| Chunk { rows, columns }))
     }
 }

@@ -2,7 +2,9 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, GenericByteArray, OffsetSizeTrait, UInt64Array, downcast_run_array};
+use arrow_array::{
+    Array, ArrayRef, GenericByteArray, OffsetSizeTrait, UInt64Array, downcast_run_array,
+};
 use arrow_buffer::{Buffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::take::take;
@@ -27,7 +29,9 @@ impl Values {
     pub fn of(array: &dyn Array) -> Option<Self> {
         Some(match array.data_type() {
             DataType::Null => Self::Untyped,
-            DataType::Boolean => Self::Integers(array.as_boolean().values().iter().map(i64::from).collect()),
+            DataType::Boolean => {
+                Self::Integers(array.as_boolean().values().iter().map(i64::from).collect())
+            }
             DataType::Int8 => widen::<Int8Type>(array),
             DataType::Int16 => widen::<Int16Type>(array),
             DataType::Int32 => widen::<Int32Type>(array),
@@ -35,17 +39,30 @@ impl Values {
             DataType::UInt16 => widen::<UInt16Type>(array),
             DataType::UInt32 => widen::<UInt32Type>(array),
             DataType::Int64 => Self::Integers(array.as_primitive::<Int64Type>().values().clone()),
-            DataType::UInt64 => Self::Integers(array.as_primitive::<UInt64Type>().values().inner().clone().into()),
-            DataType::Float16 => Self::Floats(array.as_primitive::<Float16Type>().values().iter().map(|half| half.to_f32()).collect()),
+            DataType::UInt64 => {
+                Self::Integers(array.as_primitive::<UInt64Type>().values().inner().clone().into())
+            }
+            DataType::Float16 => Self::Floats(
+                array
+                    .as_primitive::<Float16Type>()
+                    .values()
+                    .iter()
+                    .map(|half| half.to_f32())
+                    .collect(),
+            ),
             DataType::Float32 => Self::Floats(array.as_primitive::<Float32Type>().values().clone()),
-            DataType::Float64 => Self::Doubles(array.as_primitive::<Float64Type>().values().clone()),
+            DataType::Float64 => {
+                Self::Doubles(array.as_primitive::<Float64Type>().values().clone())
+            }
             DataType::Utf8 => Self::Text(Strings::share(array.as_string::<i32>())),
             DataType::LargeUtf8 => Self::Text(Strings::share(array.as_string::<i64>())),
             DataType::Utf8View => Self::Text(Strings::gather(array.as_string_view().iter())),
             DataType::Binary => Self::Binary(Strings::share(array.as_binary::<i32>())),
             DataType::LargeBinary => Self::Binary(Strings::share(array.as_binary::<i64>())),
             DataType::BinaryView => Self::Binary(Strings::gather(array.as_binary_view().iter())),
-            DataType::FixedSizeBinary(_) => Self::Binary(Strings::gather(array.as_fixed_size_binary().iter())),
+            DataType::FixedSizeBinary(_) => {
+                Self::Binary(Strings::gather(array.as_fixed_size_binary().iter()))
+            }
             _ => return None,
         })
     }
@@ -90,6 +107,9 @@ pub fn decode(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-pub fn gather(array: &dyn Array, indices: impl Iterator<Item = usize>) -> Result<ArrayRef, ArrowError> {
+pub fn gather(
+    array: &dyn Array,
+    indices: impl Iterator<Item = usize>,
+) -> Result<ArrayRef, ArrowError> {
     take(array, &UInt64Array::from_iter_values(indices.map(|index| index as u64)), None)
 }

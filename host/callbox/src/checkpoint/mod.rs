@@ -41,14 +41,20 @@ impl Checkpoint {
             Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
         }
         let path = path(run_dir, number);
-        let parts = (read_versioned(&path.join(MANIFEST))?, json(path.join(STATES))?, json(path.join(SUMS))?);
+        let parts = (
+            read_versioned(&path.join(MANIFEST))?,
+            json(path.join(STATES))?,
+            json(path.join(SUMS))?,
+        );
         let (Some(manifest), Some(states), Some(sums)) = parts else { return Ok(None) };
         Ok(Some(Self { number, path, manifest, states, sums }))
     }
 
     /// The checkpoint if it is whole, or else what is wrong with it.
     fn verify(run_dir: &Path, number: u64) -> Result<Result<Self, String>> {
-        let is_summed = |checkpoint: &Self| checkpoint.sums.contains(MANIFEST) && checkpoint.sums.contains(STATES);
+        let is_summed = |checkpoint: &Self| {
+            checkpoint.sums.contains(MANIFEST) && checkpoint.sums.contains(STATES)
+        };
         let Some(checkpoint) = Self::read(run_dir, number)?.filter(is_summed) else {
             return Ok(Err(format!("{MANIFEST}, {STATES} or {SUMS} is missing or malformed")));
         };
@@ -82,7 +88,8 @@ impl Checkpoints {
                     newest = Some(checkpoint);
                     break;
                 }
-                Err(problem) => damage.push(format!("{} is damaged: {problem}", path(run_dir, number).display())),
+                Err(problem) => damage
+                    .push(format!("{} is damaged: {problem}", path(run_dir, number).display())),
             }
         }
         if newest.is_none() && !damage.is_empty() {
@@ -91,7 +98,9 @@ impl Checkpoints {
                 damage.join("\n  ")
             )));
         }
-        damage.iter().for_each(|damage| options.warn(&format!("{damage}; going back to the checkpoint before")));
+        damage.iter().for_each(|damage| {
+            options.warn(&format!("{damage}; going back to the checkpoint before"))
+        });
         Ok(Self { run_dir: run_dir.into(), numbers: numbers.into(), keep, newest })
     }
 
@@ -107,7 +116,14 @@ impl Checkpoints {
     }
 
     /// Completes a staged folder and commits it with one rename. `admit` is given its size first.
-    pub fn commit(&mut self, staged: &Slot, manifest: Manifest, states: States, mut sums: Sums, admit: impl FnOnce(u64) -> Result) -> Result {
+    pub fn commit(
+        &mut self,
+        staged: &Slot,
+        manifest: Manifest,
+        states: States,
+        mut sums: Sums,
+        admit: impl FnOnce(u64) -> Result,
+    ) -> Result {
         staged.child(MANIFEST)?.write(&to_json(&manifest))?;
         staged.child(STATES)?.write(&to_json(&states))?;
         sums.seal(staged)?;
@@ -132,13 +148,18 @@ impl Checkpoints {
         for number in self.numbers.drain(..self.numbers.len().saturating_sub(self.keep)) {
             disk.lease.throw_away(last_removed.insert(Slot::at(&path(&self.run_dir, number))?))?;
         }
-        let (Some(journal), Some(&oldest)) = (&mut disk.journal, self.numbers.front()) else { return Ok(()) };
+        let (Some(journal), Some(&oldest)) = (&mut disk.journal, self.numbers.front()) else {
+            return Ok(());
+        };
         // With nothing removed, only the first checkpoint makes any of the journal needless.
         if journal.is_empty() || (last_removed.is_none() && self.numbers.len() > 1) {
             return Ok(());
         }
         last_removed.map(|slot| slot.sync_parent()).transpose()?;
         let needed = read_versioned::<Manifest>(&path(&self.run_dir, oldest).join(MANIFEST))?;
-        journal.forget_before(&disk.lease, needed.map_or(0, |manifest| manifest.journal.min(journal.position())))
+        journal.forget_before(
+            &disk.lease,
+            needed.map_or(0, |manifest| manifest.journal.min(journal.position())),
+        )
     }
 }

@@ -36,7 +36,11 @@ impl FromStr for Grant {
     fn from_str(word: &str) -> Result<Self, String> {
         let grant = NAMES.iter().find(|(_, name)| *name == word).map(|(grant, _)| *grant);
         grant.ok_or_else(|| {
-            format!("there is no grant `{}`; {}", printable(word), suggest(word, NAMES.map(|(_, name)| name)))
+            format!(
+                "there is no grant `{}`; {}",
+                printable(word),
+                suggest(word, NAMES.map(|(_, name)| name))
+            )
         })
     }
 }

@@ -56,7 +56,9 @@ impl Limit {
 
     pub fn show(self, value: u64) -> String {
         match TABLE[self as usize].2 {
-            Unit::Milliseconds => humantime::format_duration(Duration::from_millis(value)).to_string(),
+            Unit::Milliseconds => {
+                humantime::format_duration(Duration::from_millis(value)).to_string()
+            }
             Unit::Bytes => ByteSize(value).to_string(),
             Unit::Count => value.to_string(),
         }

@@ -14,8 +14,8 @@ pub(crate) use grants::{Grant, Grants};
 pub(crate) use limits::{Limit, Limits};
 pub(crate) use plugin::{OnError, PluginConfig};
 pub use policy::Policy;
-pub(crate) use table::resolve;
 use table::Table;
+pub(crate) use table::resolve;
 
 use crate::process::Signal;
 use crate::{Error, Map, Result, Value};
@@ -103,8 +103,13 @@ impl Config {
         let mut plugins = table.table("plugins")?;
         for name in plugins.keys() {
             // Their folders would be one, on some file systems.
-            if let Some(other) = self.plugins.iter().find(|other| other.name.eq_ignore_ascii_case(&name)) {
-                return Err(format!("the plugin names `{}` and `{name}` must differ by more than case", other.name));
+            if let Some(other) =
+                self.plugins.iter().find(|other| other.name.eq_ignore_ascii_case(&name))
+            {
+                return Err(format!(
+                    "the plugin names `{}` and `{name}` must differ by more than case",
+                    other.name
+                ));
             }
             self.plugins.push(PluginConfig::read(&name, &mut plugins)?);
         }

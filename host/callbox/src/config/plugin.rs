@@ -80,9 +80,11 @@ impl PluginConfig {
 
 impl Sandbox {
     fn read(table: &mut Table) -> Result<Self, String> {
-        let mut grants = |key| Ok::<_, String>(table.list(key, str::parse)?.into_iter().flatten().collect());
+        let mut grants =
+            |key| Ok::<_, String>(table.list(key, str::parse)?.into_iter().flatten().collect());
         let (grant, deny) = (grants("grant")?, grants("deny")?);
-        let on_error = table.choice("on_error", &[("fail", OnError::Fail), ("disable", OnError::Disable)])?;
+        let on_error =
+            table.choice("on_error", &[("fail", OnError::Fail), ("disable", OnError::Disable)])?;
         let sha256 = table.text("sha256")?.map(|text| parse_digest(&text)).transpose();
         Ok(Self {
             grant,
@@ -97,7 +99,10 @@ impl Sandbox {
 pub(super) fn parse_digest(text: &str) -> Result<String, String> {
     let digest = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
     if digest.len() != 64 || !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(format!("`{}` is not 64 hex digits; `callbox inspect` shows a digest", printable(text)));
+        return Err(format!(
+            "`{}` is not 64 hex digits; `callbox inspect` shows a digest",
+            printable(text)
+        ));
     }
     Ok(digest)
 }

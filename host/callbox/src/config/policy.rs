@@ -46,7 +46,8 @@ impl Policy {
     pub(crate) fn in_force(embedder: Option<&Self>) -> Result<Self> {
         let system = Path::new(SYSTEM_POLICY);
         // One that exists but cannot be read is an error, never an open door.
-        let system = found(system.symlink_metadata()).to("read", system)?.map(|_| system.to_owned());
+        let system =
+            found(system.symlink_metadata()).to("read", system)?.map(|_| system.to_owned());
         let listed = std::env::var_os("CALLBOX_POLICY").unwrap_or_default();
         let listed = std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
         let mut policy = embedder.cloned().unwrap_or_default();
@@ -57,14 +58,29 @@ impl Policy {
     }
 
     /// A default above a ceiling is lowered to it. A config that asks for more is refused.
-    pub(crate) fn limits(&self, plugin: &PluginConfig, defaults: &[(Limit, u64)]) -> Result<Limits, String> {
+    pub(crate) fn limits(
+        &self,
+        plugin: &PluginConfig,
+        defaults: &[(Limit, u64)],
+    ) -> Result<Limits, String> {
         let mut limits = Limits::default();
-        defaults.iter().chain(&plugin.sandbox.limits).for_each(|&(limit, value)| limits.set(limit, value));
+        defaults
+            .iter()
+            .chain(&plugin.sandbox.limits)
+            .for_each(|&(limit, value)| limits.set(limit, value));
         for layer in &self.layers {
             for &(limit, ceiling) in &layer.ceilings {
-                if plugin.sandbox.limits.iter().any(|&(asked, value)| asked == limit && value > ceiling) {
+                if plugin
+                    .sandbox
+                    .limits
+                    .iter()
+                    .any(|&(asked, value)| asked == limit && value > ceiling)
+                {
                     let (key, ceiling) = (limit.key(), limit.show(ceiling));
-                    return Err(format!("`sandbox.{key}` is above {ceiling}, the most that {} allows", layer.name));
+                    return Err(format!(
+                        "`sandbox.{key}` is above {ceiling}, the most that {} allows",
+                        layer.name
+                    ));
                 }
                 limits.set(limit, limits[limit].min(ceiling));
             }
@@ -83,9 +99,13 @@ impl Policy {
 
     pub(crate) fn check_digest(&self, digest: &str, is_standard: bool) -> Result<(), String> {
         let admits = |allowed: &String| allowed == digest || (is_standard && allowed == "standard");
-        let refuses = |layer: &&Layer| layer.digests.as_ref().is_some_and(|digests| !digests.iter().any(admits));
+        let refuses = |layer: &&Layer| {
+            layer.digests.as_ref().is_some_and(|digests| !digests.iter().any(admits))
+        };
         match self.layers.iter().find(refuses) {
-            Some(layer) => Err(format!("its digest {digest} is not among the `digests` of {}", layer.name)),
+            Some(layer) => {
+                Err(format!("its digest {digest} is not among the `digests` of {}", layer.name))
+            }
             None => Ok(()),
         }
     }
@@ -96,7 +116,10 @@ impl Policy {
             let Some(roots) = &layer.output_roots else { continue };
             if !roots.iter().any(|root| real_path(root).is_ok_and(|root| path.starts_with(root))) {
                 let path = path.display();
-                return Err(Error::Config(format!("{path} is outside the `output_roots` of {}", layer.name)));
+                return Err(Error::Config(format!(
+                    "{path} is outside the `output_roots` of {}",
+                    layer.name
+                )));
             }
         }
         Ok(())
@@ -106,7 +129,8 @@ impl Policy {
 impl Layer {
     fn read(table: &mut Table) -> Result<Self, String> {
         let base = table.base.clone();
-        let digest = |text: &str| if text == "standard" { Ok(text.into()) } else { parse_digest(text) };
+        let digest =
+            |text: &str| if text == "standard" { Ok(text.into()) } else { parse_digest(text) };
         Ok(Self {
             name: "the program's policy".into(),
             ceilings: table.table("limits")?.read_all(Limit::read_all)?,

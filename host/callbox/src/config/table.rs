@@ -31,14 +31,19 @@ impl Table {
         let text = text::decode(&bytes).map_err(in_file)?;
         // Classic Mac line ends are an error to TOML.
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        let parse = if is_json || text.trim_start().starts_with('{') { parse_json } else { parse_toml };
+        let is_json =
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        let parse =
+            if is_json || text.trim_start().starts_with('{') { parse_json } else { parse_toml };
         let mut base = std::path::absolute(path).to("find", path)?;
         base.pop();
         Self::root(parse(&text).map_err(in_file)?, base).read_all(read).map_err(in_file)
     }
 
-    pub fn read_map<T>(entries: Map, read: impl FnOnce(&mut Self) -> Result<T, String>) -> Result<T> {
+    pub fn read_map<T>(
+        entries: Map,
+        read: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Result<T> {
         let base = std::env::current_dir().to("find", Path::new("the working directory"))?;
         Self::root(entries, base).read_all(read).map_err(Error::Config)
     }
@@ -48,10 +53,17 @@ impl Table {
     }
 
     /// Reads the table, and refuses any key that is left.
-    pub fn read_all<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T, String>) -> Result<T, String> {
+    pub fn read_all<T>(
+        mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Result<T, String> {
         let value = read(&mut self)?;
         match self.entries.keys().next() {
-            Some(key) => Err(format!("there is no key {}; {}", self.quote(key), suggest(key, self.known.clone()))),
+            Some(key) => Err(format!(
+                "there is no key {}; {}",
+                self.quote(key),
+                suggest(key, self.known.clone())
+            )),
             None => Ok(value),
         }
     }
@@ -63,7 +75,9 @@ impl Table {
     /// The keys that nothing has taken.
     pub fn rest(&mut self) -> Result<Map, String> {
         match self.entries.iter().find(|(_, value)| nests_deeper(value, Value::MAX_DEPTH)) {
-            Some((key, _)) => Err(format!("{} nests more than {} deep", self.quote(key), Value::MAX_DEPTH)),
+            Some((key, _)) => {
+                Err(format!("{} nests more than {} deep", self.quote(key), Value::MAX_DEPTH))
+            }
             None => Ok(std::mem::take(&mut self.entries)),
         }
     }
@@ -85,7 +99,10 @@ impl Table {
             Value::Map(entries) => entries,
             other => return Err(self.wrong(key, "a table", &other)),
         };
-        Ok(Self { prefix: format!("{}{key}.", self.prefix), ..Self::root(entries, self.base.clone()) })
+        Ok(Self {
+            prefix: format!("{}{key}.", self.prefix),
+            ..Self::root(entries, self.base.clone())
+        })
     }
 
     pub fn text(&mut self, key: &'static str) -> Read<String> {
@@ -97,7 +114,9 @@ impl Table {
 
     pub fn path(&mut self, key: &'static str) -> Read<PathBuf> {
         let Some(path) = self.text(key)? else { return Ok(None) };
-        resolve(&self.base, &path).map(Some).map_err(|problem| format!("{}: {problem}", self.quote(key)))
+        resolve(&self.base, &path)
+            .map(Some)
+            .map_err(|problem| format!("{}: {problem}", self.quote(key)))
     }
 
     pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Read<T> {
@@ -129,14 +148,20 @@ impl Table {
     }
 
     /// A list of text. One item may stand alone.
-    pub fn list<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Read<Vec<T>> {
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Read<Vec<T>> {
         let items = match self.take(key) {
             None => return Ok(None),
             Some(Value::List(items)) => items,
             Some(item) => vec![item],
         };
         let parse = |item: Value| match item {
-            Value::Text(text) => parse(&text).map_err(|problem| format!("{}: {problem}", self.quote(key))),
+            Value::Text(text) => {
+                parse(&text).map_err(|problem| format!("{}: {problem}", self.quote(key)))
+            }
             other => Err(self.wrong(key, "a list of text", &other)),
         };
         items.into_iter().map(parse).collect::<Result<_, _>>().map(Some)
@@ -146,7 +171,12 @@ impl Table {
         printable(&format!("`{}{key}`", self.prefix))
     }
 
-    fn convert<T>(&mut self, key: &'static str, expected: &str, convert: impl Fn(&Value) -> Option<T>) -> Read<T> {
+    fn convert<T>(
+        &mut self,
+        key: &'static str,
+        expected: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Read<T> {
         let Some(value) = self.take(key) else { return Ok(None) };
         convert(&value).map(Some).ok_or_else(|| self.wrong(key, expected, &value))
     }
@@ -167,7 +197,9 @@ fn whole(value: &Value) -> Option<u64> {
 fn nests_deeper(value: &Value, most: usize) -> bool {
     match value {
         Value::List(items) => most == 0 || items.iter().any(|item| nests_deeper(item, most - 1)),
-        Value::Map(entries) => most == 0 || entries.values().any(|item| nests_deeper(item, most - 1)),
+        Value::Map(entries) => {
+            most == 0 || entries.values().any(|item| nests_deeper(item, most - 1))
+        }
         _ => false,
     }
 }
@@ -191,7 +223,11 @@ pub fn parse_json(text: &str) -> Result<Map, String> {
 pub fn parse_toml(text: &str) -> Result<Map, String> {
     text.parse().map(from_toml_table).map_err(|error: toml::de::Error| {
         let before = &text[..text.floor_char_boundary(error.span().map_or(0, |span| span.start))];
-        printable(&format!("invalid TOML on line {}: {}", before.split('\n').count(), error.message()))
+        printable(&format!(
+            "invalid TOML on line {}: {}",
+            before.split('\n').count(),
+            error.message()
+        ))
     })
 }
 

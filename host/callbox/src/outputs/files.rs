@@ -9,11 +9,18 @@ use crate::storage::{Change, Kind, Name};
 use crate::tfrecord::{Compression, Packer};
 
 impl Outputs {
-    pub fn carry_out(&mut self, disk: &mut Disk, name: &Name, request: &FileRequest) -> Result<(), Halt> {
+    pub fn carry_out(
+        &mut self,
+        disk: &mut Disk,
+        name: &Name,
+        request: &FileRequest,
+    ) -> Result<(), Halt> {
         disk.lease.check()?;
         match request {
             FileRequest::Append(data) => self.append(disk, name, None, data)?,
-            FileRequest::WriteRecords(compression, frames) => self.append(disk, &name.draft(), Some(*compression), frames)?,
+            FileRequest::WriteRecords(compression, frames) => {
+                self.append(disk, &name.draft(), Some(*compression), frames)?
+            }
             FileRequest::FinishRecords(compression) => self.finish(disk, name, *compression)?,
             FileRequest::Publish(data) => {
                 self.refund(name)?;
@@ -32,7 +39,13 @@ impl Outputs {
         Ok(self.limits.check(Limit::Files, self.changes / 2)?)
     }
 
-    fn append(&mut self, disk: &mut Disk, name: &Name, records: Option<Compression>, data: &[u8]) -> Result<(), Halt> {
+    fn append(
+        &mut self,
+        disk: &mut Disk,
+        name: &Name,
+        records: Option<Compression>,
+        data: &[u8],
+    ) -> Result<(), Halt> {
         self.charge(data.len() as u64, 0)?;
         let mut log = match self.logs.remove(name) {
             Some(log) => log,
@@ -48,7 +61,12 @@ impl Outputs {
         Ok(())
     }
 
-    fn open_log(&mut self, disk: &mut Disk, name: &Name, records: Option<Compression>) -> Result<Log, Halt> {
+    fn open_log(
+        &mut self,
+        disk: &mut Disk,
+        name: &Name,
+        records: Option<Compression>,
+    ) -> Result<Log, Halt> {
         if self.logs.len() as u64 >= self.limits[Limit::Handles] {
             // A plain log can be opened again. An unfinished record file cannot.
             self.settle()?;
@@ -75,7 +93,12 @@ impl Outputs {
         Ok(Log::open(slot, records.map(Packer::new))?)
     }
 
-    fn finish(&mut self, disk: &mut Disk, name: &Name, compression: Compression) -> Result<(), Halt> {
+    fn finish(
+        &mut self,
+        disk: &mut Disk,
+        name: &Name,
+        compression: Compression,
+    ) -> Result<(), Halt> {
         let draft = name.draft();
         let mut log = match self.logs.remove(&draft) {
             Some(log) => log,
@@ -98,7 +121,10 @@ impl Outputs {
     /// The name itself, if it is missing, and the missing folders above it.
     fn entries_to_make(&self, name: &Name) -> Result<u64> {
         let above = self.folder.first_missing(name)?;
-        Ok(name.ancestors().take_while(|part| part.is_within(above.as_ref().unwrap_or(name))).count() as u64)
+        Ok(name
+            .ancestors()
+            .take_while(|part| part.is_within(above.as_ref().unwrap_or(name)))
+            .count() as u64)
     }
 
     fn charge(&mut self, bytes: u64, entries: u64) -> Result<(), Halt> {

@@ -78,7 +78,10 @@ impl Log {
         })
     }
 
-    fn with_file(&mut self, work: impl FnOnce(&mut File, Option<&mut Packer>) -> io::Result<()>) -> Result {
+    fn with_file(
+        &mut self,
+        work: impl FnOnce(&mut File, Option<&mut Packer>) -> io::Result<()>,
+    ) -> Result {
         let file = match &mut self.file {
             Some(file) => file,
             closed => closed.insert(self.slot.open_to_append()?),

@@ -5,8 +5,8 @@ mod log;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use log::LogMark;
 use log::Log;
+pub use log::LogMark;
 
 use crate::Result;
 use crate::config::Limits;
@@ -33,7 +33,14 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn new(folder: Folder, limits: Limits) -> Self {
-        Self { folder, limits, logs: BTreeMap::new(), covered: BTreeSet::new(), changes: 0, used: None }
+        Self {
+            folder,
+            limits,
+            logs: BTreeMap::new(),
+            covered: BTreeSet::new(),
+            changes: 0,
+            used: None,
+        }
     }
 
     /// Goes on with the logs of a checkpoint.
@@ -82,7 +89,11 @@ impl Outputs {
     fn prepare(&mut self, disk: &mut Disk, name: &Name) -> Result<Slot> {
         self.logs.retain(|log, _| !log.is_within(name));
         if self.folder.kind(name)?.is_none() {
-            self.cover(disk, name, Change::Create { name: name.clone(), made: self.folder.first_missing(name)? })?;
+            self.cover(
+                disk,
+                name,
+                Change::Create { name: name.clone(), made: self.folder.first_missing(name)? },
+            )?;
             return self.folder.make_way(name);
         }
         let slot = self.folder.make_way(name)?;

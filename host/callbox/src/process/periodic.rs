@@ -17,7 +17,11 @@ pub struct Periodic {
 }
 
 impl Periodic {
-    pub fn spawn(name: &str, interval: Duration, mut work: impl FnMut() + Send + 'static) -> Result<Self> {
+    pub fn spawn(
+        name: &str,
+        interval: Duration,
+        mut work: impl FnMut() + Send + 'static,
+    ) -> Result<Self> {
         let alive = Arc::new(());
         let owner = Arc::downgrade(&alive);
         let repeat = move || {

@@ -37,20 +37,27 @@ impl FromStr for Signal {
         let upper = word.to_ascii_uppercase();
         let known = NAMES.iter().find(|(name, _)| *name == upper || name[3..] == upper);
         known.map(|&(_, number)| Self(number)).ok_or_else(|| {
-            format!("`{}` cannot be caught; {}", printable(word), suggest("", NAMES.map(|(name, _)| name)))
+            format!(
+                "`{}` cannot be caught; {}",
+                printable(word),
+                suggest("", NAMES.map(|(name, _)| name))
+            )
         })
     }
 }
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES.iter().find(|(_, number)| *number == self.0).map_or("a signal", |(name, _)| name))
+        f.write_str(
+            NAMES.iter().find(|(_, number)| *number == self.0).map_or("a signal", |(name, _)| name),
+        )
     }
 }
 
 /// The signal that is being held back, or 0.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
-static SHARED: Mutex<Shared> = Mutex::new(Shared { earlier: Vec::new(), listeners: 0, ready: 0, saving: 0, round: 0 });
+static SHARED: Mutex<Shared> =
+    Mutex::new(Shared { earlier: Vec::new(), listeners: 0, ready: 0, saving: 0, round: 0 });
 
 struct Shared {
     /// The handlers that ours displaced.
@@ -154,7 +161,8 @@ impl Drop for Listener {
 impl Shared {
     fn handler(&self, number: c_int) -> Option<&libc::sigaction> {
         let (_, earlier) = self.earlier.iter().find(|(other, _)| *other == number)?;
-        Some(earlier).filter(|earlier| ![libc::SIG_DFL, libc::SIG_IGN].contains(&earlier.sa_sigaction))
+        Some(earlier)
+            .filter(|earlier| ![libc::SIG_DFL, libc::SIG_IGN].contains(&earlier.sa_sigaction))
     }
 
     /// Gives the signal to the earlier handler, or else ends the process with it.

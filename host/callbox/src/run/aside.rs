@@ -11,7 +11,8 @@ use crate::storage::{HOST_DIR, Slot, create_dirs};
 /// The user's own files stay, as does any `output_dir` outside the run folder.
 pub fn move_aside(cast: &Cast, summary: Option<&Summary>) -> Result<Option<PathBuf>> {
     let dir = &cast.dir;
-    let mut host_files: Vec<_> = Slot::at(&dir.join(HOST_DIR))?.children()?.into_iter().map(|slot| slot.path).collect();
+    let mut host_files: Vec<_> =
+        Slot::at(&dir.join(HOST_DIR))?.children()?.into_iter().map(|slot| slot.path).collect();
     host_files.retain(|path| !path.ends_with("attempts"));
     if host_files.is_empty() {
         return Ok(None);
@@ -26,7 +27,11 @@ pub fn move_aside(cast: &Cast, summary: Option<&Summary>) -> Result<Option<PathB
         None => cast.plugins.iter().map(|plugin| plugin.outputs.folder.path().into()).collect(),
     };
     for path in folders.iter().chain(&host_files) {
-        if let Some(relative) = path.strip_prefix(dir).ok().filter(|relative| *relative != Path::new("") && path.exists()) {
+        if let Some(relative) = path
+            .strip_prefix(dir)
+            .ok()
+            .filter(|relative| *relative != Path::new("") && path.exists())
+        {
             let new = target.join(relative);
             new.parent().map(create_dirs).transpose()?;
             let old = Slot::at(path)?;

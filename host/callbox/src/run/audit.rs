@@ -19,7 +19,12 @@ impl Audit {
         JsonLines::open(&run_dir.join(HOST_DIR).join("audit.jsonl")).map(Self)
     }
 
-    pub fn note(&mut self, event: &str, Position { epoch, step, .. }: Position, details: Json) -> Result {
+    pub fn note(
+        &mut self,
+        event: &str,
+        Position { epoch, step, .. }: Position,
+        details: Json,
+    ) -> Result {
         let mut fields = json!({ "event": event, "epoch": epoch, "step": step });
         if let (Some(fields), Json::Object(details)) = (fields.as_object_mut(), details) {
             fields.extend(details);
@@ -30,26 +35,45 @@ impl Audit {
     pub fn loaded(&mut self, plugin: &Plugin, position: Position) -> Result {
         let grants = plugin.guest.as_ref().map(|guest| guest.context().granted().names());
         let Plugin { name, source, digest, .. } = plugin;
-        self.note("load", position, json!({ "plugin": name, "use": source, "sha256": digest, "grants": grants }))
+        self.note(
+            "load",
+            position,
+            json!({ "plugin": name, "use": source, "sha256": digest, "grants": grants }),
+        )
     }
 
-    pub fn requested(&mut self, plugin: &mut Plugin, request: &Request, position: Position) -> Result {
-        if plugin.audited > MAX_REQUESTS || (request.is_routine() && !plugin.audited_routines.insert(request.to_string())) {
+    pub fn requested(
+        &mut self,
+        plugin: &mut Plugin,
+        request: &Request,
+        position: Position,
+    ) -> Result {
+        if plugin.audited > MAX_REQUESTS
+            || (request.is_routine() && !plugin.audited_routines.insert(request.to_string()))
+        {
             return Ok(());
         }
         plugin.audited += 1;
-        let request = if plugin.audited > MAX_REQUESTS { "more than are listed".into() } else { request.to_string() };
+        let request = if plugin.audited > MAX_REQUESTS {
+            "more than are listed".into()
+        } else {
+            request.to_string()
+        };
         self.note("request", position, json!({ "plugin": plugin.name, "request": request }))
     }
 
     pub fn failed(&mut self, error: &Error, position: Position) -> Result {
         match error {
-            Error::Plugin { plugin, hook, failure: Failure::Limit { limit, value } } => {
-                self.note("limit", position, json!({ "plugin": plugin, "hook": hook, "limit": limit, "value": value }))
-            }
-            Error::Plugin { plugin, hook, failure } => {
-                self.note("failure", position, json!({ "plugin": plugin, "hook": hook, "error": failure.to_string() }))
-            }
+            Error::Plugin { plugin, hook, failure: Failure::Limit { limit, value } } => self.note(
+                "limit",
+                position,
+                json!({ "plugin": plugin, "hook": hook, "limit": limit, "value": value }),
+            ),
+            Error::Plugin { plugin, hook, failure } => self.note(
+                "failure",
+                position,
+                json!({ "plugin": plugin, "hook": hook, "error": failure.to_string() }),
+            ),
             error => self.note("failure", position, json!({ "error": error.to_string() })),
         }
     }

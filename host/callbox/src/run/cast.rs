@@ -23,7 +23,12 @@ impl Cast {
         let mut plugins = Vec::new();
         for plugin in &config.plugins {
             let folder = plugin.output_dir.clone().unwrap_or_else(|| dir.join(&plugin.name));
-            plugins.push(Plugin::start(plugin, Folder::new(usable_folder(&folder, &policy)?), &policy, options)?);
+            plugins.push(Plugin::start(
+                plugin,
+                Folder::new(usable_folder(&folder, &policy)?),
+                &policy,
+                options,
+            )?);
         }
         let cast = Self { dir, plugins };
         cast.check_folders()?;
@@ -32,14 +37,22 @@ impl Cast {
 
     /// How many checkpoints to keep, if any plugin turned them on.
     pub fn keep(&self) -> Option<usize> {
-        self.plugins.iter().filter_map(|plugin| plugin.guest.as_ref()?.context().manifest.keep).max()
+        self.plugins
+            .iter()
+            .filter_map(|plugin| plugin.guest.as_ref()?.context().manifest.keep)
+            .max()
     }
 
     /// No plugin may reach what belongs to another, to the host, or to the user's program.
     fn check_folders(&self) -> Result {
         let mut taken = vec![(self.dir.join(HOST_DIR), "the host's own files".to_owned())];
-        taken.extend(cache_location().and_then(|cache| real_path(&cache).ok()).map(|cache| (cache, "the cache".into())));
-        let mut code: Vec<_> = std::env::current_dir().into_iter().map(|dir| (dir, "the working directory")).collect();
+        taken.extend(
+            cache_location()
+                .and_then(|cache| real_path(&cache).ok())
+                .map(|cache| (cache, "the cache".into())),
+        );
+        let mut code: Vec<_> =
+            std::env::current_dir().into_iter().map(|dir| (dir, "the working directory")).collect();
         for file in self.plugins.iter().filter_map(|plugin| plugin.file.as_ref()) {
             code.push((real_path(file)?, "a plugin's code"));
         }
@@ -52,12 +65,19 @@ impl Cast {
             let folder = plugin.outputs.folder.path();
             let refuse = |problem: String| {
                 let (name, folder) = (&plugin.name, folder.display());
-                Err(Error::Config(format!("plugin `{name}`: its folder {folder} {problem}; give it an `output_dir` of its own")))
+                Err(Error::Config(format!(
+                    "plugin `{name}`: its folder {folder} {problem}; give it an `output_dir` of its own"
+                )))
             };
-            if let Some((_, owner)) = taken.iter().find(|(other, _)| other.starts_with(folder) || folder.starts_with(other)) {
+            if let Some((_, owner)) = taken
+                .iter()
+                .find(|(other, _)| other.starts_with(folder) || folder.starts_with(other))
+            {
                 return refuse(format!("overlaps {owner}"));
             }
-            if let Some((_, what)) = code.iter().find(|(path, _)| has(Grant::Files) && path.starts_with(folder)) {
+            if let Some((_, what)) =
+                code.iter().find(|(path, _)| has(Grant::Files) && path.starts_with(folder))
+            {
                 return refuse(format!("holds {what}, and it can write files"));
             }
             taken.push((folder.into(), format!("the folder of plugin `{}`", plugin.name)));
@@ -69,10 +89,16 @@ impl Cast {
 fn usable_folder(path: &Path, policy: &Policy) -> Result<PathBuf> {
     let real = real_path(path)?;
     if real.to_str().is_none() {
-        return Err(Error::Config(format!("the path {} is not UTF-8; use another folder", real.display())));
+        return Err(Error::Config(format!(
+            "the path {} is not UTF-8; use another folder",
+            real.display()
+        )));
     }
     if real.exists() && !real.is_dir() {
-        return Err(Error::Config(format!("{} is a file, where a folder is needed", path.display())));
+        return Err(Error::Config(format!(
+            "{} is a file, where a folder is needed",
+            path.display()
+        )));
     }
     policy.check_output(&real)?;
     Ok(real)

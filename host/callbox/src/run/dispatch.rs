@@ -13,7 +13,12 @@ use crate::{Error, Result, Trainer};
 impl Run {
     /// Gives each plugin in turn those of `calls` for which `is_due` accepts its interval.
     #[inline]
-    pub(super) fn dispatch(&mut self, trainer: &mut dyn Trainer, calls: &[Call<'_>], is_due: impl Fn(Call<'_>, u64) -> bool) -> Result {
+    pub(super) fn dispatch(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        calls: &[Call<'_>],
+        is_due: impl Fn(Call<'_>, u64) -> bool,
+    ) -> Result {
         for index in 0..self.plugins.len() {
             for &call in calls {
                 let plugin = &mut self.plugins[index];
@@ -36,7 +41,8 @@ impl Run {
             let name = plugin.name.clone();
             let taken = plugin.guest.as_mut().map(|guest| guest.snapshot()).transpose();
             self.host.pass_on_notes(plugin)?;
-            let taken = taken.or_else(|halt| self.fail_plugin(index, "snapshot", halt).map(|()| None))?;
+            let taken =
+                taken.or_else(|halt| self.fail_plugin(index, "snapshot", halt).map(|()| None))?;
             let stored = || self.host.checkpoints.newest.as_ref()?.states.get(&name).cloned();
             states.extend(taken.or_else(stored).map(|state| (name.clone(), state)));
         }
@@ -44,7 +50,9 @@ impl Run {
     }
 
     pub(super) fn count_subscriptions(&mut self) {
-        let wanted = HOOKS.iter().filter(|(hook, ..)| self.plugins.iter().any(|plugin| plugin.every(*hook) > 0));
+        let wanted = HOOKS
+            .iter()
+            .filter(|(hook, ..)| self.plugins.iter().any(|plugin| plugin.every(*hook) > 0));
         self.wanted = wanted.fold(0, |bits, &(hook, ..)| bits | 1 << hook as u32);
     }
 
@@ -69,7 +77,13 @@ impl Run {
 
 impl Host {
     #[inline]
-    fn call(&mut self, plugin: &mut Plugin, call: Call<'_>, metrics: &mut Metrics, trainer: &mut dyn Trainer) -> Result<(), Halt> {
+    fn call(
+        &mut self,
+        plugin: &mut Plugin,
+        call: Call<'_>,
+        metrics: &mut Metrics,
+        trainer: &mut dyn Trainer,
+    ) -> Result<(), Halt> {
         let Some(guest) = &mut plugin.guest else { return Ok(()) };
         let context = guest.context_mut();
         if context.has(Grant::Hyperparameters) {
@@ -95,7 +109,9 @@ impl Host {
 
     /// Puts a plugin's outputs back as they were at the newest checkpoint, or at the start.
     fn roll_back(&mut self, plugin: &mut Plugin) -> Result {
-        let (Some(journal), folder) = (&self.disk.journal, &plugin.outputs.folder) else { return Ok(()) };
+        let (Some(journal), folder) = (&self.disk.journal, &plugin.outputs.folder) else {
+            return Ok(());
+        };
         self.disk.lease.check()?;
         self.weights.forget(folder.path());
         let manifest = self.checkpoints.newest.as_ref().map(|newest| &newest.manifest);

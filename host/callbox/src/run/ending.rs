@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::{Plugin, Run, Stage};
 use crate::checkpoint::States;
+use crate::error::IoContext;
 use crate::process::Signal;
 use crate::sandbox::Call;
 use crate::status::{PluginSummary, Summary};
 use crate::storage::{FORMAT, Slot, to_json};
-use crate::error::IoContext;
 use crate::{Condition, Error, Hook, Result, Trainer};
 
 impl Run {
@@ -23,7 +23,11 @@ impl Run {
             if run.progress.is_unsaved && !run.progress.is_past_resume_point {
                 run.take_checkpoint(trainer)?;
             }
-            let metrics = run.host.epoch_metrics.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_f64()?)));
+            let metrics = run
+                .host
+                .epoch_metrics
+                .iter()
+                .filter_map(|(name, value)| Some((name.as_str(), value.as_f64()?)));
             run.metrics.fill(&metrics.collect::<Vec<_>>());
             run.dispatch(trainer, &[Call::Plain(Hook::TrainEnd)], |_, _| true)?;
             let states = run.snapshot()?;
@@ -57,7 +61,10 @@ impl Run {
             let (options, position) = (&self.host.options, self.host.position);
             match &result {
                 Ok(()) if self.is_resumable() => {
-                    options.warn(&format!("{signal}: saved a checkpoint at epoch {}, step {}", position.epoch, position.step));
+                    options.warn(&format!(
+                        "{signal}: saved a checkpoint at epoch {}, step {}",
+                        position.epoch, position.step
+                    ));
                 }
                 Ok(()) => options.warn(&format!("{signal}: the plugins have been told")),
                 Err(error) => options.warn(&format!("{signal}: {error}")),
@@ -116,31 +123,49 @@ impl Run {
     fn remark_on_ending(&self) {
         let (host, dir) = (&self.host, self.host.dir.display());
         if self.resumed_from == Some(host.position) {
-            let why = host.stop.as_ref().map(|stop| format!(" (`{}` stopped it: {})", stop.plugin, stop.reason));
+            let why = host
+                .stop
+                .as_ref()
+                .map(|stop| format!(" (`{}` stopped it: {})", stop.plugin, stop.reason));
             host.options.warn(&format!(
                 "nothing is left to train in {dir}{}, so this gives that run's final model; \
                  for a new one, use a new folder or set `resume` to \"never\"",
                 why.unwrap_or_default()
             ));
-        } else if host.wants_checkpoint && host.checkpoints.newest.is_none() && self.progress.is_past_resume_point {
+        } else if host.wants_checkpoint
+            && host.checkpoints.newest.is_none()
+            && self.progress.is_past_resume_point
+        {
             host.options.warn("no checkpoint was taken, because the loop never ended an epoch or marked a resume point");
         }
     }
 
-    fn close(&mut self, condition: Condition, error: Option<String>, states: Option<States>) -> Result {
+    fn close(
+        &mut self,
+        condition: Condition,
+        error: Option<String>,
+        states: Option<States>,
+    ) -> Result {
         let stored = || self.host.checkpoints.newest.as_ref().map(|newest| newest.states.clone());
         self.last_states = states.clone().or_else(stored).unwrap_or_default();
         (self.stage, self.wanted) = (Stage::Closed, 0);
         self.plugins.iter_mut().for_each(Plugin::retire);
         let written = self.write_summary(condition, error, states);
-        let written = written.and_then(|()| self.host.audit.note("close", self.host.position, json!({ "condition": condition })));
+        let written = written.and_then(|()| {
+            self.host.audit.note("close", self.host.position, json!({ "condition": condition }))
+        });
         self.host.disk.lease.release();
         self.listener = None;
         written
     }
 
     #[cold]
-    fn write_summary(&mut self, condition: Condition, error: Option<String>, states: Option<States>) -> Result {
+    fn write_summary(
+        &mut self,
+        condition: Condition,
+        error: Option<String>,
+        states: Option<States>,
+    ) -> Result {
         let host = &mut self.host;
         host.is_summary_stale = false;
         let summarize = |plugin: &Plugin| PluginSummary {
@@ -151,8 +176,17 @@ impl Run {
             disabled: plugin.disabled.clone(),
             usage: plugin.usage(),
         };
-        let plugins = self.plugins.iter().map(|plugin| (plugin.name.clone(), summarize(plugin))).collect();
-        let summary = Summary { format: FORMAT, condition, error, position: host.position, stop: host.stop.clone(), plugins, states };
+        let plugins =
+            self.plugins.iter().map(|plugin| (plugin.name.clone(), summarize(plugin))).collect();
+        let summary = Summary {
+            format: FORMAT,
+            condition,
+            error,
+            position: host.position,
+            stop: host.stop.clone(),
+            plugins,
+            states,
+        };
         let (staged, target) = (host.disk.lease.scratch()?, Slot::at(&Summary::path(&host.dir))?);
         staged.write(&to_json(&summary))?;
         // Only the last one holds anything that is not also in a checkpoint.

@@ -10,7 +10,12 @@ use crate::{Error, Hook, Position, Result, Tensor, Trainer};
 impl Run {
     /// Begins training, with the numbers of epochs and of steps in one if they are known.
     /// The first event does this if it has not been done.
-    pub fn train_begin(&mut self, trainer: &mut dyn Trainer, epochs: Option<u64>, steps_per_epoch: Option<u64>) -> Result {
+    pub fn train_begin(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        epochs: Option<u64>,
+        steps_per_epoch: Option<u64>,
+    ) -> Result {
         self.guarded(|run| {
             for guest in run.plugins.iter_mut().filter_map(|plugin| plugin.guest.as_mut()) {
                 let facts = &mut guest.context_mut().facts;
@@ -30,7 +35,9 @@ impl Run {
             run.host.position.in_epoch = true;
             let epoch = run.host.position.epoch;
             run.metrics.fill(&[]);
-            run.dispatch(trainer, &[Call::Plain(Hook::EpochBegin)], |_, every| epoch.is_multiple_of(every))
+            run.dispatch(trainer, &[Call::Plain(Hook::EpochBegin)], |_, every| {
+                epoch.is_multiple_of(every)
+            })
         })
     }
 
@@ -43,7 +50,9 @@ impl Run {
             }
             let step = run.host.position.step;
             run.metrics.fill(&[]);
-            run.dispatch(trainer, &[Call::Plain(Hook::IterationBegin)], |_, every| step.is_multiple_of(every))
+            run.dispatch(trainer, &[Call::Plain(Hook::IterationBegin)], |_, every| {
+                step.is_multiple_of(every)
+            })
         })
     }
 
@@ -55,7 +64,12 @@ impl Run {
 
     /// Ends an iteration at a step that the trainer counts itself. It cannot go down.
     #[inline]
-    pub fn iteration_end_at(&mut self, trainer: &mut dyn Trainer, step: u64, metrics: &[(&str, f64)]) -> Result {
+    pub fn iteration_end_at(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        step: u64,
+        metrics: &[(&str, f64)],
+    ) -> Result {
         self.check_step(step)?;
         self.event(trainer, |run, trainer| {
             let before = std::mem::replace(&mut run.host.position.step, step);
@@ -65,7 +79,9 @@ impl Run {
                 return Ok(());
             }
             run.metrics.fill(metrics);
-            run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| before / every != step / every)
+            run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| {
+                before / every != step / every
+            })
         })
     }
 
@@ -74,7 +90,8 @@ impl Run {
     pub fn wants_iteration(&self, step: u64) -> bool {
         let before = self.host.position.step;
         let is_due = |every| every == 1 || (every > 1 && before / every != step / every);
-        self.wants(Hook::IterationEnd) && self.plugins.iter().any(|plugin| is_due(plugin.every(Hook::IterationEnd)))
+        self.wants(Hook::IterationEnd)
+            && self.plugins.iter().any(|plugin| is_due(plugin.every(Hook::IterationEnd)))
     }
 
     /// Moves the step on, for a trainer that does not report its iterations. It cannot go down.
@@ -100,21 +117,33 @@ impl Run {
     }
 
     /// Ends an epoch from which the trainer could not go on exactly, so no checkpoint is taken.
-    pub fn epoch_end_inexact(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
+    pub fn epoch_end_inexact(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        metrics: &[(&str, f64)],
+    ) -> Result {
         self.end_epoch(trainer, metrics, false)
     }
 
-    fn end_epoch(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)], is_resume_point: bool) -> Result {
+    fn end_epoch(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        metrics: &[(&str, f64)],
+        is_resume_point: bool,
+    ) -> Result {
         if self.progress.is_cut_short.get() {
             return self.guarded(|_| Ok(()));
         }
         self.event(trainer, |run, trainer| {
             let Position { epoch, step, .. } = run.host.position;
             let calls = [Call::Plain(Hook::EvaluationEnd), Call::Plain(Hook::EpochEnd)];
-            let is_due = |call: Call<'_>, every| call.hook() != Hook::EpochEnd || (epoch + 1).is_multiple_of(every);
+            let is_due = |call: Call<'_>, every| {
+                call.hook() != Hook::EpochEnd || (epoch + 1).is_multiple_of(every)
+            };
             run.metrics.fill(metrics);
             run.dispatch(trainer, &calls[usize::from(metrics.is_empty())..], is_due)?;
-            run.host.epoch_metrics = metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            run.host.epoch_metrics =
+                metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             run.host.position = Position { epoch: epoch + 1, step, batch: 0, in_epoch: false };
             run.progress.is_between_epochs = is_resume_point;
             if is_resume_point { run.reach_resume_point(trainer) } else { Ok(()) }
@@ -133,7 +162,8 @@ impl Run {
         self.event(trainer, |run, trainer| {
             run.metrics.fill(&[]);
             let mut chunks = first.map(Ok).into_iter().chain(chunks);
-            chunks.try_for_each(|chunk| run.dispatch(trainer, &[Call::Records(&chunk?)], |_, _| true))
+            chunks
+                .try_for_each(|chunk| run.dispatch(trainer, &[Call::Records(&chunk?)], |_, _| true))
         })
     }
 
@@ -187,7 +217,11 @@ impl Run {
     }
 
     #[inline]
-    fn event(&mut self, trainer: &mut dyn Trainer, work: impl FnOnce(&mut Self, &mut dyn Trainer) -> Result) -> Result {
+    fn event(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        work: impl FnOnce(&mut Self, &mut dyn Trainer) -> Result,
+    ) -> Result {
         self.guarded(|run| {
             run.ensure_begun(trainer)?;
             run.host.weights.note_change();
@@ -200,13 +234,17 @@ impl Run {
     fn check_step(&self, step: u64) -> Result {
         let current = self.host.position.step;
         if step < current {
-            return Err(Error::Usage(format!("the step cannot go back from {current} to {step}; after a resume, count on from the run's step")));
+            return Err(Error::Usage(format!(
+                "the step cannot go back from {current} to {step}; after a resume, count on from the run's step"
+            )));
         }
         Ok(())
     }
 
     fn warn_of_stray_events(&mut self) {
-        let is_stray = std::mem::take(&mut self.progress.is_between_epochs) && self.progress.is_past_resume_point && self.is_resumable();
+        let is_stray = std::mem::take(&mut self.progress.is_between_epochs)
+            && self.progress.is_past_resume_point
+            && self.is_resumable();
         if is_stray && !std::mem::replace(&mut self.progress.has_warned_of_stray_events, true) {
             self.host.options.warn("an event came between two epochs, where a resume would skip it; send it before `epoch_end`");
         }

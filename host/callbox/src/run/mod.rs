@@ -124,7 +124,9 @@ impl Run {
     /// another iteration, the [`Run::epoch_end`] that follows does not count.
     pub fn should_stop(&self) -> bool {
         let should_stop = self.host.stop.is_some();
-        self.progress.is_cut_short.set(should_stop && self.host.position.batch > 0 && !self.host.options.boosting);
+        self.progress
+            .is_cut_short
+            .set(should_stop && self.host.position.batch > 0 && !self.host.options.boosting);
         should_stop
     }
 

@@ -20,8 +20,14 @@ impl Run {
         let mut cast = Cast::assemble(&config, &options)?;
         check_trainer(&cast, trainer)?;
         let keep = cast.keep();
-        if config.resume == Resume::Must && (keep.is_none() || checkpoint::numbers(&cast.dir)?.is_empty()) {
-            let lack = if keep.is_none() { "there is no `backup` plugin".into() } else { format!("{} has no checkpoint", cast.dir.display()) };
+        if config.resume == Resume::Must
+            && (keep.is_none() || checkpoint::numbers(&cast.dir)?.is_empty())
+        {
+            let lack = if keep.is_none() {
+                "there is no `backup` plugin".into()
+            } else {
+                format!("{} has no checkpoint", cast.dir.display())
+            };
             return Err(Error::Resume(format!("`resume` is \"must\", but {lack}")));
         }
         // A newer format is refused before even the lease is taken.
@@ -42,7 +48,9 @@ impl Run {
         checkpoints.drop_damaged(&lease)?;
         let manifest = checkpoints.newest.as_ref().map(|checkpoint| &checkpoint.manifest);
         let journal = Journal::rewind(&dir, manifest.map_or(0, |manifest| manifest.journal))?;
-        manifest.map(|manifest| resume::cut_logs(&dir, manifest, &mut plugins, &options)).transpose()?;
+        manifest
+            .map(|manifest| resume::cut_logs(&dir, manifest, &mut plugins, &options))
+            .transpose()?;
         let resumed_from = manifest.map(|manifest| manifest.position);
 
         let host = Host {
@@ -83,7 +91,11 @@ impl Run {
     fn announce(&mut self) -> Result {
         let host = &mut self.host;
         let resumed = host.checkpoints.newest.as_ref().map(|checkpoint| checkpoint.number);
-        host.audit.note("open", host.position, json!({ "pid": std::process::id(), "checkpoint": resumed }))?;
+        host.audit.note(
+            "open",
+            host.position,
+            json!({ "pid": std::process::id(), "checkpoint": resumed }),
+        )?;
         for plugin in &mut self.plugins {
             host.audit.loaded(plugin, host.position)?;
             host.pass_on_notes(plugin)?;
@@ -91,7 +103,10 @@ impl Run {
         let (dir, position) = (host.dir.display(), host.position);
         if resumed.is_some() {
             let unit = if host.options.boosting { "round" } else { "epoch" };
-            host.options.progress(&format!("resumed {dir} at {unit} {}, step {}", position.epoch, position.step));
+            host.options.progress(&format!(
+                "resumed {dir} at {unit} {}, step {}",
+                position.epoch, position.step
+            ));
         } else if host.disk.journal.is_some() {
             host.options.progress(&format!("no checkpoint in {dir}; starting from the beginning"));
         }
@@ -101,9 +116,15 @@ impl Run {
 
 fn check_trainer(cast: &Cast, trainer: &dyn Trainer) -> Result {
     for plugin in cast.plugins.iter().filter(|_| !trainer.has_model()) {
-        let needed = plugin.guest.as_ref().map(|guest| guest.context().needed()).unwrap_or_default();
-        if let Some(grant) = [Grant::Models, Grant::Hyperparameters].into_iter().find(|&grant| needed.has(grant)) {
-            return Err(Error::Config(format!("plugin `{}` works with {grant}, so the run needs a trainer", plugin.name)));
+        let needed =
+            plugin.guest.as_ref().map(|guest| guest.context().needed()).unwrap_or_default();
+        if let Some(grant) =
+            [Grant::Models, Grant::Hyperparameters].into_iter().find(|&grant| needed.has(grant))
+        {
+            return Err(Error::Config(format!(
+                "plugin `{}` works with {grant}, so the run needs a trainer",
+                plugin.name
+            )));
         }
     }
     Ok(())
@@ -117,12 +138,17 @@ fn clear_the_way(cast: &mut Cast, resume: Resume, options: &Options) -> Result {
     let is_orphaned = !is_resumable && !checkpoint::numbers(&cast.dir)?.is_empty();
     if resume == Resume::Never || is_orphaned {
         if let Some(place) = move_aside(cast, summary.as_ref())? {
-            let why = if resume == Resume::Never { "`resume` is \"never\"" } else { "there is no `backup` plugin" };
+            let why = if resume == Resume::Never {
+                "`resume` is \"never\""
+            } else {
+                "there is no `backup` plugin"
+            };
             options.warn(&format!("{why}, so the earlier run was moved to {}", place.display()));
         }
     } else if let Some(summary) = summary.as_ref().filter(|_| is_resumable) {
         for plugin in &mut cast.plugins {
-            plugin.earlier_usage = summary.plugins.get(&plugin.name).map(|earlier| earlier.usage).unwrap_or_default();
+            plugin.earlier_usage =
+                summary.plugins.get(&plugin.name).map(|earlier| earlier.usage).unwrap_or_default();
         }
     } else if summary.is_some() {
         options.warn(&format!(

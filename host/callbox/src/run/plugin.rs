@@ -33,7 +33,12 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    pub fn start(config: &PluginConfig, folder: Folder, policy: &Policy, options: &Options) -> Result<Self> {
+    pub fn start(
+        config: &PluginConfig,
+        folder: Folder,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self> {
         let program = Program::load(config, policy, options)?;
         let mut guest = Guest::start(&program, config, policy, options)?;
         guest.context_mut().folder = Some(folder.clone());

@@ -24,14 +24,16 @@ impl Run {
         let host = &mut self.host;
         host.disk.lease.check()?;
         // A successor shows first as a missing work folder, and is the better explanation.
-        host.commit(&mut self.plugins, states, trainer).or_else(|error| host.disk.lease.check().and(Err(error)))?;
+        host.commit(&mut self.plugins, states, trainer)
+            .or_else(|error| host.disk.lease.check().and(Err(error)))?;
         self.progress.is_unsaved = false;
         host.is_summary_stale = true;
 
         for plugin in &mut self.plugins {
             plugin.outputs.note_checkpoint();
             if let Some(held) = &mut plugin.shelf.held
-                && let Place::Scratch(saved) = std::mem::replace(&mut held.place, Place::NewestCheckpoint)
+                && let Place::Scratch(saved) =
+                    std::mem::replace(&mut held.place, Place::NewestCheckpoint)
             {
                 host.weights.forget(&saved.path);
                 host.disk.lease.throw_away(&saved)?;
@@ -44,7 +46,12 @@ impl Run {
 }
 
 impl Host {
-    fn commit(&mut self, plugins: &mut [Plugin], states: States, trainer: &mut dyn Trainer) -> Result {
+    fn commit(
+        &mut self,
+        plugins: &mut [Plugin],
+        states: States,
+        trainer: &mut dyn Trainer,
+    ) -> Result {
         // The space of the last one pruned is needed now.
         self.disk.lease.finish_sweeping();
         let staged = self.disk.lease.scratch()?;
@@ -76,14 +83,25 @@ impl Host {
         for plugin in plugins.iter_mut() {
             let record = self.record(plugin)?;
             if matches!(record.held, Some(HeldRecord::Snapshot | HeldRecord::Save)) {
-                self.stage_held(plugin, &subfolder(&staged, HELD, &plugin.name)?, &saved, &mut sums, trainer)?;
+                self.stage_held(
+                    plugin,
+                    &subfolder(&staged, HELD, &plugin.name)?,
+                    &saved,
+                    &mut sums,
+                    trainer,
+                )?;
             }
             manifest.plugins.insert(plugin.name.clone(), record);
         }
         let admit = |bytes| {
-            let mut owners = plugins.iter().filter(|plugin| plugin.guest.as_ref().is_some_and(|guest| guest.context().has(Grant::Checkpoints)));
+            let mut owners = plugins.iter().filter(|plugin| {
+                plugin.guest.as_ref().is_some_and(|guest| guest.context().has(Grant::Checkpoints))
+            });
             owners.try_for_each(|plugin| {
-                plugin.limits.check(Limit::CheckpointBytes, bytes).map_err(|limit| Halt::from(limit).blame(&plugin.name, "a checkpoint"))
+                plugin
+                    .limits
+                    .check(Limit::CheckpointBytes, bytes)
+                    .map_err(|limit| Halt::from(limit).blame(&plugin.name, "a checkpoint"))
             })
         };
         self.checkpoints.commit(&staged, manifest, states, sums, admit)
@@ -99,24 +117,44 @@ impl Host {
             disabled: plugin.disabled.clone(),
         };
         // A disabled plugin stays as it was at its last checkpoint.
-        let last = self.checkpoints.newest.as_ref().and_then(|newest| newest.manifest.plugins.get(&plugin.name));
-        if let Some(last) = last.filter(|last| plugin.disabled.is_some() && last.folder == record.folder) {
+        let last = self
+            .checkpoints
+            .newest
+            .as_ref()
+            .and_then(|newest| newest.manifest.plugins.get(&plugin.name));
+        if let Some(last) =
+            last.filter(|last| plugin.disabled.is_some() && last.folder == record.folder)
+        {
             (record.logs, record.held) = (last.logs.clone(), last.held.clone());
         }
         Ok(record)
     }
 
     /// Puts a plugin's held weights at `target`, with a save only if no copy exists.
-    fn stage_held(&self, plugin: &Plugin, target: &Slot, current: &Slot, sums: &mut Sums, trainer: &mut dyn Trainer) -> Result {
+    fn stage_held(
+        &self,
+        plugin: &Plugin,
+        target: &Slot,
+        current: &Slot,
+        sums: &mut Sums,
+        trainer: &mut dyn Trainer,
+    ) -> Result {
         match &plugin.shelf.held {
-            Some(Held { place: Place::Scratch(saved), .. }) => saved.copy_to(target, Sharing::Allowed),
-            Some(Held { place: Place::Unsaved(version), .. }) if *version == self.weights.version() => {
+            Some(Held { place: Place::Scratch(saved), .. }) => {
+                saved.copy_to(target, Sharing::Allowed)
+            }
+            Some(Held { place: Place::Unsaved(version), .. })
+                if *version == self.weights.version() =>
+            {
                 current.copy_to(target, Sharing::Allowed)
             }
             Some(Held { place: Place::Unsaved(_), snapshot: Some(held) }) => {
                 target.create_scratch_dir()?;
                 let live = trainer.snapshot().required("snapshot")?;
-                let saved = trainer.restore(held).required("restore").and_then(|()| trainer.save(&target.path).required("save"));
+                let saved = trainer
+                    .restore(held)
+                    .required("restore")
+                    .and_then(|()| trainer.save(&target.path).required("save"));
                 trainer.restore(&live).required("restore").and(saved)
             }
             _ => {

@@ -56,9 +56,17 @@ impl Held {
 }
 
 impl Host {
-    pub(super) fn act_on_model(&mut self, plugin: &mut Plugin, name: &Name, request: &ModelRequest, trainer: &mut dyn Trainer) -> Result<(), Halt> {
+    pub(super) fn act_on_model(
+        &mut self,
+        plugin: &mut Plugin,
+        name: &Name,
+        request: &ModelRequest,
+        trainer: &mut dyn Trainer,
+    ) -> Result<(), Halt> {
         let models = &mut plugin.shelf.models;
-        if let Some(model) = models.iter().find(|model| *name != model.name && name.is_within(&model.name)) {
+        if let Some(model) =
+            models.iter().find(|model| *name != model.name && name.is_within(&model.name))
+        {
             return Err(Error::Usage(format!("that would alter the model {}", model.name)).into());
         }
         let path = plugin.outputs.folder.path().join(name.as_str());
@@ -72,23 +80,38 @@ impl Host {
                 plugin.outputs.remove(&mut self.disk, name)?;
                 models.retain(|model| !model.name.is_within(name));
             }
-            (ModelRequest::MarkBest, Some(_)) => models.iter_mut().for_each(|model| model.best = model.name == *name),
+            (ModelRequest::MarkBest, Some(_)) => {
+                models.iter_mut().for_each(|model| model.best = model.name == *name)
+            }
             (ModelRequest::Load, Some(Form::Resumable)) => {
                 self.weights.note_change();
                 trainer.load(&path).required("load")?;
             }
-            (ModelRequest::Load, Some(Form::Serving)) => return Err(Error::Usage("it was saved for serving".into()).into()),
-            (_, None) => return Err(Error::Usage("this plugin has saved no such model in this run".into()).into()),
+            (ModelRequest::Load, Some(Form::Serving)) => {
+                return Err(Error::Usage("it was saved for serving".into()).into());
+            }
+            (_, None) => {
+                return Err(
+                    Error::Usage("this plugin has saved no such model in this run".into()).into()
+                );
+            }
         }
         Ok(())
     }
 
-    fn save_model(&mut self, plugin: &mut Plugin, name: &Name, form: Form, trainer: &mut dyn Trainer) -> Result<(), Halt> {
+    fn save_model(
+        &mut self,
+        plugin: &mut Plugin,
+        name: &Name,
+        form: Form,
+        trainer: &mut dyn Trainer,
+    ) -> Result<(), Halt> {
         let staged = self.disk.lease.scratch()?;
         self.weights.write(trainer, form, &staged)?;
         let (bytes, _) = staged.measure()?;
         let models = &mut plugin.shelf.models;
-        let others = models.iter().filter(|model| !model.name.is_within(name)).map(|model| model.bytes);
+        let others =
+            models.iter().filter(|model| !model.name.is_within(name)).map(|model| model.bytes);
         plugin.limits.check(Limit::ModelBytes, others.sum::<u64>() + bytes)?;
         staged.sync()?;
 
@@ -102,7 +125,11 @@ impl Host {
         Ok(())
     }
 
-    pub(super) fn hold(&mut self, plugin: &mut Plugin, trainer: &mut dyn Trainer) -> Result<(), Halt> {
+    pub(super) fn hold(
+        &mut self,
+        plugin: &mut Plugin,
+        trainer: &mut dyn Trainer,
+    ) -> Result<(), Halt> {
         // The old weights go first, so that two copies are never in memory.
         if let Some(Held { place: Place::Scratch(old), .. }) = plugin.shelf.held.take() {
             self.weights.forget(&old.path);
@@ -124,9 +151,15 @@ impl Host {
     pub(super) fn restore_held(&mut self, plugin: &Plugin, trainer: &mut dyn Trainer) -> Result {
         self.weights.note_change();
         match (&plugin.shelf.held, &self.checkpoints.newest) {
-            (Some(Held { snapshot: Some(snapshot), .. }), _) => trainer.restore(snapshot).required("restore"),
-            (Some(Held { place: Place::Scratch(saved), .. }), _) => trainer.load(&saved.path).required("load"),
-            (Some(_), Some(newest)) => trainer.load(&newest.path.join(HELD).join(&plugin.name)).required("load"),
+            (Some(Held { snapshot: Some(snapshot), .. }), _) => {
+                trainer.restore(snapshot).required("restore")
+            }
+            (Some(Held { place: Place::Scratch(saved), .. }), _) => {
+                trainer.load(&saved.path).required("load")
+            }
+            (Some(_), Some(newest)) => {
+                trainer.load(&newest.path.join(HELD).join(&plugin.name)).required("load")
+            }
             _ => Err(Error::Usage("it holds none".into())),
         }
     }

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::Options;
 
 pub fn location() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let user = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("CALLBOX_CACHE_DIR").or_else(|| Some(user()?.join("callbox")))
 }
@@ -38,7 +39,8 @@ impl Cache {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
         let mut file = options.open(self.0.as_ref()?.join(name)).ok()?;
-        let metadata = file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
+        let metadata =
+            file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
         let len = metadata.len().checked_sub(4)?;
 
         let mut contents = BufReader::with_capacity(128 << 10, (&file).take(len));
@@ -60,7 +62,9 @@ impl Cache {
             let permissions = PermissionsExt::from_mode(0o644);
             let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(dir)?;
             file.write_all(contents)?;
-            file.write_all(&crc32c::crc32c_append(crc32c::crc32c(name.as_bytes()), contents).to_le_bytes())?;
+            file.write_all(
+                &crc32c::crc32c_append(crc32c::crc32c(name.as_bytes()), contents).to_le_bytes(),
+            )?;
             file.persist(dir.join(name))?;
             Ok(())
         };
@@ -69,5 +73,6 @@ impl Cache {
 }
 
 fn is_trusted(metadata: &Metadata) -> bool {
-    [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid()) && metadata.mode() & 0o022 == 0
+    [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid())
+        && metadata.mode() & 0o022 == 0
 }

@@ -18,7 +18,11 @@ use crate::text::printable_lines;
 const REMEMBERED: usize = 32;
 
 /// `digest` is the SHA-256 of `bytes`.
-pub fn prepare(bytes: &[u8], digest: &str, options: &Options) -> Result<InstancePre<Context>, String> {
+pub fn prepare(
+    bytes: &[u8],
+    digest: &str,
+    options: &Options,
+) -> Result<InstancePre<Context>, String> {
     static RECENT: Mutex<VecDeque<(String, InstancePre<Context>)>> = Mutex::new(VecDeque::new());
     let recent = || RECENT.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((_, prepared)) = recent().iter().find(|(other, _)| other == digest) {
@@ -53,7 +57,8 @@ fn load(bytes: &[u8], digest: &str, options: &Options) -> Result<Component, Stri
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20).build();
     let pool = pool.map_err(|error| format!("cannot start the compiler: {error}"))?;
     let component = pool.install(|| Component::from_binary(engine(), bytes));
-    let component = component.map_err(|error| format!("it is not a valid component: {}", explain(&error)))?;
+    let component =
+        component.map_err(|error| format!("it is not a valid component: {}", explain(&error)))?;
     if let Ok(code) = component.serialize() {
         cache.put(&name, &code);
     }

@@ -83,7 +83,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn new(program: &Program, config: &PluginConfig, policy: &Policy, options: &Options) -> Self {
+    pub(super) fn new(
+        program: &Program,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Self {
         Self {
             manifest: Manifest { watched: vec!["learning_rate".into()], ..Manifest::default() },
             facts: Facts { boosting: options.boosting, ..Facts::default() },

@@ -77,7 +77,9 @@ impl<'a> From<&'a batch::Values> for Values<'a> {
             batch::Values::Doubles(values) => Self::Doubles(values),
             batch::Values::Text(values) => Self::Text(strings(values)),
             batch::Values::Binary(values) => Self::Binary(strings(values)),
-            batch::Values::Tensors { element, shape, data } => Self::Tensors(TensorValues { element, shape, data }),
+            batch::Values::Tensors { element, shape, data } => {
+                Self::Tensors(TensorValues { element, shape, data })
+            }
         }
     }
 }

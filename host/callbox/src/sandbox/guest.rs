@@ -50,7 +50,12 @@ struct Sandbox {
 
 impl Guest {
     /// Starts a plugin and has it describe itself.
-    pub fn describe(program: &Program, config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
+    pub fn describe(
+        program: &Program,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self> {
         let limit = |limit| usize::try_from(program.limits[limit]).unwrap_or(usize::MAX);
         let mut store = Store::new(engine(), Context::new(program, config, policy, options));
         store.limiter(|context| &mut context.meter);
@@ -69,12 +74,18 @@ impl Guest {
     }
 
     /// Starts a plugin, and checks its settings, grants and hooks.
-    pub fn start(program: &Program, config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
+    pub fn start(
+        program: &Program,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self> {
         let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
         let mut guest = Self::describe(program, config, policy, options)?;
         let manifest = &guest.context().manifest;
         if !manifest.any_setting {
-            let declared: Vec<_> = manifest.settings.iter().map(|setting| setting.name.as_str()).collect();
+            let declared: Vec<_> =
+                manifest.settings.iter().map(|setting| setting.name.as_str()).collect();
             config.check_keys(&declared).map_err(refuse)?;
         }
         guest.context().access.check(config).map_err(refuse)?;
@@ -86,7 +97,9 @@ impl Guest {
                 let export = guest.export(interface, function).map_err(refuse)?;
                 if interface != "on-data" {
                     let typed = export.typed(&guest.sandbox.store);
-                    guest.hooks[hook as usize] = Some(typed.map_err(|error| refuse(format!("its `{function}` has the wrong type: {error}")))?);
+                    guest.hooks[hook as usize] = Some(typed.map_err(|error| {
+                        refuse(format!("its `{function}` has the wrong type: {error}"))
+                    })?);
                 }
             }
         }
@@ -113,16 +126,27 @@ impl Guest {
     }
 
     /// Runs a hook. Its requests and notes are left in the context.
-    pub fn call(&mut self, call: Call<'_>, Position { epoch, step, batch, .. }: Position) -> Result<(), Halt> {
+    pub fn call(
+        &mut self,
+        call: Call<'_>,
+        Position { epoch, step, batch, .. }: Position,
+    ) -> Result<(), Halt> {
         self.context_mut().facts.batch = batch;
         match call {
             Call::Plain(hook) => match &self.hooks[hook as usize] {
-                Some(function) => self.sandbox.enter(Phase::Hook, |store| function.call(store, (epoch, step))),
+                Some(function) => {
+                    self.sandbox.enter(Phase::Hook, |store| function.call(store, (epoch, step)))
+                }
                 None => Ok(()),
             },
             Call::Records(chunk) => {
                 let columns: Vec<_> = chunk.columns.iter().map(data::Column::from).collect();
-                self.invoke(Phase::Hook, "on-data", "records", (epoch, step, chunk.rows as u32, &columns[..]))
+                self.invoke(
+                    Phase::Hook,
+                    "on-data",
+                    "records",
+                    (epoch, step, chunk.rows as u32, &columns[..]),
+                )
             }
             Call::Tensors(tensors) => {
                 let tensors: Vec<_> = tensors.iter().map(data::Tensor::from).collect();
@@ -154,23 +178,33 @@ impl Guest {
             false
         });
         result.map_err(|halt| match halt {
-            Halt::Plugin(Failure::Fault(problem)) => Error::Config(format!("plugin `{}`: {problem}", context.name)),
+            Halt::Plugin(Failure::Fault(problem)) => {
+                Error::Config(format!("plugin `{}`: {problem}", context.name))
+            }
             halt => halt.blame(&context.name, function),
         })
     }
 
-    fn invoke<Arguments>(&mut self, phase: Phase, interface: &str, function: &str, arguments: Arguments) -> Result<(), Halt>
+    fn invoke<Arguments>(
+        &mut self,
+        phase: Phase,
+        interface: &str,
+        function: &str,
+        arguments: Arguments,
+    ) -> Result<(), Halt>
     where
         Arguments: wasmtime::component::ComponentNamedList + wasmtime::component::Lower,
     {
         let export = self.export(interface, function).map_err(Halt::fault)?;
-        self.sandbox.enter(phase, |store| export.typed::<Arguments, ()>(&*store)?.call(store, arguments))
+        self.sandbox
+            .enter(phase, |store| export.typed::<Arguments, ()>(&*store)?.call(store, arguments))
     }
 
     fn export(&mut self, name: &str, function: &str) -> Result<Func, String> {
         let (store, name) = (&mut self.sandbox.store, interface(name));
         let found = self.instance.get_export_index(&mut *store, None, &name);
-        let found = found.and_then(|found| self.instance.get_export_index(&mut *store, Some(&found), function));
+        let found = found
+            .and_then(|found| self.instance.get_export_index(&mut *store, Some(&found), function));
         found.and_then(|found| self.instance.get_func(store, found)).ok_or_else(|| {
             format!("it does not export `{function}` of `{name}`; build it against callbox's WIT")
         })
@@ -180,7 +214,11 @@ impl Guest {
 impl Sandbox {
     /// Runs guest code under its limits.
     #[inline]
-    fn enter<T>(&mut self, phase: Phase, call: impl FnOnce(&mut Store<Context>) -> wasmtime::Result<T>) -> Result<T, Halt> {
+    fn enter<T>(
+        &mut self,
+        phase: Phase,
+        call: impl FnOnce(&mut Store<Context>) -> wasmtime::Result<T>,
+    ) -> Result<T, Halt> {
         let context = self.store.data_mut();
         (context.phase, context.received) = (phase, 0);
         context.meter.start();
@@ -194,7 +232,9 @@ impl Sandbox {
         let context = self.store.data_mut();
         match result.and_then(|value| context.flush_console().map(|()| value)) {
             // Its last act may have been a slow host call.
-            Ok(_) if context.meter.is_overdue() => Err(context.meter.limits.exceeded(Limit::Timeout).into()),
+            Ok(_) if context.meter.is_overdue() => {
+                Err(context.meter.limits.exceeded(Limit::Timeout).into())
+            }
             Ok(value) => Ok(value),
             Err(error) => Err(explain(error, context)),
         }
@@ -203,13 +243,17 @@ impl Sandbox {
 
 #[cold]
 fn explain(error: wasmtime::Error, context: &mut Context) -> Halt {
-    let error = match error.downcast::<Halt>().or_else(|error| error.downcast::<Failure>().map(Halt::from)) {
-        Ok(halt) => return halt,
-        Err(error) => error,
-    };
+    let error =
+        match error.downcast::<Halt>().or_else(|error| error.downcast::<Failure>().map(Halt::from))
+        {
+            Ok(halt) => return halt,
+            Err(error) => error,
+        };
     // wasmtime has no public type for these two.
     let cause = error.root_cause().to_string();
-    for (words, limit) in [("store handle limit", Limit::Handles), ("fuel allocated for hostcalls", Limit::Memory)] {
+    for (words, limit) in
+        [("store handle limit", Limit::Handles), ("fuel allocated for hostcalls", Limit::Memory)]
+    {
         if cause.contains(words) {
             return context.meter.limits.exceeded(limit).into();
         }
@@ -218,5 +262,11 @@ fn explain(error: wasmtime::Error, context: &mut Context) -> Halt {
     let last_words = context.console.last_words();
     let backtrace = error.downcast_ref::<WasmBacktrace>().filter(|_| error.is::<Trap>());
     let backtrace = backtrace.map(|backtrace| backtrace.to_string()).unwrap_or_default();
-    Halt::fault([&cause, last_words.trim(), &backtrace].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
+    Halt::fault(
+        [&cause, last_words.trim(), &backtrace]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }

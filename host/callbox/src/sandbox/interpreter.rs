@@ -31,7 +31,10 @@ pub fn interpreter(options: &Options) -> Result<Vec<u8>, String> {
     let name = format!("python-{}.component", sha256(sources.as_bytes()));
     let cache = Cache::open(options);
     let mut component = Vec::new();
-    if cache.get(&name).is_some_and(|(file, len)| file.take(len).read_to_end(&mut component).is_ok()) {
+    if cache
+        .get(&name)
+        .is_some_and(|(file, len)| file.take(len).read_to_end(&mut component).is_ok())
+    {
         return Ok(component);
     }
     let Some(tool) = find_tool(options) else {
@@ -40,7 +43,8 @@ pub fn interpreter(options: &Options) -> Result<Vec<u8>, String> {
              or make a .wasm of it elsewhere with `callbox build`"
         ));
     };
-    options.info("building the sandboxed Python interpreter, once for this machine (about a minute)");
+    options
+        .info("building the sandboxed Python interpreter, once for this machine (about a minute)");
     let component = build(&tool).map_err(|error| format!("{} failed: {error}", tool.display()))?;
     cache.put(&name, &component);
     Ok(component)
@@ -60,10 +64,25 @@ fn build(tool: &Path) -> io::Result<Vec<u8>> {
         fs::write(path, source)?;
     }
     let mut command = Command::new(tool);
-    command.args(["-d", "wit", "-w", "interpreter", "componentize", "app", "-p", ".", "-o", "out.wasm"]);
+    command.args([
+        "-d",
+        "wit",
+        "-w",
+        "interpreter",
+        "componentize",
+        "app",
+        "-p",
+        ".",
+        "-o",
+        "out.wasm",
+    ]);
     // The component is a snapshot of a running interpreter, which must not have seen a secret,
     // nor the packages of a virtual environment.
-    command.env_clear().envs(["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.env_clear().envs(
+        ["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH"]
+            .iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?))),
+    );
     let output = command.current_dir(&scratch).stdin(Stdio::null()).output()?;
     if !output.status.success() {
         return Err(io::Error::other(printable_lines(&String::from_utf8_lossy(&output.stderr))));

@@ -31,7 +31,11 @@ impl Program {
     pub fn load(config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
         Self::try_load(config, policy, options).map_err(|halt| match halt {
             Halt::Plugin(Failure::Fault(problem)) | Halt::Host(Error::Config(problem)) => {
-                Error::Config(format!("plugin `{}`: cannot use {}: {problem}", config.name, printable(&config.source)))
+                Error::Config(format!(
+                    "plugin `{}`: cannot use {}: {problem}",
+                    config.name,
+                    printable(&config.source)
+                ))
             }
             Halt::Host(error) => Error::Config(format!("plugin `{}`: {error}", config.name)),
             limit => limit.blame(&config.name, "start-up"),
@@ -41,22 +45,33 @@ impl Program {
     /// A `.py` file together with the interpreter, as one component.
     pub fn bundle(path: &Path, options: &Options) -> Result<Vec<u8>> {
         let source = read_bounded(path, Limits::default()[Limit::ComponentSize])?;
-        let source = source.ok_or_else(|| Error::Config(format!("{} is too large", path.display())))?;
+        let source =
+            source.ok_or_else(|| Error::Config(format!("{} is too large", path.display())))?;
         Ok(bundle(interpreter(options).map_err(Error::Config)?, &script(path, source)))
     }
 
     fn try_load(config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self, Halt> {
         let standard = STANDARD.iter().find(|standard| standard.name == config.source);
-        let limits = policy.limits(config, standard.map_or(&[], |standard| standard.limits)).map_err(Halt::fault)?;
+        let limits = policy
+            .limits(config, standard.map_or(&[], |standard| standard.limits))
+            .map_err(Halt::fault)?;
         let (file, bytes) = read(config, standard, &limits)?;
         let digest = sha256(&bytes);
         policy.check_digest(&digest, standard.is_some()).map_err(Halt::fault)?;
         if config.sandbox.sha256.as_ref().is_some_and(|pinned| *pinned != digest) {
-            return Err(Halt::fault(format!("its digest is {digest}, not the one in `sandbox.sha256`")));
+            return Err(Halt::fault(format!(
+                "its digest is {digest}, not the one in `sandbox.sha256`"
+            )));
         }
 
-        let (component, script) = match file.as_ref().filter(|file| file.extension().is_some_and(|extension| extension == "py")) {
-            Some(file) => (interpreter(options).map_err(Halt::fault)?.into(), Some(script(file, bytes.into()))),
+        let (component, script) = match file
+            .as_ref()
+            .filter(|file| file.extension().is_some_and(|extension| extension == "py"))
+        {
+            Some(file) => (
+                interpreter(options).map_err(Halt::fault)?.into(),
+                Some(script(file, bytes.into())),
+            ),
             None => match unbundle(&bytes) {
                 Some((interpreter, script)) => (Cow::Borrowed(interpreter), Some(script)),
                 None => (Cow::Borrowed(&*bytes), None),
@@ -64,22 +79,32 @@ impl Program {
         };
         vet::vet(&component, &limits)?;
         let component_digest = if script.is_some() { sha256(&component) } else { digest.clone() };
-        let prepared = compile::prepare(&component, &component_digest, options).map_err(Halt::fault)?;
+        let prepared =
+            compile::prepare(&component, &component_digest, options).map_err(Halt::fault)?;
         Ok(Self { digest, file, limits, prepared, script })
     }
 }
 
-fn read(config: &PluginConfig, standard: Option<&Standard>, limits: &Limits) -> Result<(Option<PathBuf>, Cow<'static, [u8]>), Halt> {
+fn read(
+    config: &PluginConfig,
+    standard: Option<&Standard>,
+    limits: &Limits,
+) -> Result<(Option<PathBuf>, Cow<'static, [u8]>), Halt> {
     if let Some(standard) = standard {
         return Ok((None, standard.component.into()));
     }
     if !config.source.contains(['.', '/']) {
         let hint = suggest(&config.source, STANDARD.iter().map(|standard| standard.name));
-        return Err(Halt::fault(format!("it is neither a .wasm or .py file nor a standard plugin; {hint}")));
+        return Err(Halt::fault(format!(
+            "it is neither a .wasm or .py file nor a standard plugin; {hint}"
+        )));
     }
     let path = resolve(&config.base, &config.source).map_err(Halt::fault)?;
     if path.try_exists().is_ok_and(|exists| !exists) {
-        return Err(Halt::fault(format!("there is no file {}; correct the path in `use`", path.display())));
+        return Err(Halt::fault(format!(
+            "there is no file {}; correct the path in `use`",
+            path.display()
+        )));
     }
     let bytes = read_bounded(&path, limits[Limit::ComponentSize])?;
     Ok((Some(path), bytes.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?.into()))

@@ -28,7 +28,10 @@ pub fn unbundle(component: &[u8]) -> Option<(&[u8], Script)> {
             section.read_string().ok().filter(|name| id == 0 && *name == SECTION)?;
             let data = section.read_bytes(section.bytes_remaining()).ok()?;
             let (name, source) = data.split_at(data.iter().position(|&byte| byte == 0)?);
-            let script = Script { file_name: String::from_utf8_lossy(name).into(), source: source[1..].into() };
+            let script = Script {
+                file_name: String::from_utf8_lossy(name).into(),
+                source: source[1..].into(),
+            };
             return Some((&component[..start], script));
         }
     }

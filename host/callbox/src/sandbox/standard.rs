@@ -25,5 +25,12 @@ pub static STANDARD: &[Standard] = &[
     standard!("backup"),
     standard!("early-stop"),
     standard!("export", Requests = 1_000_000, Timeout = 60_000),
-    standard!("tfrecord", Memory = 4 * GIB, Disk = u64::MAX, Files = u64::MAX, Requests = 1_000_000, Timeout = 60_000),
+    standard!(
+        "tfrecord",
+        Memory = 4 * GIB,
+        Disk = u64::MAX,
+        Files = u64::MAX,
+        Requests = 1_000_000,
+        Timeout = 60_000
+    ),
 ];

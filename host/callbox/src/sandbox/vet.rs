@@ -16,7 +16,9 @@ pub fn vet(bytes: &[u8], limits: &Limits) -> Result<(), Halt> {
         ));
     }
     if Parser::is_core_wasm(bytes) {
-        return Err(Halt::fault("it is a core module, not a component; turn it into one with `callbox build`"));
+        return Err(Halt::fault(
+            "it is a core module, not a component; turn it into one with `callbox build`",
+        ));
     }
     let invalid = |error| Halt::fault(format!("it is not a valid component: {error}"));
     let (mut functions, mut items, mut expansion) = (0, 1_u64, 1_u64);
@@ -25,11 +27,15 @@ pub fn vet(bytes: &[u8], limits: &Limits) -> Result<(), Halt> {
     for payload in Parser::new(0).parse_all(bytes) {
         match payload.map_err(invalid)? {
             Payload::Version { .. } => instantiations.push(0),
-            Payload::End(_) => expansion = expansion.saturating_mul(instantiations.pop().unwrap_or(1).max(1)),
+            Payload::End(_) => {
+                expansion = expansion.saturating_mul(instantiations.pop().unwrap_or(1).max(1))
+            }
             Payload::InstanceSection(section) => items += u64::from(section.count()),
             Payload::ComponentInstanceSection(section) => {
                 for instance in section {
-                    if let (ComponentInstance::Instantiate { .. }, Some(count)) = (instance.map_err(invalid)?, instantiations.last_mut()) {
+                    if let (ComponentInstance::Instantiate { .. }, Some(count)) =
+                        (instance.map_err(invalid)?, instantiations.last_mut())
+                    {
                         *count += 1;
                     }
                 }
@@ -37,13 +43,17 @@ pub fn vet(bytes: &[u8], limits: &Limits) -> Result<(), Halt> {
             // Each of these is compiled into a function.
             Payload::ComponentCanonicalSection(section) => functions += u64::from(section.count()),
             Payload::CodeSectionStart { count, .. } => functions += u64::from(count),
-            Payload::CodeSectionEntry(body) => limits.check(Limit::FunctionSize, body.as_bytes().len() as u64)?,
+            Payload::CodeSectionEntry(body) => {
+                limits.check(Limit::FunctionSize, body.as_bytes().len() as u64)?
+            }
             _ => {}
         }
         limits.check(Limit::Functions, functions)?;
     }
     if expansion.saturating_mul(items) > MAX_EXPANSION {
-        return Err(Halt::fault(format!("its nested components could make more than {MAX_EXPANSION} instances")));
+        return Err(Halt::fault(format!(
+            "its nested components could make more than {MAX_EXPANSION} instances"
+        )));
     }
     Ok(())
 }

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use wasmtime::component::types::{ComponentFunc, ComponentItem};
-use wasmtime::component::{Component, ComponentType, Linker, LinkerInstance, Lower, Resource, ResourceType, Type, Val};
+use wasmtime::component::{
+    Component, ComponentType, Linker, LinkerInstance, Lower, Resource, ResourceType, Type, Val,
+};
 use wasmtime::{Result, StoreContextMut};
 
 use super::context::Context;
@@ -42,13 +44,23 @@ enum StreamError {
 
 pub fn link(linker: &mut Linker<Context>, component: &Component) -> Result<()> {
     for (import, item) in component.component_type().imports(engine()) {
-        let Some((interface, version)) = import.strip_prefix("wasi:").and_then(|name| name.split_once('@')) else { continue };
+        let Some((interface, version)) =
+            import.strip_prefix("wasi:").and_then(|name| name.split_once('@'))
+        else {
+            continue;
+        };
         let is_known = PACKAGES.contains(&interface.split('/').next().unwrap_or_default());
-        let (ComponentItem::ComponentInstance(wanted), true) = (item.ty, is_known && version.starts_with("0.2.")) else { continue };
+        let (ComponentItem::ComponentInstance(wanted), true) =
+            (item.ty, is_known && version.starts_with("0.2."))
+        else {
+            continue;
+        };
         let mut instance = linker.instance(import)?;
         for (name, item) in wanted.exports(engine()) {
             match item.ty {
-                ComponentItem::Resource(_) => instance.resource(name, ResourceType::host::<Any>(), |_, _| Ok(()))?,
+                ComponentItem::Resource(_) => {
+                    instance.resource(name, ResourceType::host::<Any>(), |_, _| Ok(()))?
+                }
                 ComponentItem::ComponentFunc(_) => define(&mut instance, interface, name)?,
                 _ => {}
             }
@@ -65,36 +77,66 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
     }
     let method = name.rsplit('.').next().unwrap_or(name);
     match (interface, method) {
-        ("cli/environment", "get-environment") => define!(|_, ()| Ok((Vec::<(String, String)>::new(),))),
+        ("cli/environment", "get-environment") => {
+            define!(|_, ()| Ok((Vec::<(String, String)>::new(),)))
+        }
         ("cli/environment", "get-arguments") => define!(|_, ()| Ok((Vec::<String>::new(),))),
         ("cli/environment", "initial-cwd") => define!(|_, ()| Ok((None::<String>,))),
-        ("cli/exit", _) => instance.func_new(name, |_, _, _, _| wasmtime::bail!("it tried to exit")),
-        ("cli/stdin" | "cli/stdout", _) | ("sockets/instance-network", _) => define!(|_, ()| Ok((Handle::new_own(0),))),
+        ("cli/exit", _) => {
+            instance.func_new(name, |_, _, _, _| wasmtime::bail!("it tried to exit"))
+        }
+        ("cli/stdin" | "cli/stdout", _) | ("sockets/instance-network", _) => {
+            define!(|_, ()| Ok((Handle::new_own(0),)))
+        }
         ("cli/stderr", _) => define!(|_, ()| Ok((Handle::new_own(1),))),
-        ("cli/terminal-stdin" | "cli/terminal-stdout" | "cli/terminal-stderr", _) => define!(|_, ()| Ok((None::<Handle>,))),
+        ("cli/terminal-stdin" | "cli/terminal-stdout" | "cli/terminal-stderr", _) => {
+            define!(|_, ()| Ok((None::<Handle>,)))
+        }
         ("filesystem/preopens", _) => define!(|_, ()| Ok((Vec::<(Handle, String)>::new(),))),
 
         ("clocks/wall-clock", "now") => define!(|_, ()| Ok((date_time(unix_millis()),))),
         ("clocks/wall-clock", "resolution") => define!(|_, ()| Ok((date_time(1),))),
-        ("clocks/monotonic-clock", "now") => define!(|guest: Guest, ()| Ok((guest.data().millis() * 1_000_000,))),
+        ("clocks/monotonic-clock", "now") => {
+            define!(|guest: Guest, ()| Ok((guest.data().millis() * 1_000_000,)))
+        }
         ("clocks/monotonic-clock", "resolution") => define!(|_, ()| Ok((1_000_000_u64,))),
-        ("clocks/monotonic-clock", "subscribe-duration") => define!(|guest: Guest, (nanos,): (u64,)| Ok((timer(&guest, nanos),))),
-        ("clocks/monotonic-clock", "subscribe-instant") => define!(|guest: Guest, (instant,): (u64,)| {
-            Ok((timer(&guest, instant.saturating_sub(guest.data().millis() * 1_000_000)),))
-        }),
+        ("clocks/monotonic-clock", "subscribe-duration") => {
+            define!(|guest: Guest, (nanos,): (u64,)| Ok((timer(&guest, nanos),)))
+        }
+        ("clocks/monotonic-clock", "subscribe-instant") => {
+            define!(|guest: Guest, (instant,): (u64,)| {
+                Ok((timer(&guest, instant.saturating_sub(guest.data().millis() * 1_000_000)),))
+            })
+        }
 
-        ("io/poll", "ready") => define!(|guest: Guest, (timer,): (Handle,)| Ok((left(&guest, &timer).is_zero(),))),
-        ("io/poll", "block") => define!(|guest: Guest, (timer,): (Handle,)| poll(&guest, &[timer]).map(drop)),
-        ("io/poll", "poll") => define!(|guest: Guest, (timers,): (Vec<Handle>,)| Ok((poll(&guest, &timers)?,))),
+        ("io/poll", "ready") => {
+            define!(|guest: Guest, (timer,): (Handle,)| Ok((left(&guest, &timer).is_zero(),)))
+        }
+        ("io/poll", "block") => {
+            define!(|guest: Guest, (timer,): (Handle,)| poll(&guest, &[timer]).map(drop))
+        }
+        ("io/poll", "poll") => {
+            define!(|guest: Guest, (timers,): (Vec<Handle>,)| Ok((poll(&guest, &timers)?,)))
+        }
 
-        ("io/streams", "subscribe") => define!(|guest: Guest, _: (Handle,)| Ok((timer(&guest, 0),))),
-        ("io/streams", "read" | "blocking-read") => define!(|_, _: (Handle, u64)| Ok((Err::<Vec<u8>, _>(StreamError::Closed),))),
-        ("io/streams", "check-write") => define!(|_, _: (Handle,)| Ok((Ok::<u64, StreamError>(64 << 10),))),
-        ("io/streams", "flush" | "blocking-flush") => define!(|_, _: (Handle,)| Ok((Ok::<(), StreamError>(()),))),
-        ("io/streams", "write" | "blocking-write-and-flush") => define!(|mut guest: Guest, (stream, bytes): (Handle, Vec<u8>)| {
-            guest.data_mut().print(stream.rep() == 1, &bytes)?;
-            Ok((Ok::<(), StreamError>(()),))
-        }),
+        ("io/streams", "subscribe") => {
+            define!(|guest: Guest, _: (Handle,)| Ok((timer(&guest, 0),)))
+        }
+        ("io/streams", "read" | "blocking-read") => {
+            define!(|_, _: (Handle, u64)| Ok((Err::<Vec<u8>, _>(StreamError::Closed),)))
+        }
+        ("io/streams", "check-write") => {
+            define!(|_, _: (Handle,)| Ok((Ok::<u64, StreamError>(64 << 10),)))
+        }
+        ("io/streams", "flush" | "blocking-flush") => {
+            define!(|_, _: (Handle,)| Ok((Ok::<(), StreamError>(()),)))
+        }
+        ("io/streams", "write" | "blocking-write-and-flush") => {
+            define!(|mut guest: Guest, (stream, bytes): (Handle, Vec<u8>)| {
+                guest.data_mut().print(stream.rep() == 1, &bytes)?;
+                Ok((Ok::<(), StreamError>(()),))
+            })
+        }
 
         ("random/random" | "random/insecure", "get-random-bytes" | "get-insecure-random-bytes") => {
             define!(|_, (len,): (u64,)| Ok((random_bytes(len)?,)))
@@ -104,7 +146,8 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
 
         _ => {
             let function = format!("wasi:{interface} {name}");
-            instance.func_new(name, move |guest, ty, _, results| refuse(guest, &function, &ty, results))
+            instance
+                .func_new(name, move |guest, ty, _, results| refuse(guest, &function, &ty, results))
         }
     }
 }
@@ -142,14 +185,23 @@ fn poll(guest: &Guest, timers: &[Handle]) -> Result<Vec<u32>> {
         let waits: Vec<_> = timers.iter().map(|timer| left(guest, timer)).collect();
         match waits.iter().min() {
             None => wasmtime::bail!("it polled an empty list"),
-            Some(&Duration::ZERO) => return Ok((0..).zip(&waits).filter(|(_, wait)| wait.is_zero()).map(|(index, _)| index).collect()),
+            Some(&Duration::ZERO) => {
+                return Ok((0..)
+                    .zip(&waits)
+                    .filter(|(_, wait)| wait.is_zero())
+                    .map(|(index, _)| index)
+                    .collect());
+            }
             Some(&wait) => guest.data().meter.nap(wait)?,
         }
     }
 }
 
 fn random_bytes(len: u64) -> Result<Vec<u8>> {
-    wasmtime::ensure!(len <= MAX_RANDOM_BYTES, "it asked for more than 16 MiB of randomness at once");
+    wasmtime::ensure!(
+        len <= MAX_RANDOM_BYTES,
+        "it asked for more than 16 MiB of randomness at once"
+    );
     let mut bytes = vec![0; len as usize];
     getrandom::fill(&mut bytes).map_err(wasmtime::Error::msg)?;
     Ok(bytes)

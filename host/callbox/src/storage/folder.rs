@@ -52,7 +52,10 @@ impl Folder {
             match slot.kind()? {
                 Some(Kind::Folder) => {}
                 None => slot.create_dir()?,
-                Some(_) => return Err(io::Error::other("it is a file or a link")).to("go through", &slot.path),
+                Some(_) => {
+                    return Err(io::Error::other("it is a file or a link"))
+                        .to("go through", &slot.path);
+                }
             }
             slot = slot.child(part)?;
         }
@@ -74,9 +77,11 @@ impl Folder {
     /// The sorted names in a folder, without the host's own.
     pub fn entries(&self, folder: &Name) -> Result<Vec<String>> {
         let Some(slot) = self.find(folder)? else { return Ok(Vec::new()) };
-        let children = if slot.kind()? == Some(Kind::Folder) { slot.children()? } else { Vec::new() };
+        let children =
+            if slot.kind()? == Some(Kind::Folder) { slot.children()? } else { Vec::new() };
         let names = children.iter().filter_map(|child| child.name().to_str());
-        let mut names: Vec<_> = names.filter(|name| !Name::is_reserved(name)).map(String::from).collect();
+        let mut names: Vec<_> =
+            names.filter(|name| !Name::is_reserved(name)).map(String::from).collect();
         names.sort_unstable();
         Ok(names)
     }

@@ -8,19 +8,32 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Folder, HOST_DIR, Lease, Name, Slot, create_dirs, numbered, read_versioned, to_json};
+use super::{
+    FORMAT, Folder, HOST_DIR, Lease, Name, Slot, create_dirs, numbered, read_versioned, to_json,
+};
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "lowercase")]
 pub enum Change {
     /// Something is put where nothing was. `made` is the highest folder that is made for it.
-    Create { name: Name, made: Option<Name> },
+    Create {
+        name: Name,
+        made: Option<Name>,
+    },
     /// Something is replaced or removed.
-    Displace { name: Name },
+    Displace {
+        name: Name,
+    },
     /// A log that had this length is appended to.
-    Grow { name: Name, len: u64 },
-    Rename { from: Name, to: Name },
+    Grow {
+        name: Name,
+        len: u64,
+    },
+    Rename {
+        from: Name,
+        to: Name,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,7 +76,11 @@ impl Journal {
     pub fn record(&mut self, lease: &Lease, folder: &Folder, change: Change) -> Result<Slot> {
         create_dirs(&self.dir)?;
         let staged = lease.scratch()?;
-        staged.write(&to_json(&Entry { format: FORMAT, folder: folder.stored_path(&self.run_dir).into(), change }))?;
+        staged.write(&to_json(&Entry {
+            format: FORMAT,
+            folder: folder.stored_path(&self.run_dir).into(),
+            change,
+        }))?;
         staged.sync()?;
         let (entry, aside) = self.slots(self.next)?;
         aside.remove()?;
@@ -94,7 +111,9 @@ impl Journal {
         for number in numbers.rev() {
             let (slot, _) = self.slots(number)?;
             if slot.exists()? {
-                let damaged = || Error::Resume(format!("{} is damaged; delete it to go on", slot.path.display()));
+                let damaged = || {
+                    Error::Resume(format!("{} is damaged; delete it to go on", slot.path.display()))
+                };
                 entries.push((number, read_versioned::<Entry>(&slot.path)?.ok_or_else(damaged)?));
             }
         }
@@ -122,7 +141,8 @@ impl Change {
         match self {
             Self::Create { name, made } => {
                 folder.find(name)?.map(|slot| slot.discard()).transpose()?;
-                let is_made = |above: &Name| made.as_ref().is_some_and(|made| above.is_within(made));
+                let is_made =
+                    |above: &Name| made.as_ref().is_some_and(|made| above.is_within(made));
                 for above in name.ancestors().skip(1).take_while(is_made) {
                     folder.find(&above)?.map(|slot| slot.prune()).transpose()?;
                 }
@@ -133,7 +153,9 @@ impl Change {
                 aside.move_to(&slot)?;
             }
             Self::Displace { .. } => {}
-            Self::Grow { name, len } => drop(folder.find(name)?.map(|slot| slot.cut(*len)).transpose()?),
+            Self::Grow { name, len } => {
+                drop(folder.find(name)?.map(|slot| slot.cut(*len)).transpose()?)
+            }
             Self::Rename { from, to } => {
                 if let (Some(from), Some(to)) = (folder.find(from)?, folder.find(to)?)
                     && !from.exists()?

@@ -73,7 +73,8 @@ impl Lease {
         let highest = numbered(&attempts, "")?.pop();
         if claimed.is_err() || highest != Some(number) {
             let _ = fs::remove_dir_all(if claimed.is_ok() { &mine } else { &staged });
-            if let Some(winner) = Owner::of(&attempts, highest)?.filter(|_| highest >= Some(number)) {
+            if let Some(winner) = Owner::of(&attempts, highest)?.filter(|_| highest >= Some(number))
+            {
                 return Err(winner.refusal(run_dir));
             }
             claimed.to("create", &mine)?;
@@ -91,7 +92,11 @@ impl Lease {
             scratches: Cell::new(0),
             sweeper: Cell::new(None),
             birth: Birth::here(),
-            heartbeat: Some(Periodic::spawn("callbox-heartbeat", takeover / BEATS_PER_TAKEOVER, beat)?),
+            heartbeat: Some(Periodic::spawn(
+                "callbox-heartbeat",
+                takeover / BEATS_PER_TAKEOVER,
+                beat,
+            )?),
         };
         for other in Slot::at(&attempts)?.children()? {
             let rank = other.name().to_str().and_then(|name| name.parse::<u64>().ok());
@@ -108,8 +113,12 @@ impl Lease {
         let last = numbered(&attempts, "")?.pop();
         let is_alive = |owner: &Owner| {
             let heartbeat = owner.heartbeat(&attempts, last);
-            let changed = heartbeat.ancestors().take(2).find_map(|path| path.metadata().ok()?.modified().ok());
-            let is_recent = changed.is_some_and(|time| time.elapsed().unwrap_or_default() < owner.takeover());
+            let changed = heartbeat
+                .ancestors()
+                .take(2)
+                .find_map(|path| path.metadata().ok()?.modified().ok());
+            let is_recent =
+                changed.is_some_and(|time| time.elapsed().unwrap_or_default() < owner.takeover());
             owner.is_running_here(&attempts).unwrap_or(is_recent)
         };
         Ok(Owner::of(&attempts, last)?.filter(is_alive).map(|owner| owner.name()))
@@ -122,7 +131,9 @@ impl Lease {
         }
         let dir = self.run_dir.display();
         Err(Error::InUse(match Self::holder(&self.run_dir)? {
-            Some(holder) => format!("{dir} was taken over by {holder}, so this process cannot write to it"),
+            Some(holder) => {
+                format!("{dir} was taken over by {holder}, so this process cannot write to it")
+            }
             None => format!("{dir} was taken over or deleted, so this process cannot write to it"),
         }))
     }
@@ -130,7 +141,8 @@ impl Lease {
     /// A free slot on the run folder's file system.
     pub fn scratch(&self) -> Result<Slot> {
         self.scratches.set(self.scratches.get() + 1);
-        Slot::at(&self.work.join(self.scratches.get().to_string())).or_else(|error| self.check().and(Err(error)))
+        Slot::at(&self.work.join(self.scratches.get().to_string()))
+            .or_else(|error| self.check().and(Err(error)))
     }
 
     /// Removes an entry of the run folder at once, and frees its space soon.
@@ -165,7 +177,9 @@ impl Lease {
         }
         self.finish_sweeping();
         // Whatever is left behind, the next attempt removes.
-        if let (Some(mine), Some(token), Ok(())) = (self.work.parent(), self.work.file_name(), self.check()) {
+        if let (Some(mine), Some(token), Ok(())) =
+            (self.work.parent(), self.work.file_name(), self.check())
+        {
             let retired = mine.with_file_name(token);
             let _ = fs::rename(mine, &retired).and_then(|()| fs::remove_dir_all(retired));
         }
@@ -185,7 +199,9 @@ fn attempts_dir(run_dir: &Path) -> PathBuf {
 impl Owner {
     fn me(attempts: &Path, takeover: Duration) -> Result<Self> {
         let mut random = [0; 8];
-        getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string())).to("name", attempts)?;
+        getrandom::fill(&mut random)
+            .map_err(|error| std::io::Error::other(error.to_string()))
+            .to("name", attempts)?;
         Ok(Self {
             format: FORMAT,
             host: host_name(),
@@ -199,7 +215,9 @@ impl Owner {
     }
 
     fn of(attempts: &Path, number: Option<u64>) -> Result<Option<Self>> {
-        number.map_or(Ok(None), |number| read_versioned(&attempts.join(format!("{number}/owner.json"))))
+        number.map_or(Ok(None), |number| {
+            read_versioned(&attempts.join(format!("{number}/owner.json")))
+        })
     }
 
     fn name(&self) -> String {
@@ -207,7 +225,11 @@ impl Owner {
     }
 
     fn refusal(&self, run_dir: &Path) -> Error {
-        Error::InUse(format!("{} is in use by {}; end that run, or use another folder", run_dir.display(), self.name()))
+        Error::InUse(format!(
+            "{} is in use by {}; end that run, or use another folder",
+            run_dir.display(),
+            self.name()
+        ))
     }
 
     fn takeover(&self) -> Duration {
@@ -222,7 +244,8 @@ impl Owner {
     fn is_running_here(&self, attempts: &Path) -> Option<bool> {
         let pid = rustix::process::Pid::from_raw(self.pid.try_into().ok()?)?;
         (self.machine == machine()).then(|| {
-            let is_original = attempts.metadata().is_ok_and(|metadata| metadata.ino() == self.inode);
+            let is_original =
+                attempts.metadata().is_ok_and(|metadata| metadata.ino() == self.inode);
             is_original
                 && match rustix::process::test_kill_process(pid) {
                     Ok(()) => start_time(self.pid) == self.started,
@@ -238,7 +261,10 @@ impl Owner {
             return Ok(is_running);
         }
         let wait = humantime::format_duration(self.takeover());
-        options.info(&format!("{} last had this run; waiting up to {wait} to see if it is gone", self.name()));
+        options.info(&format!(
+            "{} last had this run; waiting up to {wait} to see if it is gone",
+            self.name()
+        ));
         let heartbeat = self.heartbeat(attempts, number);
         let (first, since) = (fs::read(&heartbeat).ok(), Instant::now());
         while since.elapsed() < self.takeover() && heartbeat.parent().is_some_and(Path::exists) {

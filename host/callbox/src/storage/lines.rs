@@ -21,7 +21,8 @@ pub struct JsonLines {
 impl JsonLines {
     pub fn open(path: &Path) -> Result<Self> {
         path.parent().map(create_dirs).transpose()?;
-        let file = File::options().read(true).append(true).create(true).open(path).to("open", path)?;
+        let file =
+            File::options().read(true).append(true).create(true).open(path).to("open", path)?;
         let len = file.metadata().to("open", path)?.len();
         let mut lines = Self { file, path: path.into(), len };
         // A kill may have cut the last line.

@@ -36,7 +36,8 @@ pub fn real_path(path: &Path) -> Result<PathBuf> {
             continue;
         }
         real.push(part);
-        if found(real.symlink_metadata()).to("find", &real)?.is_some_and(|found| found.is_symlink()) {
+        if found(real.symlink_metadata()).to("find", &real)?.is_some_and(|found| found.is_symlink())
+        {
             real = real.canonicalize().to("follow the link", &real)?;
         }
     }
@@ -57,7 +58,8 @@ pub fn numbered(folder: &Path, suffix: &str) -> Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for entry in found(folder.read_dir()).to("list", folder)?.into_iter().flatten() {
         let name = entry.to("list", folder)?.file_name();
-        numbers.extend(name.to_str().and_then(|name| name.strip_suffix(suffix)?.parse::<u64>().ok()));
+        numbers
+            .extend(name.to_str().and_then(|name| name.strip_suffix(suffix)?.parse::<u64>().ok()));
     }
     numbers.sort_unstable();
     Ok(numbers)
@@ -65,7 +67,8 @@ pub fn numbered(folder: &Path, suffix: &str) -> Result<Vec<u64>> {
 
 /// Readable JSON, ending in a newline.
 pub fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
-    let mut json = serde_json::to_vec_pretty(value).expect("stored types have text keys and UTF-8 paths");
+    let mut json =
+        serde_json::to_vec_pretty(value).expect("stored types have text keys and UTF-8 paths");
     json.push(b'\n');
     json
 }

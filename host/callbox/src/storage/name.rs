@@ -43,7 +43,9 @@ impl Name {
 
     /// A path to something within the folder.
     pub fn entry(path: &str) -> Result<Self, String> {
-        Some(Self::folder(path)?).filter(|name| !name.0.is_empty()).ok_or("the path is empty".into())
+        Some(Self::folder(path)?)
+            .filter(|name| !name.0.is_empty())
+            .ok_or("the path is empty".into())
     }
 
     pub fn is_reserved(part: &str) -> bool {

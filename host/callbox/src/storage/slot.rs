@@ -61,7 +61,9 @@ impl Slot {
 
     pub fn children(&self) -> Result<Vec<Self>> {
         let dir = Arc::new(self.open_dir()?);
-        let child = |entry: io::Result<cap_std::fs::DirEntry>| Ok(Self::new(dir.clone(), &self.path, &entry?.file_name()));
+        let child = |entry: io::Result<cap_std::fs::DirEntry>| {
+            Ok(Self::new(dir.clone(), &self.path, &entry?.file_name()))
+        };
         dir.entries().and_then(|entries| entries.map(child).collect()).to("list", &self.path)
     }
 
@@ -143,7 +145,9 @@ impl Slot {
     /// Creates a folder, durably, unless there is one.
     pub fn create_dir(&self) -> Result {
         match self.dir.create_dir(&self.name) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && self.kind()? == Some(Kind::Folder) => {}
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists
+                    && self.kind()? == Some(Kind::Folder) => {}
             result => result.to("create", &self.path)?,
         }
         self.sync_parent()
@@ -173,14 +177,20 @@ impl Slot {
             Some(Kind::Folder) => {
                 target.create_scratch_dir()?;
                 let dir = Arc::new(target.open_dir()?);
-                let copy = |child: &Self| child.copy_to(&Self::new(dir.clone(), &target.path, &child.name), sharing);
+                let copy = |child: &Self| {
+                    child.copy_to(&Self::new(dir.clone(), &target.path, &child.name), sharing)
+                };
                 return self.children()?.iter().try_for_each(copy);
             }
             Some(Kind::Other) => {
                 let link = self.dir.read_link_contents(&self.name);
                 link.and_then(|link| target.dir.symlink_contents(link, &target.name))
             }
-            _ if sharing == Sharing::Allowed && self.dir.hard_link(&self.name, &target.dir, &target.name).is_ok() => Ok(()),
+            _ if sharing == Sharing::Allowed
+                && self.dir.hard_link(&self.name, &target.dir, &target.name).is_ok() =>
+            {
+                Ok(())
+            }
             _ => self.dir.copy(&self.name, &target.dir, &target.name).map(drop),
         }
         .to("copy", &self.path)
@@ -258,7 +268,13 @@ impl Slot {
         #[cfg(any(target_os = "linux", target_os = "macos"))]
         {
             use rustix::fs::{RenameFlags, renameat_with};
-            match renameat_with(&*self.dir, &self.name, &*target.dir, &target.name, RenameFlags::EXCHANGE) {
+            match renameat_with(
+                &*self.dir,
+                &self.name,
+                &*target.dir,
+                &target.name,
+                RenameFlags::EXCHANGE,
+            ) {
                 Err(error) if error != rustix::io::Errno::XDEV => {}
                 result => return Ok(result?),
             }
@@ -282,7 +298,9 @@ fn sync_dir(dir: &Dir) -> io::Result<()> {
     // The handle itself may be `O_PATH`, which cannot be synced.
     match dir.open(".")?.sync_all() {
         // Some network file systems cannot sync a folder, and have no need to.
-        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+            Ok(())
+        }
         result => result,
     }
 }

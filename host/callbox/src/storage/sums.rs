@@ -31,7 +31,8 @@ impl Sums {
         let (mut names, mut bytes) = (Vec::new(), 0);
         folder.walk(&mut |slot, kind| {
             let name = slot.path.strip_prefix(&folder.path).ok().and_then(Path::to_str);
-            let name = name.ok_or(io::Error::other("its name is not UTF-8")).to("record", &slot.path)?;
+            let name =
+                name.ok_or(io::Error::other("its name is not UTF-8")).to("record", &slot.path)?;
             if let (Kind::File(len), false) = (kind, self.0.contains_key(name)) {
                 names.push(name.to_owned());
                 bytes += len;
@@ -91,7 +92,8 @@ fn sum(path: &Path) -> io::Result<Sum> {
         if len == 0 {
             return Ok(sum);
         }
-        sum = Sum { bytes: sum.bytes + len as u64, crc32c: crc32c::crc32c_append(sum.crc32c, chunk) };
+        sum =
+            Sum { bytes: sum.bytes + len as u64, crc32c: crc32c::crc32c_append(sum.crc32c, chunk) };
         reader.consume(len);
     }
 }

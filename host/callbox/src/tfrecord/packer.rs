@@ -74,7 +74,9 @@ impl Packer {
             return stretch.compress(Write::flush, out);
         }
         stretch.compress(DeflateEncoder::try_finish, out)?;
-        out.write_all([stretch.crc.sum(), stretch.crc.amount()].map(u32::to_le_bytes).as_flattened())
+        out.write_all(
+            [stretch.crc.sum(), stretch.crc.amount()].map(u32::to_le_bytes).as_flattened(),
+        )
     }
 
     pub fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
@@ -100,13 +102,19 @@ impl Packer {
         }
         self.begun = true;
         // The compressor's state is built on the stack before it is boxed.
-        let encoder = stacker::maybe_grow(512 << 10, 1 << 20, || DeflateEncoder::new(Vec::new(), flate2::Compression::default()));
+        let encoder = stacker::maybe_grow(512 << 10, 1 << 20, || {
+            DeflateEncoder::new(Vec::new(), flate2::Compression::default())
+        });
         Ok(Box::new(Stretch { encoder, block: Vec::new(), crc: flate2::Crc::new() }))
     }
 }
 
 impl Stretch {
-    fn compress(&mut self, then: fn(&mut DeflateEncoder<Vec<u8>>) -> io::Result<()>, out: &mut dyn Write) -> io::Result<()> {
+    fn compress(
+        &mut self,
+        then: fn(&mut DeflateEncoder<Vec<u8>>) -> io::Result<()>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         self.encoder.write_all(&self.block)?;
         self.block.clear();
         then(&mut self.encoder)?;

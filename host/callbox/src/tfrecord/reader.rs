@@ -41,7 +41,9 @@ impl Reader {
             // A plain file can start with either magic number, so its checksum decides.
             _ if parse_header(start).is_some() => (None, Box::new(input)),
             [0x1f, 0x8b, ..] => (Some("gzip"), Box::new(MultiGzDecoder::new(input))),
-            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => (Some("zlib"), Box::new(ZlibDecoder::new(input))),
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => {
+                (Some("zlib"), Box::new(ZlibDecoder::new(input)))
+            }
             _ => (None, Box::new(input)),
         };
         Ok(Self { path: path.into(), input, compression, offset: 0, index: 0, buffer: Vec::new() })
@@ -69,7 +71,9 @@ impl Reader {
         let got = self.fill(len + FOOTER_BYTES as u64)?;
         let len = len as usize;
         if got < len + FOOTER_BYTES {
-            return Err(self.cut(if got < len { "payload" } else { "checksum" }, HEADER_BYTES + got));
+            return Err(
+                self.cut(if got < len { "payload" } else { "checksum" }, HEADER_BYTES + got)
+            );
         }
         if self.buffer[len..] != checksum(&self.buffer[..len]) {
             return Err(self.damage("has a bad checksum on its payload"));

@@ -52,9 +52,15 @@ impl Writer {
     /// Starts a file, or shards named after it. `settings` are those of the `tfrecord` plugin.
     pub fn create(path: impl AsRef<Path>, settings: Map, options: &Options) -> Result<Self> {
         let path = real_path(path.as_ref())?;
-        let name = path.file_name().and_then(|name| name.to_str()).filter(|_| path.is_file() || !path.exists());
+        let name = path
+            .file_name()
+            .and_then(|name| name.to_str())
+            .filter(|_| path.is_file() || !path.exists());
         let (Some(folder), Some(name)) = (path.parent(), name) else {
-            return Err(Error::Usage(format!("{} is not a file; give a file's path to write to", path.display())));
+            return Err(Error::Usage(format!(
+                "{} is not a file; give a file's path to write to",
+                path.display()
+            )));
         };
         let policy = Policy::in_force(options.policy.as_ref())?;
         policy.check_output(&path)?;
@@ -64,8 +70,13 @@ impl Writer {
     }
 
     /// Starts writing to a stream, which cannot be sharded.
-    pub fn to_stream(stream: Box<dyn Write + Send>, settings: Map, options: &Options) -> Result<Self> {
-        let is_set = |key: &str| settings.get(key).is_some_and(|value| *value != crate::Value::Null);
+    pub fn to_stream(
+        stream: Box<dyn Write + Send>,
+        settings: Map,
+        options: &Options,
+    ) -> Result<Self> {
+        let is_set =
+            |key: &str| settings.get(key).is_some_and(|value| *value != crate::Value::Null);
         if is_set("shard_rows") || is_set("shard_bytes") {
             return Err(Error::Usage("a stream cannot be sharded; give a path".into()));
         }
@@ -75,11 +86,25 @@ impl Writer {
         Ok(writer)
     }
 
-    fn start(folder: &Path, name: &str, mut settings: Map, policy: &Policy, options: &Options) -> Result<Self> {
+    fn start(
+        folder: &Path,
+        name: &str,
+        mut settings: Map,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self> {
         settings.extend([("metrics".into(), "none".into()), ("records_file".into(), name.into())]);
         let config = PluginConfig::alone("tfrecord", "tfrecord", settings)?;
-        let guest = Guest::start(&Program::load(&config, policy, options)?, &config, policy, options)?;
-        let sink = Sink { folder: folder.into(), stream: None, file: None, packer: None, whole: Vec::new(), stale: Vec::new() };
+        let guest =
+            Guest::start(&Program::load(&config, policy, options)?, &config, policy, options)?;
+        let sink = Sink {
+            folder: folder.into(),
+            stream: None,
+            file: None,
+            packer: None,
+            whole: Vec::new(),
+            stale: Vec::new(),
+        };
         Ok(Self { guest, sink, rows: 0, failed: false, interrupted: options.interrupted })
     }
 
@@ -105,14 +130,19 @@ impl Writer {
             temporary.persist(&path).map_err(|failed| failed.error).to("write", &path)?;
             files.push(path);
         }
-        self.sink.stale.iter().try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
+        self.sink
+            .stale
+            .iter()
+            .try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
         files.first().map(|path| Slot::at(path)?.sync_parent()).transpose()?;
         Ok(Written { rows: self.rows, files })
     }
 
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result) -> Result {
         if std::mem::replace(&mut self.failed, true) {
-            return Err(Error::Usage("an earlier write failed, so this file cannot be finished".into()));
+            return Err(Error::Usage(
+                "an earlier write failed, so this file cannot be finished".into(),
+            ));
         }
         work(self)?;
         self.failed = false;
@@ -156,7 +186,8 @@ impl Sink {
             }
             FileRequest::Remove => self.stale.push(path),
             FileRequest::Append(_) | FileRequest::Publish(_) => {
-                return Err(io::Error::other("the plugin may only write records")).to("write", &path);
+                return Err(io::Error::other("the plugin may only write records"))
+                    .to("write", &path);
             }
         }
         Ok(())
@@ -170,7 +201,9 @@ impl Sink {
                 create_dirs(&self.folder)?;
                 let mut builder = tempfile::Builder::new();
                 builder.prefix(".callbox-draft.").permissions(Permissions::from_mode(0o666));
-                &mut unopened.insert(builder.tempfile_in(&self.folder).to("write", path)?.into_parts()).0
+                &mut unopened
+                    .insert(builder.tempfile_in(&self.folder).to("write", path)?.into_parts())
+                    .0
             }
         })
     }

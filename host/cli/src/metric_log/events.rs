@@ -33,7 +33,9 @@ pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Eve
     let mut epochs: Vec<_> = groups.iter().filter_map(|group| group.epoch).collect();
     epochs.dedup();
     if let Some((index, epoch)) = (0..).zip(epochs).find(|(index, epoch)| index != epoch) {
-        warn(format!("epochs are counted from 0 without gaps, so the log's epoch {epoch} is epoch {index} here"));
+        warn(format!(
+            "epochs are counted from 0 without gaps, so the log's epoch {epoch} is epoch {index} here"
+        ));
     }
 
     let (mut events, mut so_far) = (Vec::<Event>::new(), Vec::new());
@@ -45,10 +47,18 @@ pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Eve
             metrics = merged(std::mem::take(&mut so_far), metrics);
             Kind::Epoch
         } else {
-            so_far = merged(so_far, metrics.iter().filter(|(name, _)| !is_validation(name)).cloned().collect());
-            if !has_epochs || metrics.iter().any(|(name, _)| is_validation(name)) { Kind::Evaluation } else { Kind::Iteration }
+            so_far = merged(
+                so_far,
+                metrics.iter().filter(|(name, _)| !is_validation(name)).cloned().collect(),
+            );
+            if !has_epochs || metrics.iter().any(|(name, _)| is_validation(name)) {
+                Kind::Evaluation
+            } else {
+                Kind::Iteration
+            }
         };
-        let step = step.unwrap_or(events.last().map_or(1, |last| last.step + u64::from(!has_steps)));
+        let step =
+            step.unwrap_or(events.last().map_or(1, |last| last.step + u64::from(!has_steps)));
         events.push(Event { kind, step, metrics });
     }
     Ok(events)
@@ -58,14 +68,25 @@ pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Eve
 fn group(rows: Vec<Row>) -> Result<Vec<Group>> {
     let (mut groups, mut last_epoch, mut last_step) = (Vec::<Group>::new(), None, None);
     for mut row in rows {
-        let (epoch, step) = (take_count(&mut row, "epoch", &mut last_epoch)?, take_count(&mut row, "step", &mut last_step)?);
+        let (epoch, step) = (
+            take_count(&mut row, "epoch", &mut last_epoch)?,
+            take_count(&mut row, "step", &mut last_step)?,
+        );
         match groups.last_mut() {
-            Some(last) if (epoch, step) != (None, None) && last.step == step && (epoch.is_none() || last.epoch.is_none() || last.epoch == epoch) => {
+            Some(last)
+                if (epoch, step) != (None, None)
+                    && last.step == step
+                    && (epoch.is_none() || last.epoch.is_none() || last.epoch == epoch) =>
+            {
                 last.epoch = last.epoch.or(epoch);
                 last.metrics = merged(std::mem::take(&mut last.metrics), row.values);
             }
             _ => {
-                ensure!((epoch, step) != (None, None) || (last_epoch, last_step) == (None, None), "line {} has no epoch or step", row.line);
+                ensure!(
+                    (epoch, step) != (None, None) || (last_epoch, last_step) == (None, None),
+                    "line {} has no epoch or step",
+                    row.line
+                );
                 groups.push(Group { epoch, step, metrics: row.values });
             }
         }
@@ -80,12 +101,20 @@ fn group(rows: Vec<Row>) -> Result<Vec<Group>> {
 }
 
 fn take_count(row: &mut Row, name: &str, last: &mut Option<u64>) -> Result<Option<u64>> {
-    let Some(at) = row.values.iter().position(|(other, _)| other.eq_ignore_ascii_case(name)) else { return Ok(None) };
+    let Some(at) = row.values.iter().position(|(other, _)| other.eq_ignore_ascii_case(name)) else {
+        return Ok(None);
+    };
     let (line, (_, value)) = (row.line, row.values.remove(at));
-    ensure!((0.0..9e15).contains(&value) && value.fract() == 0.0, "line {line}: the {name} is {value}, and must be a whole number, 0 or more");
+    ensure!(
+        (0.0..9e15).contains(&value) && value.fract() == 0.0,
+        "line {line}: the {name} is {value}, and must be a whole number, 0 or more"
+    );
     let count = value as u64;
     if let Some(last) = last.replace(count) {
-        ensure!(count >= last, "line {line}: the {name} goes back from {last} to {count}; the log must be of one attempt, in order");
+        ensure!(
+            count >= last,
+            "line {line}: the {name} goes back from {last} to {count}; the log must be of one attempt, in order"
+        );
     }
     Ok(Some(count))
 }

@@ -22,7 +22,10 @@ pub fn rows(text: &str, warn: &mut dyn FnMut(String)) -> Result<Vec<Row>> {
             }
             Err(error) => {
                 let problem = error.to_string();
-                bail!("line {line} is not one JSON object: {}", problem.split(" at line").next().unwrap_or_default());
+                bail!(
+                    "line {line} is not one JSON object: {}",
+                    problem.split(" at line").next().unwrap_or_default()
+                );
             }
         };
         let mut values = Vec::new();
@@ -34,10 +37,14 @@ pub fn rows(text: &str, warn: &mut dyn FnMut(String)) -> Result<Vec<Row>> {
                 _ => Cell::Text,
             };
             match cell {
-                Cell::Number(_, Some(',')) => bail!("line {line}: `{name}` is {value}; write it as a JSON number"),
+                Cell::Number(_, Some(',')) => {
+                    bail!("line {line}: `{name}` is {value}; write it as a JSON number")
+                }
                 Cell::Number(number, _) => values.push((name.trim().into(), number)),
                 Cell::Text if !skipped.contains(&name) => {
-                    warn(format!("line {line}: `{name}` is not a number, and is skipped wherever it is not"));
+                    warn(format!(
+                        "line {line}: `{name}` is not a number, and is skipped wherever it is not"
+                    ));
                     skipped.push(name);
                 }
                 _ => {}
@@ -61,7 +68,8 @@ fn quote_bare_words(line: &str) -> String {
             });
             end.map_or(rest.len(), |end| end + 2)
         } else {
-            rest.find(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c)).unwrap_or(rest.len())
+            rest.find(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c))
+                .unwrap_or(rest.len())
         };
         let token;
         (token, rest) = rest.split_at(len.max(first.len_utf8()));

@@ -21,7 +21,10 @@ struct Row {
 pub fn read(path: &Path, options: &Options) -> Result<Vec<Event>> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut warn = |warning: String| {
-        (options.report)(Level::Warning, &callbox::printable(&format!("{}: {warning}", path.display())));
+        (options.report)(
+            Level::Warning,
+            &callbox::printable(&format!("{}: {warning}", path.display())),
+        );
     };
     parse(&bytes, &mut warn).with_context(|| path.display().to_string())
 }

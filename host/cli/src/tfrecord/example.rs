@@ -23,8 +23,15 @@ pub fn decode(record: &[u8]) -> Option<Json> {
 /// Text if a terminal can show it, or else hex.
 pub fn bytes(bytes: &[u8]) -> Json {
     // JSON escapes the ASCII control characters itself.
-    let is_safe = |text: &&str| text.chars().all(|c| c.is_ascii_whitespace() || !callbox::printable(c.encode_utf8(&mut [0; 4])).is_empty());
-    str::from_utf8(bytes).ok().filter(is_safe).map_or_else(|| json!(Value::Bytes(bytes.into())), Json::from)
+    let is_safe = |text: &&str| {
+        text.chars().all(|c| {
+            c.is_ascii_whitespace() || !callbox::printable(c.encode_utf8(&mut [0; 4])).is_empty()
+        })
+    };
+    str::from_utf8(bytes)
+        .ok()
+        .filter(is_safe)
+        .map_or_else(|| json!(Value::Bytes(bytes.into())), Json::from)
 }
 
 fn feature_values(feature: &[u8]) -> Option<Vec<Json>> {
@@ -87,5 +94,11 @@ fn fields(mut message: &[u8]) -> Option<Vec<(u64, Field<'_>)>> {
 
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let len = bytes.iter().take(10).position(|&byte| byte < 0x80)? + 1;
-    Some(bytes.split_off(..len)?.iter().rev().fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)))
+    Some(
+        bytes
+            .split_off(..len)?
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)),
+    )
 }

@@ -43,7 +43,8 @@ fn show(file: &Path, limit: u64, out: &mut dyn Write) -> Result<()> {
     let mut reader = Reader::open(file)?;
     for _ in 0..if limit == 0 { u64::MAX } else { limit } {
         let Some(record) = reader.next_record()? else { break };
-        let shown = example::decode(record).unwrap_or_else(|| json!({ "$record": example::bytes(record) }));
+        let shown =
+            example::decode(record).unwrap_or_else(|| json!({ "$record": example::bytes(record) }));
         writeln!(out, "{shown}")?;
     }
     Ok(())

@@ -42,7 +42,9 @@ pub struct Args {
 
 pub fn run(args: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
     let (input, output) = (&args.input, &args.output);
-    let is_same = input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output));
+    let is_same = input
+        .canonicalize()
+        .is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output));
     ensure!(!is_same, "{} is the input; give another file to write", output.display());
     let settings: [(&str, Option<Value>); 5] = [
         ("schema", args.schema.map(Value::from)),
@@ -51,10 +53,12 @@ pub fn run(args: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
         ("shard_bytes", args.shard_bytes.map(|size| size.0.into())),
         ("nulls", Some(args.nulls.into())),
     ];
-    let settings: Map = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+    let settings: Map =
+        settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
     let mut writer = Writer::create(output, settings, options)?;
 
-    let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
+    let progress = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
     let (mut batches, counts_rows) = decode(input, || open(input, &progress))?;
     let in_input = || input.display().to_string();
     writer.write(&RecordBatch::new_empty(batches.schema())).with_context(in_input)?;
@@ -92,9 +96,18 @@ fn open(path: &Path, progress: &ProgressBar) -> Result<(Box<dyn RecordBatchReade
     // A dictionary makes a group's stored size far less than its size in memory.
     let decoded = |group: &parquet::file::metadata::RowGroupMetaData| -> i64 {
         let columns = group.columns().iter();
-        columns.map(|column| column.unencoded_byte_array_data_bytes().unwrap_or(0).max(column.uncompressed_size()).max(column.num_values().saturating_mul(8))).fold(0, i64::saturating_add)
+        columns
+            .map(|column| {
+                column
+                    .unencoded_byte_array_data_bytes()
+                    .unwrap_or(0)
+                    .max(column.uncompressed_size())
+                    .max(column.num_values().saturating_mul(8))
+            })
+            .fold(0, i64::saturating_add)
     };
-    let row_bytes = groups.iter().map(|group| decoded(group) / group.num_rows().max(1)).max().unwrap_or(0);
+    let row_bytes =
+        groups.iter().map(|group| decoded(group) / group.num_rows().max(1)).max().unwrap_or(0);
     progress.set_length(builder.metadata().file_metadata().num_rows() as u64);
     progress.set_position(0);
     let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 8192);
@@ -105,7 +118,8 @@ fn open(path: &Path, progress: &ProgressBar) -> Result<(Box<dyn RecordBatchReade
 fn decode<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(|_| {}));
-    let result = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(anyhow!("it is damaged")));
+    let result =
+        catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(anyhow!("it is damaged")));
     std::panic::set_hook(hook);
     result.with_context(|| format!("cannot read {}", path.display()))
 }

@@ -47,7 +47,8 @@ pub fn state(input: &DeriveInput) -> syn::Result<TokenStream> {
     for Field { ident, name, role, .. } in fields(input)? {
         match role {
             Role::Value => {
-                saves.push(quote!(entries.push((#name.into(), sdk::Data::to_value(&self.#ident)));));
+                saves
+                    .push(quote!(entries.push((#name.into(), sdk::Data::to_value(&self.#ident)));));
                 loads.push(quote!(sdk::private::load(&mut self.#ident, #name, entries)?;));
             }
             Role::Flatten => {

@@ -30,7 +30,10 @@ pub struct Fake {
 impl Fake {
     pub fn new(settings: &[(&str, Value)]) -> Self {
         Self {
-            settings: settings.iter().map(|(name, value)| ((*name).into(), value.clone())).collect(),
+            settings: settings
+                .iter()
+                .map(|(name, value)| ((*name).into(), value.clone()))
+                .collect(),
             hyperparameters: [("learning_rate".into(), 0.1.into())].into(),
             ..Self::default()
         }
@@ -47,9 +50,15 @@ impl Fake {
         match request.clone() {
             Request::Append(path, data) => self.paths.entry(path).or_default().extend(data),
             Request::Publish(path, data) => drop(self.paths.insert(path, data)),
-            Request::SaveModel(path, _) | Request::FinishRecords(path) => drop(self.paths.insert(path, Vec::new())),
-            Request::RemoveFile(path) | Request::RemoveModel(path) => self.paths.retain(|other, _| !within(other, &path)),
-            Request::SetHyperparameter(name, value) => drop(self.hyperparameters.insert(name, value)),
+            Request::SaveModel(path, _) | Request::FinishRecords(path) => {
+                drop(self.paths.insert(path, Vec::new()))
+            }
+            Request::RemoveFile(path) | Request::RemoveModel(path) => {
+                self.paths.retain(|other, _| !within(other, &path))
+            }
+            Request::SetHyperparameter(name, value) => {
+                drop(self.hyperparameters.insert(name, value))
+            }
             Request::Hold => self.holding = true,
             _ => {}
         }
@@ -61,7 +70,8 @@ impl Fake {
 
     fn entries(&self, folder: &str) -> Vec<String> {
         let inside = self.paths.keys().filter(|path| within(path, folder));
-        let names = inside.filter_map(|path| path[folder.len()..].split('/').find(|name| !name.is_empty()));
+        let names =
+            inside.filter_map(|path| path[folder.len()..].split('/').find(|name| !name.is_empty()));
         names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect()
     }
 

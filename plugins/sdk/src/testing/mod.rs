@@ -42,7 +42,8 @@ pub struct Harness<P: Plugin> {
 impl<P: Plugin> Harness<P> {
     /// Configures the plugin and begins training.
     pub fn new(settings: &[(&str, Value)]) -> Result<Self> {
-        let mut harness = Self { driver: Driver::default(), fake: Fake::new(settings), epoch: 0, step: 0 };
+        let mut harness =
+            Self { driver: Driver::default(), fake: Fake::new(settings), epoch: 0, step: 0 };
         harness.start()?;
         Ok(harness)
     }
@@ -77,7 +78,8 @@ impl<P: Plugin> Harness<P> {
 
     /// Ends an epoch, whose metrics are also an evaluation.
     pub fn epoch_end(&mut self, metrics: &[(&str, f64)]) -> Result<Vec<Request>> {
-        let mut requests = if metrics.is_empty() { Vec::new() } else { self.evaluation_end(metrics)? };
+        let mut requests =
+            if metrics.is_empty() { Vec::new() } else { self.evaluation_end(metrics)? };
         requests.extend(self.call(Hook::EpochEnd, self.epoch + 1, metrics)?);
         (self.epoch, self.fake.batch) = (self.epoch + 1, 0);
         Ok(requests)

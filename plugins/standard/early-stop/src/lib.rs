@@ -55,7 +55,9 @@ impl Plugin for EarlyStop {
     }
 
     fn evaluation_end(&self, state: &mut Progress, run: &Run) -> Result {
-        let Some(Reading { metric, value, direction, first, .. }) = self.monitor.read(&mut state.watch, run)? else {
+        let Some(Reading { metric, value, direction, first, .. }) =
+            self.monitor.read(&mut state.watch, run)?
+        else {
             return Ok(());
         };
         if first {
@@ -66,8 +68,10 @@ impl Plugin for EarlyStop {
         }
         state.wait += 1;
         if direction.improves(value, state.best, self.min_delta) {
-            (state.best, state.best_epoch, state.best_step) = (Some(value), Some(run.epoch), Some(run.step));
-            if self.baseline.is_none_or(|baseline| direction.beats(value, baseline, self.min_delta)) {
+            (state.best, state.best_epoch, state.best_step) =
+                (Some(value), Some(run.epoch), Some(run.step));
+            if self.baseline.is_none_or(|baseline| direction.beats(value, baseline, self.min_delta))
+            {
                 state.wait = 0;
             }
             state.best_held = self.restore_best;
@@ -77,7 +81,9 @@ impl Plugin for EarlyStop {
         // As in Keras, the very first evaluation never stops training.
         } else if state.wait >= self.patience && !(first && run.epoch == 0) {
             run.stop(&match state.best.zip(state.best_epoch) {
-                Some((best, epoch)) => format!("{metric} has not improved on {best} of epoch {epoch}"),
+                Some((best, epoch)) => {
+                    format!("{metric} has not improved on {best} of epoch {epoch}")
+                }
                 None => format!("{metric} has only been NaN"),
             })?;
         }
@@ -110,7 +116,9 @@ mod tests {
         let settings = [("patience", 2.into()), ("restore_best", true.into())];
         let mut harness = Harness::<EarlyStop>::new(&settings).unwrap();
         let stop = Request::Stop("val_loss has not improved on 0.4 of epoch 1".into());
-        for (loss, expected) in [(0.5, Some(Request::Hold)), (0.4, Some(Request::Hold)), (0.4, None), (0.6, Some(stop))] {
+        for (loss, expected) in
+            [(0.5, Some(Request::Hold)), (0.4, Some(Request::Hold)), (0.4, None), (0.6, Some(stop))]
+        {
             assert_eq!(harness.epoch_end(&[("val_loss", loss)]).unwrap().pop(), expected);
             harness.resume().unwrap();
         }

@@ -3,8 +3,8 @@
 mod names;
 
 use callbox_plugin::{
-    Cadence, Choice, Form, Grant, Hook, Monitor, Plugin, Result, Run, Settings, Setup,
-    State, Timer, Watch, bail, plugin,
+    Cadence, Choice, Form, Grant, Hook, Monitor, Plugin, Result, Run, Settings, Setup, State,
+    Timer, Watch, bail, plugin,
 };
 
 use names::Names;
@@ -88,7 +88,11 @@ impl Plugin for Export {
     }
 
     fn iteration_end(&self, ledger: &mut Ledger, run: &Run) -> Result {
-        if self.cadence.iteration_due(&mut ledger.timer, run) { self.due(ledger, run) } else { Ok(()) }
+        if self.cadence.iteration_due(&mut ledger.timer, run) {
+            self.due(ledger, run)
+        } else {
+            Ok(())
+        }
     }
 
     fn epoch_end(&self, ledger: &mut Ledger, run: &Run) -> Result {
@@ -112,7 +116,9 @@ impl Export {
 
     fn export_if_good(&self, ledger: &mut Ledger, run: &Run) -> Result {
         ledger.waiting = false;
-        let Some((score, direction)) = ledger.score.take().zip(ledger.watch.direction()) else { return Ok(()) };
+        let Some((score, direction)) = ledger.score.take().zip(ledger.watch.direction()) else {
+            return Ok(());
+        };
         let scores = ledger.exports.iter().filter_map(|entry| entry.score);
         let as_good = scores.filter(|&other| !direction.beats(score, other, 0.0)).count();
         if score.is_nan() || as_good >= self.limit() {
@@ -136,8 +142,12 @@ impl Export {
 
         // With no limit nothing is ranked by age, so a long run need not remember every name.
         let ranked = |entry: &Entry| self.max_to_keep > 0 || entry.score.is_some();
-        ledger.exports.retain(|entry| entry.name != name && ranked(entry) && on_disk.names.contains(&entry.name));
-        let is_own = |other: &String| *other == name || ledger.exports.iter().any(|entry| entry.name == *other);
+        ledger.exports.retain(|entry| {
+            entry.name != name && ranked(entry) && on_disk.names.contains(&entry.name)
+        });
+        let is_own = |other: &String| {
+            *other == name || ledger.exports.iter().any(|entry| entry.name == *other)
+        };
         let adopted: Vec<_> = on_disk.names.iter().filter(|other| !is_own(other)).collect();
         let excess = (adopted.len() + ledger.exports.len() + 1).saturating_sub(self.limit());
         for old in adopted.iter().take(excess) {
@@ -161,7 +171,9 @@ impl Ledger {
     fn worst(&self) -> usize {
         let mut worst = 0;
         for (index, entry) in self.exports.iter().enumerate() {
-            let (Some(score), Some(direction)) = (entry.score, self.watch.direction()) else { return index };
+            let (Some(score), Some(direction)) = (entry.score, self.watch.direction()) else {
+                return index;
+            };
             if self.exports[worst].score.is_some_and(|other| !direction.beats(score, other, 0.0)) {
                 worst = index;
             }
@@ -178,7 +190,8 @@ mod tests {
 
     #[test]
     fn keeps_the_best_by_a_metric() {
-        let settings = [("monitor", "val_loss".into()), ("max_to_keep", 2.into()), ("id", "epoch".into())];
+        let settings =
+            [("monitor", "val_loss".into()), ("max_to_keep", 2.into()), ("id", "epoch".into())];
         let mut harness = Harness::<Export>::new(&settings).unwrap();
         for loss in [0.5, 0.3, f64::NAN, 0.6, 0.4, 0.4, 0.9] {
             harness.epoch_end(&[("val_loss", loss)]).unwrap();
@@ -190,7 +203,8 @@ mod tests {
 
     #[test]
     fn waits_for_a_score_of_the_weights_that_it_exports() {
-        let settings = [("monitor", "val_loss".into()), ("every_steps", 2.into()), ("id", "step".into())];
+        let settings =
+            [("monitor", "val_loss".into()), ("every_steps", 2.into()), ("id", "step".into())];
         let mut harness = Harness::<Export>::new(&settings).unwrap();
         harness.iteration_end(&[]).unwrap();
         assert!(harness.evaluation_end(&[("val_loss", 0.1)]).unwrap().is_empty());

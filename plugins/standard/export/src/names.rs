@@ -33,7 +33,8 @@ impl Names {
 
     pub fn find(&self, run: &Run) -> Result<OnDisk> {
         let entries = run.models.entries(&self.folder)?;
-        let mut numbered: Vec<_> = entries.iter().filter_map(|entry| Some((self.id(entry)?, entry))).collect();
+        let mut numbered: Vec<_> =
+            entries.iter().filter_map(|entry| Some((self.id(entry)?, entry))).collect();
         numbered.sort_unstable();
         let mut names = Vec::new();
         for (_, entry) in &numbered {
@@ -68,7 +69,9 @@ fn normalize<'a>(setting: &str, path: &'a str) -> Result<Vec<&'a str>> {
         }
     }
     if escapes {
-        bail!("`{setting}` must stay inside the plugin's folder; set `output_dir` to export elsewhere");
+        bail!(
+            "`{setting}` must stay inside the plugin's folder; set `output_dir` to export elsewhere"
+        );
     }
     Ok(parts)
 }

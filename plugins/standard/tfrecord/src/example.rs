@@ -21,7 +21,13 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn encode(&mut self, rows: usize, columns: &[Column], schema: Option<&Schema>, nulls: Nulls) -> Result<Examples<'_>> {
+    pub fn encode(
+        &mut self,
+        rows: usize,
+        columns: &[Column],
+        schema: Option<&Schema>,
+        nulls: Nulls,
+    ) -> Result<Examples<'_>> {
         let mut features = Vec::new();
         for column in columns {
             match kind(column, schema)? {
@@ -64,7 +70,9 @@ fn kind(column: &Column, schema: Option<&Schema>) -> Result<Option<Kind>> {
         bail!("column `{name}` is not in the schema; add it there, or drop the column");
     };
     match (actual, declared.kind()) {
-        (_, None) => bail!("column `{name}` is {declared} in the schema, which must say BYTES, INT or FLOAT"),
+        (_, None) => {
+            bail!("column `{name}` is {declared} in the schema, which must say BYTES, INT or FLOAT")
+        }
         (Some(actual), Some(kind)) if actual != kind => {
             let holds = ["bytes", "floats", "integers"][actual as usize - 1];
             bail!("column `{name}` holds {holds}, but the schema says {declared}")

@@ -43,7 +43,8 @@ pub struct Feature<'a> {
 
 impl<'a> Feature<'a> {
     pub fn new(column: &'a Column, kind: Kind, rows: usize) -> Result<Self> {
-        let mut feature = Self { column, kind, prefixes: Vec::new(), tensor_header: Buffer::default() };
+        let mut feature =
+            Self { column, kind, prefixes: Vec::new(), tensor_header: Buffer::default() };
         // An entry has 12 bytes of tags and lengths.
         let fits = column.name.len() + 12 <= SLACK;
         if let Values::Tensors(tensors) = &column.values {
@@ -118,7 +119,9 @@ impl<'a> Feature<'a> {
                 self.begin_packed(out, 4 * span.len());
                 out.floats(values[span].iter().map(|&value| value as f32));
             }
-            Values::Text(strings) | Values::Binary(strings) => self.write_strings(out, strings, span),
+            Values::Text(strings) | Values::Binary(strings) => {
+                self.write_strings(out, strings, span)
+            }
             Values::Tensors(tensors) => {
                 let size = tensor_size(tensors);
                 let len = self.tensor_header.len + size;

@@ -119,14 +119,17 @@ impl Plugin for TfRecord {
 
 impl TfRecord {
     fn write_metrics(&self, written: &mut Written, run: &Run) -> Result {
-        let column = |name, values| Column { name, present: Vec::new(), offsets: Vec::new(), values };
+        let column =
+            |name, values| Column { name, present: Vec::new(), offsets: Vec::new(), values };
         let mut columns = Vec::new();
         for (name, count) in [("epoch", run.epoch), ("step", run.step)] {
             let Ok(count) = count.try_into() else { bail!("{name} {count} does not fit an int64") };
             columns.push(column(name.into(), Values::Integers(vec![count])));
         }
-        let metrics = run.metrics().into_iter().filter(|(name, _)| name != "epoch" && name != "step");
-        columns.extend(metrics.map(|(name, value)| column(name, Values::Floats(vec![value as f32]))));
+        let metrics =
+            run.metrics().into_iter().filter(|(name, _)| name != "epoch" && name != "step");
+        columns
+            .extend(metrics.map(|(name, value)| column(name, Values::Floats(vec![value as f32]))));
         let examples = written.encoder.encode(1, &columns, None, self.nulls)?;
         written.metrics.write(run, &self.layout, &self.metrics_file, examples)
     }

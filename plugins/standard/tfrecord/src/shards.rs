@@ -42,7 +42,8 @@ impl Layout {
     }
 
     fn overflows(&self, rows: u64, bytes: u64) -> bool {
-        let over = |limit: Option<NonZeroU64>, count| limit.is_some_and(|limit| count > limit.get());
+        let over =
+            |limit: Option<NonZeroU64>, count| limit.is_some_and(|limit| count > limit.get());
         over(self.shard_rows, rows) || over(self.shard_bytes, bytes)
     }
 
@@ -69,7 +70,13 @@ pub struct Shards {
 }
 
 impl Shards {
-    pub fn write(&mut self, run: &Run, layout: &Layout, file: &str, examples: Examples<'_>) -> Result {
+    pub fn write(
+        &mut self,
+        run: &Run,
+        layout: &Layout,
+        file: &str,
+        examples: Examples<'_>,
+    ) -> Result {
         let Examples { mut payloads, mut lengths } = examples;
         loop {
             let mut count = 0;
@@ -83,7 +90,12 @@ impl Shards {
                 (count, size) = (count + 1, size + length as usize);
             }
             let name = self.open.get_or_insert_with(|| layout.name(file, self.finished));
-            run.records.write(name, layout.compression(name), &payloads[..size], &lengths[..count])?;
+            run.records.write(
+                name,
+                layout.compression(name),
+                &payloads[..size],
+                &lengths[..count],
+            )?;
             (payloads, lengths) = (&payloads[size..], &lengths[count..]);
             if lengths.is_empty() {
                 return Ok(());

@@ -127,7 +127,9 @@ mod tests {
 
     #[test]
     fn varints_match_the_plain_encoding_at_every_edge() {
-        let edges = (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, u64::MAX >> bit, 0xa5c3_96e1_5a3c_691e >> bit]);
+        let edges = (0..64).flat_map(|bit| {
+            [(1 << bit) - 1, 1 << bit, u64::MAX >> bit, 0xa5c3_96e1_5a3c_691e >> bit]
+        });
         for value in edges {
             let (mut expected, mut rest) = (Vec::new(), value);
             while rest >= 0x80 {

@@ -9,17 +9,27 @@ use crate::storage::{Folder, Kind, Name};
 
 impl Context {
     /// Checks the grant and the path.
-    pub(super) fn file(&mut self, path: &str, parse: fn(&str) -> Result<Name, String>) -> Answer<Name> {
+    pub(super) fn file(
+        &mut self,
+        path: &str,
+        parse: fn(&str) -> Result<Name, String>,
+    ) -> Answer<Name> {
         self.require(Grant::Files)?;
         let name = self.parse_path(path, parse)?;
         if name.is_among_models() {
             self.note_denial("a file among its models".into());
-            return Err(Refusal::invalid(format!("the path {name} is refused: that folder holds models")));
+            return Err(Refusal::invalid(format!(
+                "the path {name} is refused: that folder holds models"
+            )));
         }
         Ok(name)
     }
 
-    pub(super) fn parse_path(&mut self, path: &str, parse: fn(&str) -> Result<Name, String>) -> Answer<Name> {
+    pub(super) fn parse_path(
+        &mut self,
+        path: &str,
+        parse: fn(&str) -> Result<Name, String>,
+    ) -> Answer<Name> {
         parse(path).map_err(|problem| {
             self.note_denial("a forbidden path".into());
             Refusal::invalid(problem)
@@ -33,7 +43,9 @@ impl Context {
 
     pub(super) fn queue_file(&mut self, name: Name, request: FileRequest) -> Answer {
         let bytes = match &request {
-            FileRequest::Append(data) | FileRequest::Publish(data) | FileRequest::WriteRecords(_, data) => data.len(),
+            FileRequest::Append(data)
+            | FileRequest::Publish(data)
+            | FileRequest::WriteRecords(_, data) => data.len(),
             FileRequest::Remove | FileRequest::FinishRecords(_) => 0,
         };
         let bytes = bytes + name.as_str().len();
@@ -72,7 +84,8 @@ impl Host for Context {
     fn read(&mut self, path: String) -> Answer<Vec<u8>> {
         let name = self.file(&path, Name::entry)?;
         let slot = self.readable_folder()?.find(&name)?;
-        let slot = slot.ok_or(io::Error::from(io::ErrorKind::NotFound)).to("open", path.as_ref())?;
+        let slot =
+            slot.ok_or(io::Error::from(io::ErrorKind::NotFound)).to("open", path.as_ref())?;
         let len = if let Some(Kind::File(len)) = slot.kind()? { len } else { 0 };
         self.meter.limits.check(Limit::Memory, len)?;
         let mut data = Vec::new();

@@ -11,7 +11,9 @@ impl Context {
     fn hyperparameter(&mut self, name: &str) -> Answer {
         self.require(Grant::Hyperparameters)?;
         if name.len() > MAX_NAME_BYTES {
-            return Err(Refusal::invalid(format!("a hyperparameter's name is at most {MAX_NAME_BYTES} bytes")));
+            return Err(Refusal::invalid(format!(
+                "a hyperparameter's name is at most {MAX_NAME_BYTES} bytes"
+            )));
         }
         Ok(())
     }
@@ -22,7 +24,9 @@ impl Host for Context {
         self.hyperparameter(&name)?;
         self.only_in(Phase::Configure)?;
         if self.manifest.watched.len() >= MAX_WATCHED {
-            return Err(Refusal::invalid(format!("at most {MAX_WATCHED} hyperparameters can be watched")));
+            return Err(Refusal::invalid(format!(
+                "at most {MAX_WATCHED} hyperparameters can be watched"
+            )));
         }
         self.manifest.watched.push(name);
         Ok(())

@@ -15,7 +15,8 @@ impl Host for Context {
         let path = resolve(&self.base, path).map_err(Refusal::invalid)?;
         let limits = &self.meter.limits;
         let contents = read_bounded(&path, limits[Limit::Memory]);
-        let contents = contents.map_err(|error| Refusal::Answer(Error::Io(format!("`{setting}`: {error}"))))?;
+        let contents = contents
+            .map_err(|error| Refusal::Answer(Error::Io(format!("`{setting}`: {error}"))))?;
         Ok(contents.ok_or_else(|| limits.exceeded(Limit::Memory))?)
     }
 }

@@ -78,7 +78,8 @@ impl Context {
             loop {
                 let (piece, rest) = line.split_at(line.floor_char_boundary(LINE_BYTES));
                 self.pay_for_line()?;
-                self.notes.push(Note::Message(level, format!("[{}] {}", self.name, printable(piece))));
+                self.notes
+                    .push(Note::Message(level, format!("[{}] {}", self.name, printable(piece))));
                 line = rest;
                 if line.is_empty() {
                     break;

@@ -24,11 +24,22 @@ impl Host for Context {
         Ok(())
     }
 
-    fn setting(&mut self, name: String, expects: String, default: Option<Value>, doc: String) -> Result<()> {
+    fn setting(
+        &mut self,
+        name: String,
+        expects: String,
+        default: Option<Value>,
+        doc: String,
+    ) -> Result<()> {
         let default_size = default.as_deref().map_or(0, values::size);
         self.declare(size_of::<Setting>() + name.len() + expects.len() + default_size + doc.len())?;
         let default = default.map(values::assemble).transpose()?;
-        self.manifest.settings.push(Setting { name: printable(&name), expects: printable(&expects), default, doc: printable(&doc) });
+        self.manifest.settings.push(Setting {
+            name: printable(&name),
+            expects: printable(&expects),
+            default,
+            doc: printable(&doc),
+        });
         Ok(())
     }
 
@@ -54,7 +65,9 @@ impl Host for Context {
 
     fn need(&mut self, grant: String) -> Result<()> {
         self.declare(0)?;
-        self.access.needed.add(grant[..grant.floor_char_boundary(100)].parse().map_err(Halt::fault)?);
+        self.access
+            .needed
+            .add(grant[..grant.floor_char_boundary(100)].parse().map_err(Halt::fault)?);
         Ok(())
     }
 }

@@ -11,6 +11,11 @@ pub fn link(linker: &mut Linker<Context>) -> Result<()> {
         Ok((store.data().metrics.iter().find(|(other, _)| *other == name).map(|(_, value)| value),))
     })?;
     metrics.func_wrap("all", |store: StoreContextMut<'_, Context>, (): ()| {
-        Ok((store.data().metrics.iter().map(|(name, value)| (name.to_owned(), value)).collect::<Vec<_>>(),))
+        Ok((store
+            .data()
+            .metrics
+            .iter()
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect::<Vec<_>>(),))
     })
 }

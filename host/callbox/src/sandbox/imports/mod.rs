@@ -101,8 +101,13 @@ impl Context {
     }
 
     fn only_in(&self, phase: Phase) -> Answer {
-        let when = if phase == Phase::Hook { "from a hook" } else { "while the plugin is configured" };
-        if self.phase == phase { Ok(()) } else { Err(Refusal::invalid(format!("this can only be called {when}"))) }
+        let when =
+            if phase == Phase::Hook { "from a hook" } else { "while the plugin is configured" };
+        if self.phase == phase {
+            Ok(())
+        } else {
+            Err(Refusal::invalid(format!("this can only be called {when}")))
+        }
     }
 
     /// Counts bytes that the host keeps for the guest.

@@ -30,7 +30,10 @@ pub fn link(linker: &mut Linker<Context>) -> Result<()> {
     records.func_wrap("finish", |store, arguments| settle(finish(store, arguments)))
 }
 
-fn write(mut store: Store<'_>, (path, compression, payloads, lengths): (String, Compression, WasmList<u8>, WasmList<u32>)) -> Answer {
+fn write(
+    mut store: Store<'_>,
+    (path, compression, payloads, lengths): (String, Compression, WasmList<u8>, WasmList<u32>),
+) -> Answer {
     let context = store.data_mut();
     let name = context.file(&path, Name::entry)?;
     context.meter.limits.check(Limit::Memory, payloads.len() as u64 + 16 * lengths.len() as u64)?;

@@ -45,7 +45,10 @@ pub fn size(parts: &[Part]) -> usize {
 pub fn assemble(parts: Vec<Part>) -> Result<Value, Failure> {
     let mut parts = parts.into_iter();
     take(&mut parts, Value::MAX_DEPTH).filter(|_| parts.len() == 0).ok_or_else(|| {
-        Failure::Fault(format!("it gave a value that is malformed or nests more than {} deep", Value::MAX_DEPTH))
+        Failure::Fault(format!(
+            "it gave a value that is malformed or nests more than {} deep",
+            Value::MAX_DEPTH
+        ))
     })
 }
 

@@ -22,7 +22,8 @@ pub struct FeatureType(u64);
 impl Schema {
     /// Reads the text or the binary form. `source` names it in an error.
     pub fn parse(bytes: &[u8], source: &str) -> Result<Self> {
-        let as_text = str::from_utf8(bytes).map(|text| text::features(text.trim_start_matches('\u{feff}')));
+        let as_text =
+            str::from_utf8(bytes).map(|text| text::features(text.trim_start_matches('\u{feff}')));
         // Text can pass for binary with unknown fields only, but not the other way round.
         let features = match (as_text, binary::features(bytes)) {
             (Ok(Ok(features)), _) => features,

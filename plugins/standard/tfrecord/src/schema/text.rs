@@ -58,7 +58,10 @@ impl<'a> Parser<'a> {
             }
             // An extension's name is in brackets.
             let bracketed = self.eat('[');
-            let name = self.word().filter(|_| !bracketed || self.eat(']')).ok_or("expected a field's name")?;
+            let name = self
+                .word()
+                .filter(|_| !bracketed || self.eat(']'))
+                .ok_or("expected a field's name")?;
             self.eat(':');
             if self.eat('[') {
                 while !self.eat(']') {
@@ -85,7 +88,10 @@ impl<'a> Parser<'a> {
             self.eat(quote);
             self.quoted(quote, bytes.get_or_insert_default()).ok_or("a string is malformed")?;
         }
-        bytes.map(Node::Quoted).or_else(|| self.word().map(Node::Word)).ok_or("expected a value".into())
+        bytes
+            .map(Node::Quoted)
+            .or_else(|| self.word().map(Node::Word))
+            .ok_or("expected a value".into())
     }
 
     fn quoted(&mut self, quote: char, bytes: &mut Vec<u8>) -> Option<()> {
@@ -105,7 +111,9 @@ impl<'a> Parser<'a> {
                     'u' => char::from_u32(self.digits(16, 4)?)?,
                     'U' => char::from_u32(self.digits(16, 8)?)?,
                     // These stand for the codes from 7 to 13.
-                    other => "abtnvfr".find(other).map_or(other, |index| char::from(7 + index as u8)),
+                    other => {
+                        "abtnvfr".find(other).map_or(other, |index| char::from(7 + index as u8))
+                    }
                 },
                 other => other,
             };
