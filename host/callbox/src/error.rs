@@ -62,6 +62,19 @@ pub enum Error {
         source: io::Error,
     },
 
+    /// An object store refused, or could not be reached.
+    #[error("{0}")]
+    Store(String),
+
+    /// Another of the processes that train together failed.
+    #[error("rank {rank} failed: {message}")]
+    Rank {
+        /// Which one.
+        rank: u32,
+        /// Its error.
+        message: String,
+    },
+
     /// The user interrupted the work. The run can be resumed.
     #[error("interrupted")]
     Interrupted,

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Map, Policy};
+use crate::{Group, Map, Policy};
 
 /// How much a message matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,19 +45,22 @@ pub struct Options {
     pub structure: Option<String>,
     /// Plugins can read these, and a resume warns of any that changed.
     pub hyperparameters: Map,
+    /// The processes that train together, if there are several.
+    pub group: Option<Arc<dyn Group>>,
     /// Narrows what plugins may do, on top of the machine's own policies.
     pub policy: Option<Policy>,
     /// Whether to catch SIGTERM and the config's `signals` while a plugin wants `terminate`.
     pub handle_signals: bool,
-    /// Takes each message for the user. It is never called during a hook. The default prints to
-    /// standard error.
+    /// Takes each message for the user. It is never called from inside a hook, but may be from
+    /// another thread. The default prints to standard error.
     pub report: Report,
     /// Takes each decision, as it is carried out.
     pub observe: Option<Observe>,
     /// Polled during a long hook or wait. Returning true ends it with [`crate::Error::Interrupted`].
     pub interrupted: fn() -> bool,
-    /// Where to look for `componentize-py` before the `PATH`.
-    pub tools_dir: Option<PathBuf>,
+    /// The Python that has `componentize-py` and the trackers' SDKs. `CALLBOX_PYTHON` overrides
+    /// it, and the default is `python3` on the `PATH`.
+    pub python: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -66,6 +69,7 @@ impl Default for Options {
             boosting: false,
             structure: None,
             hyperparameters: Map::new(),
+            group: None,
             policy: None,
             handle_signals: false,
             report: Arc::new(|level, message| {
@@ -75,14 +79,26 @@ impl Default for Options {
             }),
             observe: None,
             interrupted: || false,
-            tools_dir: None,
+            python: None,
         }
     }
 }
 
 impl Options {
+    /// This process's rank, and the number of ranks.
+    pub(crate) fn place(&self) -> (u32, u32) {
+        self.group.as_ref().map_or((0, 1), |group| (group.rank(), group.ranks()))
+    }
+
+    pub(crate) fn python(&self) -> PathBuf {
+        let named = std::env::var_os("CALLBOX_PYTHON").filter(|path| !path.is_empty());
+        named.map(PathBuf::from).or(self.python.clone()).unwrap_or("python3".into())
+    }
+
     pub(crate) fn progress(&self, message: &str) {
-        (self.report)(Level::Progress, message);
+        if self.place().0 == 0 {
+            (self.report)(Level::Progress, message);
+        }
     }
 
     pub(crate) fn info(&self, message: &str) {

@@ -14,12 +14,16 @@ pub enum Request {
     Hold,
     Restore,
     Set(String, Value),
+    /// A collection's name, and the most rows to compute it from.
+    Collect(String, u32),
     /// The name of a tracker function, and its argument.
     Track(&'static str, Value),
 }
 
 pub enum FileRequest {
     Append(Vec<u8>),
+    /// An append that a resume does not undo.
+    AppendLive(Vec<u8>),
     Publish(Vec<u8>),
     Remove,
     /// Records that are already framed.
@@ -29,6 +33,7 @@ pub enum FileRequest {
 
 pub enum ModelRequest {
     Save(Form),
+    SaveFile(Form),
     Load,
     Remove,
     MarkBest,
@@ -37,9 +42,11 @@ pub enum ModelRequest {
 impl Request {
     /// Whether it may come at every step, and so is audited only the first time.
     pub fn is_routine(&self) -> bool {
+        use FileRequest::{Append, AppendLive, WriteRecords};
         matches!(
             self,
-            Self::File(_, FileRequest::Append(_) | FileRequest::WriteRecords(..))
+            Self::File(_, Append(_) | AppendLive(_) | WriteRecords(..))
+                | Self::Collect(..)
                 | Self::Track("log", _)
         )
     }
@@ -51,12 +58,12 @@ impl fmt::Display for Request {
         match self {
             Self::Stop(reason) => write!(f, "stop: {reason}"),
             Self::Checkpoint => f.write_str("take a checkpoint"),
-            Self::File(name, FileRequest::Append(_)) => write!(f, "append to {name}"),
+            Self::File(name, FileRequest::Append(_) | FileRequest::AppendLive(_)) => write!(f, "append to {name}"),
             Self::File(name, FileRequest::Publish(_)) => write!(f, "publish {name}"),
             Self::File(name, FileRequest::Remove) => write!(f, "remove {name}"),
             Self::File(name, FileRequest::WriteRecords(..)) => write!(f, "write records to {name}"),
             Self::File(name, FileRequest::FinishRecords(_)) => write!(f, "finish {name}"),
-            Self::Model(name, ModelRequest::Save(_)) => write!(f, "save the model {name}"),
+            Self::Model(name, ModelRequest::Save(_) | ModelRequest::SaveFile(_)) => write!(f, "save the model {name}"),
             Self::Model(name, ModelRequest::Load) => write!(f, "load the model {name}"),
             Self::Model(name, ModelRequest::Remove) => write!(f, "remove the model {name}"),
             Self::Model(name, ModelRequest::MarkBest) => write!(f, "mark {name} as best"),
@@ -71,6 +78,7 @@ impl fmt::Display for Request {
                     &value[..value.floor_char_boundary(100)]
                 )
             }
+            Self::Collect(name, _) => write!(f, "collect {}", crate::printable(name)),
             Self::Track(call, _) => write!(f, "call the tracker's {call}"),
         }
     }

@@ -76,6 +76,13 @@ pub struct CheckpointInfo {
     pub bytes: u64,
 }
 
+impl CheckpointInfo {
+    /// Whether every file in it matches its checksum.
+    pub fn is_whole(&self) -> Result<bool> {
+        Ok(Checkpoint::verify(self.path.clone(), 0)?.is_ok())
+    }
+}
+
 /// One of a run's plugins.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -130,6 +137,8 @@ pub(crate) struct Summary {
     pub condition: Condition,
     pub error: Option<String>,
     pub position: Position,
+    /// What all attempts have taken.
+    pub seconds: f64,
     pub stop: Option<Stop>,
     pub plugins: IndexMap<String, PluginSummary>,
     /// Once training has ended.
@@ -171,6 +180,7 @@ impl Summary {
             condition: Condition::Interrupted,
             error: None,
             position: manifest.position,
+            seconds: 0.0,
             stop: manifest.stop.clone(),
             plugins: manifest
                 .plugins
@@ -185,10 +195,13 @@ impl Summary {
 impl Status {
     /// Reads a run folder, also while the run is training.
     pub fn read(dir: impl AsRef<Path>) -> Result<Self> {
+        if dir.as_ref().to_string_lossy().contains("://") {
+            return Err(Error::Usage("a URL cannot be read from here; give the run's `work_dir`".into()));
+        }
         let dir = &real_path(dir.as_ref())?;
         let (mut checkpoints, mut newest) = (Vec::new(), None);
         for number in checkpoint::numbers(dir)? {
-            let Some(checkpoint) = Checkpoint::read(dir, number)? else { continue };
+            let Some(checkpoint) = Checkpoint::read(checkpoint::path(dir, number), number)? else { continue };
             let Checkpoint { path, manifest, sums, .. } = newest.insert(checkpoint);
             let (time, position) = (manifest.time.clone(), manifest.position);
             checkpoints.push(CheckpointInfo {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Tensor, Value};
 
 /// The model being trained. The host calls it between hooks, never during one.
 #[allow(unused_variables)]
@@ -15,6 +15,17 @@ pub trait Trainer {
 
     /// Reads what [`Trainer::save`] wrote.
     fn load(&mut self, folder: &Path) -> Result<(), TrainerError>;
+
+    /// Writes what is this process's own, such as its random state, into an empty folder. With
+    /// several ranks, a checkpoint calls this on each, and `save` on rank 0 alone.
+    fn save_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Reads what [`Trainer::save_local`] wrote. A resume calls it after `load`.
+    fn load_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
 
     /// Writes a model for serving into an empty folder. Without it, `save` stands in.
     fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
@@ -38,6 +49,12 @@ pub trait Trainer {
 
     /// Changes a hyperparameter.
     fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Computes a collection that a plugin asked for, such as `weights`, from at most `rows`
+    /// examples if it needs any.
+    fn collect(&mut self, name: &str, rows: u32) -> Result<Vec<Tensor>, TrainerError> {
         Err(TrainerError::Unsupported)
     }
 

@@ -58,6 +58,11 @@ impl Records {
     pub fn finish(&self, path: &str, compression: Compression) -> Result {
         Ok(host::records::finish(path, compression)?)
     }
+
+    /// Adds one record to a file that others read while it grows. A resume does not roll it back.
+    pub fn append_live(&self, path: &str, record: &[u8]) -> Result {
+        Ok(host::records::append_live(path, record, &[record.len() as u32])?)
+    }
 }
 
 /// Models, which the plugin names and the trainer writes.
@@ -68,6 +73,11 @@ impl Models {
     /// Creates or replaces a folder that holds the current model.
     pub fn save(&self, name: &str, form: Form) -> Result {
         Ok(host::models::save(name, form)?)
+    }
+
+    /// The same for a trainer that writes one file: `name` becomes that file.
+    pub fn save_file(&self, name: &str, form: Form) -> Result {
+        Ok(host::models::save_file(name, form)?)
     }
 
     /// Loads a resumable model that this plugin saved.

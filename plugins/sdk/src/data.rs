@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::Value;
+use crate::{Form, Value, Values};
 
 /// A type that can be a setting or a piece of state.
 pub trait Data: Sized {
@@ -73,6 +73,14 @@ data!(Bytes: "bytes", |bytes| Value::Bytes(bytes.0.clone()), {
     Value::Bytes(bytes) => Some(Self(bytes.clone())),
     _ => None,
 });
+data!(Form: "\"resumable\" or \"serving\"", |form| match form {
+    Form::Resumable => "resumable".into(),
+    Form::Serving => "serving".into(),
+}, {
+    Value::Text(text) if text == "resumable" => Some(Self::Resumable),
+    Value::Text(text) if text == "serving" => Some(Self::Serving),
+    _ => None,
+});
 data!(Value: "any value", |value| value.clone(), {
     value => Some(value.clone()),
 });
@@ -131,5 +139,17 @@ impl<T: Data> Data for BTreeMap<String, T> {
     fn from_value(value: &Value) -> Option<Self> {
         let Value::Map(entries) = value else { return None };
         entries.iter().map(|(key, value)| Some((key.clone(), T::from_value(value)?))).collect()
+    }
+}
+
+impl Values {
+    /// Integers and floats as doubles. Other values give none.
+    pub fn numbers(&self) -> Box<dyn Iterator<Item = f64> + '_> {
+        match self {
+            Self::Integers(values) => Box::new(values.iter().map(|&value| value as f64)),
+            Self::Floats(values) => Box::new(values.iter().map(|&value| value.into())),
+            Self::Doubles(values) => Box::new(values.iter().copied()),
+            _ => Box::new(std::iter::empty()),
+        }
     }
 }

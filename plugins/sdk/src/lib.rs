@@ -83,7 +83,7 @@ pub use capabilities::{Files, Hyperparameters, Models, Records, Tracker};
 pub use data::{Bytes, Data};
 pub use direction::Direction;
 pub use error::{Error, Result};
-pub use monitor::{Monitor, Reading, Watch};
+pub use monitor::{Monitor, Reading, Watch, is_validation};
 pub use plugin::{Plugin, Settings, State};
 pub use run::Run;
 pub use setup::{Grant, Hook, Setup};

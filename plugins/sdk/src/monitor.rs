@@ -144,7 +144,8 @@ impl Monitor {
     }
 }
 
-fn is_validation(metric: &str) -> bool {
+/// Whether a metric's name says that it is of a validation set, as `val_loss` and `eval-auc` do.
+pub fn is_validation(metric: &str) -> bool {
     let dataset = metric.split(['_', '-', '/', '.']).next().unwrap_or_default();
     ["val", "valid", "validation", "eval"].contains(&dataset)
 }

@@ -57,6 +57,12 @@ impl Run {
         Ok(host::checkpoints::request()?)
     }
 
+    /// Has the trainer compute a collection, such as `weights`, from at most `rows` examples, and
+    /// send it to [`crate::Plugin::tensors`].
+    pub fn collect(&self, collection: &str, rows: u32) -> Result {
+        Ok(host::collections::request(collection, rows)?)
+    }
+
     /// Tells the user something.
     pub fn info(&self, message: &str) {
         host::log::info(message);
@@ -110,6 +116,11 @@ impl Run {
     /// Seconds since this attempt began, to the millisecond.
     pub fn elapsed(&self) -> f64 {
         host::run::elapsed()
+    }
+
+    /// Seconds that all attempts have taken. A resume does not roll this back.
+    pub fn total_elapsed(&self) -> f64 {
+        host::run::total_elapsed()
     }
 
     /// Seconds since 1970, to the millisecond.

@@ -56,6 +56,8 @@ pub enum Grant {
     Tracker,
     /// Read files that its settings name.
     Inputs,
+    /// Collect predictions and labels.
+    Samples,
 }
 
 impl Grant {
@@ -69,6 +71,7 @@ impl Grant {
             Self::Data => "data",
             Self::Tracker => "tracker",
             Self::Inputs => "inputs",
+            Self::Samples => "samples",
         }
     }
 }

@@ -20,6 +20,27 @@ pub enum Value {
 }
 
 impl Value {
+    /// Strict JSON on one line. A float that JSON lacks becomes `"NaN"`, `"Infinity"` or
+    /// `"-Infinity"`, and bytes become a list of numbers.
+    pub fn to_json(&self) -> String {
+        fn join(parts: impl Iterator<Item = String>) -> String {
+            parts.collect::<Vec<_>>().join(", ")
+        }
+        match self {
+            Self::Null => "null".into(),
+            Self::Bool(_) | Self::Integer(_) => self.to_string(),
+            Self::Float(number) if number.is_finite() => format!("{number:?}"),
+            Self::Float(number) => quote(&number.to_string().replace("inf", "Infinity")),
+            Self::Text(text) => quote(text),
+            Self::Bytes(bytes) => format!("[{}]", join(bytes.iter().map(u8::to_string))),
+            Self::List(items) => format!("[{}]", join(items.iter().map(Self::to_json))),
+            Self::Map(entries) => {
+                let entry = |(key, value): &(String, Self)| format!("{}: {}", quote(key), value.to_json());
+                format!("{{{}}}", join(entries.iter().map(entry)))
+            }
+        }
+    }
+
     pub(crate) fn flatten(&self) -> Vec<Part> {
         let mut parts = Vec::new();
         self.push_parts(&mut parts);
@@ -76,6 +97,18 @@ impl Value {
             }
         }
     }
+}
+
+fn quote(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => quoted.extend(['\\', character]),
+            '\0'..' ' => quoted.push_str(&format!("\\u{:04x}", character as u32)),
+            _ => quoted.push(character),
+        }
+    }
+    quoted + "\""
 }
 
 /// Short enough for a message.

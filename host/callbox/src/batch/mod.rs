@@ -6,7 +6,7 @@ mod weight;
 
 use std::collections::HashSet;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 
 pub use columns::Column;
 pub use values::{Strings, Values};
@@ -23,14 +23,14 @@ pub struct Chunk {
 }
 
 /// A named array of any shape, such as a layer's weights.
-#[derive(Debug, Clone, Copy)]
-pub struct Tensor<'a> {
+#[derive(Debug, Clone)]
+pub struct Tensor {
     /// What plugins know it by.
-    pub name: &'a str,
+    pub name: String,
     /// The length of each side. Empty for a scalar.
-    pub shape: &'a [u64],
+    pub shape: Vec<u64>,
     /// Its numbers or strings, row-major and without nulls.
-    pub values: &'a dyn Array,
+    pub values: ArrayRef,
 }
 
 pub struct FlatTensor<'a> {
@@ -39,18 +39,18 @@ pub struct FlatTensor<'a> {
     pub values: Values,
 }
 
-impl<'a> Tensor<'a> {
-    pub(crate) fn flatten(&self) -> Result<FlatTensor<'a>> {
+impl Tensor {
+    pub(crate) fn flatten(&self) -> Result<FlatTensor<'_>> {
         let size = self.shape.iter().try_fold(1_u64, |size, &side| size.checked_mul(side));
         let is_whole =
             size == Some(self.values.len() as u64) && self.values.logical_null_count() == 0;
-        let values = Values::of(self.values).filter(|_| is_whole).ok_or_else(|| {
+        let values = Values::of(&self.values).filter(|_| is_whole).ok_or_else(|| {
             Error::Data(printable(&format!(
                 "tensor `{}` must be numbers or strings that fill its shape",
                 self.name
             )))
         })?;
-        Ok(FlatTensor { name: self.name, shape: self.shape, values })
+        Ok(FlatTensor { name: &self.name, shape: &self.shape, values })
     }
 }
 

@@ -17,8 +17,9 @@ pub struct Manifest {
     pub position: Position,
     /// Those of the last epoch, for `train-end`.
     pub metrics: Map,
-    /// How many processes saved a part. 0 if there was no trainer.
+    /// How many processes saved a part.
     pub ranks: u32,
+    pub has_model: bool,
     #[serde(flatten)]
     pub identity: Identity,
     /// The hyperparameters that plugins have set, with their values now.

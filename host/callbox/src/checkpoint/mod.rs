@@ -17,8 +17,10 @@ use crate::{Error, Map, Options, Result};
 const MANIFEST: &str = "manifest.json";
 const STATES: &str = "callbacks.json";
 const SUMS: &str = "checksums.json";
-/// Each rank saves into a folder of its own in here, named by its number.
+/// What the trainer's `save` wrote.
 pub const TRAINER: &str = "trainer";
+/// What its `save_local` wrote.
+pub const LOCAL: &str = "local";
 /// Each plugin's held weights are in a folder of its own in here.
 pub const HELD: &str = "held";
 
@@ -35,12 +37,11 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Reads a checkpoint without checking its sums. `None` if it makes no sense.
-    pub fn read(run_dir: &Path, number: u64) -> Result<Option<Self>> {
+    pub fn read(path: PathBuf, number: u64) -> Result<Option<Self>> {
         fn json<T: serde::de::DeserializeOwned>(path: PathBuf) -> Result<Option<T>> {
             let bytes = found(std::fs::read(&path)).to("read", &path)?;
             Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
         }
-        let path = path(run_dir, number);
         let parts = (
             read_versioned(&path.join(MANIFEST))?,
             json(path.join(STATES))?,
@@ -51,11 +52,11 @@ impl Checkpoint {
     }
 
     /// The checkpoint if it is whole, or else what is wrong with it.
-    fn verify(run_dir: &Path, number: u64) -> Result<Result<Self, String>> {
+    pub fn verify(path: PathBuf, number: u64) -> Result<Result<Self, String>> {
         let is_summed = |checkpoint: &Self| {
             checkpoint.sums.contains(MANIFEST) && checkpoint.sums.contains(STATES)
         };
-        let Some(checkpoint) = Self::read(run_dir, number)?.filter(is_summed) else {
+        let Some(checkpoint) = Self::read(path, number)?.filter(is_summed) else {
             return Ok(Err(format!("{MANIFEST}, {STATES} or {SUMS} is missing or malformed")));
         };
         Ok(checkpoint.sums.find_damage(&checkpoint.path)?.map_or(Ok(checkpoint), Err))
@@ -66,7 +67,7 @@ pub fn numbers(run_dir: &Path) -> Result<Vec<u64>> {
     numbered(&run_dir.join(HOST_DIR).join("checkpoints"), "")
 }
 
-fn path(run_dir: &Path, number: u64) -> PathBuf {
+pub fn path(run_dir: &Path, number: u64) -> PathBuf {
     run_dir.join(HOST_DIR).join(format!("checkpoints/{number:08}"))
 }
 
@@ -74,34 +75,56 @@ pub struct Checkpoints {
     run_dir: PathBuf,
     numbers: VecDeque<u64>,
     keep: usize,
+    /// The number of the last one, which every rank has the same.
+    pub last: u64,
     pub newest: Option<Checkpoint>,
 }
 
 impl Checkpoints {
-    /// Finds the newest whole checkpoint, changing nothing.
-    pub fn open(run_dir: &Path, keep: usize, options: &Options) -> Result<Self> {
-        let numbers = numbers(run_dir)?;
-        let (mut newest, mut damage) = (None, Vec::new());
-        for &number in numbers.iter().rev() {
-            match Checkpoint::verify(run_dir, number)? {
+    pub fn open(run_dir: &Path, keep: usize) -> Result<Self> {
+        let numbers = numbers(run_dir)?.into();
+        Ok(Self { run_dir: run_dir.into(), numbers, keep, last: 0, newest: None })
+    }
+
+    /// Finds the newest whole checkpoint, changing nothing. `objection` may say what else is wrong.
+    pub fn find_whole(
+        &mut self,
+        options: &Options,
+        mut objection: impl FnMut(&Checkpoint) -> Result<Option<String>>,
+    ) -> Result {
+        let mut damage = Vec::new();
+        for &number in self.numbers.iter().rev() {
+            let problem = match Checkpoint::verify(path(&self.run_dir, number), number)? {
+                Err(problem) => problem,
                 Ok(checkpoint) => {
-                    newest = Some(checkpoint);
-                    break;
+                    let Some(problem) = objection(&checkpoint)? else {
+                        self.newest = Some(checkpoint);
+                        break;
+                    };
+                    problem
                 }
-                Err(problem) => damage
-                    .push(format!("{} is damaged: {problem}", path(run_dir, number).display())),
-            }
+            };
+            damage.push(format!("{} is damaged: {problem}", path(&self.run_dir, number).display()));
         }
-        if newest.is_none() && !damage.is_empty() {
+        if self.newest.is_none() && !damage.is_empty() {
             return Err(Error::Resume(format!(
                 "no checkpoint is whole; restore one, or start again with `resume` set to \"never\"\n  {}",
                 damage.join("\n  ")
             )));
         }
-        damage.iter().for_each(|damage| {
-            options.warn(&format!("{damage}; going back to the checkpoint before"))
-        });
-        Ok(Self { run_dir: run_dir.into(), numbers: numbers.into(), keep, newest })
+        for damage in damage {
+            options.warn(&format!("{damage}; going back to the checkpoint before"));
+        }
+        Ok(())
+    }
+
+    /// Takes this rank's part of a checkpoint as the newest, or says what is wrong with it.
+    pub fn take_part(&mut self, number: u64) -> Result<Option<String>> {
+        let verdict = Checkpoint::verify(path(&self.run_dir, number), number)?;
+        let problem = verdict.as_ref().err();
+        let problem = problem.map(|problem| format!("in {}, {problem}", self.run_dir.display()));
+        self.newest = verdict.ok();
+        Ok(problem)
     }
 
     /// Deletes those that were passed over. They must go before the outputs are rolled back.
@@ -133,11 +156,12 @@ impl Checkpoints {
         sums_file.sync()?;
         sums_file.sync_parent()?;
 
-        let number = self.numbers.back().map_or(1, |last| last + 1);
+        let number = self.last + 1;
         let path = path(&self.run_dir, number);
         path.parent().map(create_dirs).transpose()?;
         staged.move_to(&Slot::at(&path)?)?;
         self.numbers.push_back(number);
+        self.last = number;
         self.newest = Some(Checkpoint { number, path, manifest, states, sums });
         Ok(())
     }

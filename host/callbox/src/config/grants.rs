@@ -16,10 +16,11 @@ pub enum Grant {
     Data,
     Tracker,
     Inputs,
+    Samples,
 }
 
 /// In the order of the enum.
-const NAMES: [(Grant, &str); 8] = [
+const NAMES: [(Grant, &str); 9] = [
     (Grant::Stop, "stop"),
     (Grant::Files, "files"),
     (Grant::Checkpoints, "checkpoints"),
@@ -28,6 +29,7 @@ const NAMES: [(Grant, &str); 8] = [
     (Grant::Data, "data"),
     (Grant::Tracker, "tracker"),
     (Grant::Inputs, "inputs"),
+    (Grant::Samples, "samples"),
 ];
 
 impl FromStr for Grant {

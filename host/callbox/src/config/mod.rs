@@ -2,6 +2,7 @@
 
 mod grants;
 mod limits;
+mod place;
 mod plugin;
 mod policy;
 mod table;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub(crate) use grants::{Grant, Grants};
 pub(crate) use limits::{Limit, Limits};
+pub(crate) use place::{Place, Scheme, Url};
 pub(crate) use plugin::{OnError, PluginConfig};
 pub use policy::Policy;
 use table::Table;
@@ -23,13 +25,18 @@ use crate::{Error, Map, Result, Value};
 /// A run folder and its plugins. `docs/configuration.md` lists the keys.
 #[derive(Debug, Clone)]
 pub struct Config {
-    pub(crate) dir: Option<PathBuf>,
+    pub(crate) dir: Option<Place>,
+    /// The local folder for a `dir` that is a URL.
+    pub(crate) work_dir: Option<PathBuf>,
     pub(crate) plugins: Vec<PluginConfig>,
     pub(crate) resume: Resume,
     pub(crate) key: Value,
     pub(crate) signals: Vec<Signal>,
     pub(crate) grace: Duration,
     pub(crate) takeover: Duration,
+    pub(crate) sync_every: u64,
+    pub(crate) store_timeout: Duration,
+    pub(crate) tracker_timeout: Duration,
 }
 
 /// What to do about an earlier run in the folder.
@@ -64,9 +71,9 @@ impl Config {
         Self::from_map(table::parse_json(text).map_err(Error::Config)?)
     }
 
-    /// Sets the run folder.
+    /// Sets a local run folder.
     pub fn with_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.dir = Some(dir.into());
+        self.dir = Some(Place::Local(dir.into()));
         self
     }
 
@@ -75,26 +82,32 @@ impl Config {
         Table::read_map(keys, |table| self.update(table))
     }
 
-    /// Drops every `output_dir`, so that nothing is written outside the run folder.
-    pub fn without_output_dirs(mut self) -> Self {
-        self.plugins.iter_mut().for_each(|plugin| plugin.output_dir = None);
+    /// Drops every `output_dir` and tracker destination, so that nothing leaves the run folder.
+    pub fn confined(mut self) -> Self {
+        for plugin in &mut self.plugins {
+            (plugin.output_dir, plugin.sandbox.tracker) = (None, None);
+        }
         self
     }
 
-    /// The run folder, if one is set.
-    pub fn dir(&self) -> Option<&Path> {
-        self.dir.as_deref()
+    /// Whether `dir` is set.
+    pub fn has_dir(&self) -> bool {
+        self.dir.is_some()
     }
 
     fn read(table: &mut Table) -> Result<Self, String> {
         let defaults = Self {
             dir: None,
+            work_dir: None,
             plugins: Vec::new(),
             resume: Resume::Auto,
             key: Value::Null,
             signals: vec![Signal::TERM],
             grace: Duration::from_secs(20),
             takeover: Duration::from_secs(30),
+            sync_every: 10,
+            store_timeout: Duration::from_secs(120),
+            tracker_timeout: Duration::from_secs(30),
         };
         defaults.update(table)
     }
@@ -116,11 +129,15 @@ impl Config {
         self.signals.extend(table.list("signals", Signal::from_str)?.into_iter().flatten());
         let resumes = [("auto", Resume::Auto), ("must", Resume::Must), ("never", Resume::Never)];
         Ok(Self {
-            dir: table.path("dir")?.or(self.dir),
+            dir: table.place("dir")?.or(self.dir),
+            work_dir: table.path("work_dir")?.or(self.work_dir),
             resume: table.choice("resume", &resumes)?.unwrap_or(self.resume),
             key: table.take("key").unwrap_or(self.key),
             grace: table.duration("grace")?.unwrap_or(self.grace),
             takeover: table.duration("takeover")?.unwrap_or(self.takeover),
+            sync_every: table.count("sync_every")?.unwrap_or(self.sync_every),
+            store_timeout: table.duration("store_timeout")?.unwrap_or(self.store_timeout),
+            tracker_timeout: table.duration("tracker_timeout")?.unwrap_or(self.tracker_timeout),
             ..self
         })
     }

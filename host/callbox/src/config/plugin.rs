@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{Grants, Limit, Table};
+use super::{Grants, Limit, Place, Table};
 use crate::text::{printable, suggest};
+use crate::tracker::Destination;
 use crate::{Map, Result};
 
 #[derive(Debug, Clone)]
@@ -13,7 +14,7 @@ pub struct PluginConfig {
     pub source: String,
     /// What `source` and paths among the settings are relative to.
     pub base: PathBuf,
-    pub output_dir: Option<PathBuf>,
+    pub output_dir: Option<Place>,
     pub settings: Map,
     pub sandbox: Sandbox,
 }
@@ -25,6 +26,8 @@ pub struct Sandbox {
     pub deny: Grants,
     pub on_error: OnError,
     pub sha256: Option<String>,
+    pub every_rank: bool,
+    pub tracker: Option<&'static Destination>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,12 +61,15 @@ impl PluginConfig {
                 table.quote("use")
             ));
         };
+        let mut sandbox = table.table("sandbox")?.read_all(Sandbox::read)?;
+        // A standard plugin that is named after a destination delivers there.
+        sandbox.tracker = sandbox.tracker.or(Destination::named(&source));
         Ok(Self {
             name: name.into(),
             source,
             base: table.base.clone(),
-            output_dir: table.path("output_dir")?,
-            sandbox: table.table("sandbox")?.read_all(Sandbox::read)?,
+            output_dir: table.place("output_dir")?,
+            sandbox,
             settings: table.rest()?,
         })
     }
@@ -91,6 +97,8 @@ impl Sandbox {
             deny,
             on_error: on_error.unwrap_or(OnError::Fail),
             sha256: sha256.map_err(|problem| format!("{}: {problem}", table.quote("sha256")))?,
+            every_rank: table.flag("every_rank")?.unwrap_or(false),
+            tracker: table.choice("tracker", &Destination::choices())?,
             limits: Limit::read_all(table)?,
         })
     }

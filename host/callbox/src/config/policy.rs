@@ -1,10 +1,10 @@
 //! The operator's ceilings, which a run's config can only narrow.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::plugin::parse_digest;
-use super::table::{parse_toml, resolve};
-use super::{Grant, Grants, Limit, Limits, PluginConfig, Table};
+use super::table::parse_toml;
+use super::{Grant, Grants, Limit, Limits, Place, PluginConfig, Table};
 use crate::error::{IoContext, found};
 use crate::storage::real_path;
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ struct Layer {
     name: String,
     ceilings: Vec<(Limit, u64)>,
     grants: Grants,
-    output_roots: Option<Vec<PathBuf>>,
+    output_roots: Option<Vec<Place>>,
     digests: Option<Vec<String>>,
 }
 
@@ -110,19 +110,21 @@ impl Policy {
         }
     }
 
-    /// `path` has had its links resolved.
-    pub(crate) fn check_output(&self, path: &Path) -> Result {
-        for layer in &self.layers {
-            let Some(roots) = &layer.output_roots else { continue };
-            if !roots.iter().any(|root| real_path(root).is_ok_and(|root| path.starts_with(root))) {
-                let path = path.display();
-                return Err(Error::Config(format!(
-                    "{path} is outside the `output_roots` of {}",
-                    layer.name
-                )));
+    /// A local path has had its links resolved.
+    pub(crate) fn check_output(&self, place: &Place) -> Result {
+        let admits = |root: &Place| match (place, root) {
+            (Place::Local(path), Place::Local(root)) => {
+                real_path(root).is_ok_and(|root| path.starts_with(root))
             }
-        }
-        Ok(())
+            (Place::Remote(url), Place::Remote(root)) => url.is_within(root),
+            _ => false,
+        };
+        let refuses = |layer: &&Layer| {
+            layer.output_roots.as_ref().is_some_and(|roots| !roots.iter().any(admits))
+        };
+        self.layers.iter().find(refuses).map_or(Ok(()), |layer| {
+            Err(Error::Config(format!("{place} is outside the `output_roots` of {}", layer.name)))
+        })
     }
 }
 
@@ -135,7 +137,7 @@ impl Layer {
             name: "the program's policy".into(),
             ceilings: table.table("limits")?.read_all(Limit::read_all)?,
             grants: table.list("grants", str::parse)?.map_or(Grants::ALL, Grants::from_iter),
-            output_roots: table.list("output_roots", |root| resolve(&base, root))?,
+            output_roots: table.list("output_roots", |root| Place::parse(&base, root))?,
             digests: table.list("digests", digest)?,
         })
     }

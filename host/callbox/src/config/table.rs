@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::error::IoContext;
+use super::Place;
 use crate::text::{self, printable, suggest};
 use crate::{Error, Map, Result, Value};
 
@@ -117,6 +118,19 @@ impl Table {
         resolve(&self.base, &path)
             .map(Some)
             .map_err(|problem| format!("{}: {problem}", self.quote(key)))
+    }
+
+    pub fn place(&mut self, key: &'static str) -> Read<Place> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        let place = Place::parse(&self.base, &text);
+        place.map(Some).map_err(|problem| format!("{}: {problem}", self.quote(key)))
+    }
+
+    pub fn flag(&mut self, key: &'static str) -> Read<bool> {
+        self.convert(key, "true or false", |value| match value {
+            Value::Bool(flag) => Some(*flag),
+            _ => None,
+        })
     }
 
     pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Read<T> {

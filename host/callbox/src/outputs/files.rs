@@ -1,9 +1,11 @@
 //! A plugin's own files, under its quota.
 
+use std::io::Write;
+
 use super::{Disk, Log, Outputs};
 use crate::Result;
 use crate::config::Limit;
-use crate::error::Halt;
+use crate::error::{Halt, IoContext};
 use crate::request::FileRequest;
 use crate::storage::{Change, Kind, Name};
 use crate::tfrecord::{Compression, Packer};
@@ -18,6 +20,12 @@ impl Outputs {
         disk.lease.check()?;
         match request {
             FileRequest::Append(data) => self.append(disk, name, None, data)?,
+            FileRequest::AppendLive(data) => {
+                let is_new = self.folder.kind(name)?.is_none();
+                self.charge(data.len() as u64, if is_new { self.entries_to_make(name)? } else { 0 })?;
+                let slot = self.folder.make_way(name)?;
+                slot.open_to_append()?.write_all(data).to("write", &slot.path)?;
+            }
             FileRequest::WriteRecords(compression, frames) => {
                 self.append(disk, &name.draft(), Some(*compression), frames)?
             }

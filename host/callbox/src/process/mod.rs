@@ -17,3 +17,13 @@ pub fn unix_millis() -> u64 {
 pub fn timestamp() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// Sixteen hex digits that no other process will come up with.
+pub fn random_id() -> String {
+    let fallback = |_| unix_millis() << 22 ^ u64::from(std::process::id());
+    format!("{:016x}", getrandom::u64().unwrap_or_else(fallback))
+}

@@ -12,7 +12,7 @@ use super::{Birth, Periodic};
 use crate::Result;
 use crate::text::{printable, suggest};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Signal(c_int);
 
 const NAMES: [(&str, c_int); 8] = [
@@ -115,6 +115,11 @@ impl Listener {
     pub fn pending(&self) -> Option<Signal> {
         let number = CAUGHT.load(Ordering::Relaxed);
         (number != 0 && self.handled != Some(shared().round)).then_some(Signal(number))
+    }
+
+    /// Acts as if a signal that another rank caught had come here too.
+    pub fn adopt(&self, Signal(number): Signal) {
+        CAUGHT.store(number, Ordering::Relaxed);
     }
 
     /// Whether passing on the signal will end the process as soon as this listener is ready.

@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::Plugin;
+use crate::history::audit_path;
 use crate::request::Request;
-use crate::storage::{HOST_DIR, JsonLines};
+use crate::storage::JsonLines;
 use crate::{Error, Failure, Position, Result};
 
 /// A plugin's requests in one attempt are listed up to here, so that it cannot fill the disk.
@@ -16,7 +17,7 @@ pub struct Audit(JsonLines);
 
 impl Audit {
     pub fn open(run_dir: &Path) -> Result<Self> {
-        JsonLines::open(&run_dir.join(HOST_DIR).join("audit.jsonl")).map(Self)
+        JsonLines::open(&audit_path(run_dir)).map(Self)
     }
 
     pub fn note(

@@ -24,9 +24,16 @@ impl Run {
                 let plugin = &mut self.plugins[index];
                 let every = plugin.every(call.hook());
                 if (every == 1 || (every > 1 && is_due(call, every)))
+                    && self.host.failure.is_none()
                     && let Err(halt) = self.host.call(plugin, call, &mut self.metrics, trainer)
                 {
-                    self.fail_plugin(index, call.hook().name(), halt)?;
+                    match self.fail_plugin(index, call.hook().name(), halt) {
+                        // The other ranks may be waiting for this one to train.
+                        Err(error @ Error::Plugin { .. }) if self.host.peers.are_many() => {
+                            self.host.failure = Some(error);
+                        }
+                        outcome => outcome?,
+                    }
                 }
             }
         }
@@ -53,7 +60,7 @@ impl Run {
         let wanted = HOOKS
             .iter()
             .filter(|(hook, ..)| self.plugins.iter().any(|plugin| plugin.every(*hook) > 0));
-        self.wanted = wanted.fold(0, |bits, &(hook, ..)| bits | 1 << hook as u32);
+        self.wanted = wanted.fold(self.wanted_by_leader, |bits, &(hook, ..)| bits | 1 << hook as u32);
     }
 
     /// Disables the plugin if its config says so. Otherwise returns its error.
@@ -77,7 +84,7 @@ impl Run {
 
 impl Host {
     #[inline]
-    fn call(
+    pub(super) fn call(
         &mut self,
         plugin: &mut Plugin,
         call: Call<'_>,
@@ -93,6 +100,7 @@ impl Host {
                 let value = trainer.get(name).optional("get")?;
                 context.hyperparameters.extend(value.map(|value| (name.clone(), value)));
             }
+            context.hyperparameters.extend(self.wishes.hyperparameters.clone());
         }
         std::mem::swap(&mut context.metrics, metrics);
         let result = guest.call(call, self.position);
@@ -104,7 +112,7 @@ impl Host {
         let requests = std::mem::take(&mut context.requests);
         self.pass_on_notes(plugin)?;
         result?;
-        self.carry_out_all(plugin, requests, trainer)
+        self.carry_out_all(plugin, call.hook(), requests, trainer)
     }
 
     /// Puts a plugin's outputs back as they were at the newest checkpoint, or at the start.

@@ -2,13 +2,15 @@
 
 use serde_json::json;
 
-use super::{Plugin, Run, Stage};
+use super::{Host, Plugin, Run, Stage};
 use crate::checkpoint::States;
 use crate::error::IoContext;
 use crate::process::Signal;
+use crate::remote::Mirror;
 use crate::sandbox::Call;
 use crate::status::{PluginSummary, Summary};
 use crate::storage::{FORMAT, Slot, to_json};
+use crate::tracker::Tracker;
 use crate::{Condition, Error, Hook, Result, Trainer};
 
 impl Run {
@@ -19,7 +21,10 @@ impl Run {
         self.guarded(|run| {
             run.ensure_begun(trainer)?;
             run.host.weights.note_change();
-            run.remark_on_ending();
+            run.agree(trainer)?;
+            if run.host.peers.is_leader() {
+                run.remark_on_ending();
+            }
             if run.progress.is_unsaved && !run.progress.is_past_resume_point {
                 run.take_checkpoint(trainer)?;
             }
@@ -30,9 +35,21 @@ impl Run {
                 .filter_map(|(name, value)| Some((name.as_str(), value.as_f64()?)));
             run.metrics.fill(&metrics.collect::<Vec<_>>());
             run.dispatch(trainer, &[Call::Plain(Hook::TrainEnd)], |_, _| true)?;
-            let states = run.snapshot()?;
-            run.plugins.iter_mut().try_for_each(|plugin| plugin.outputs.settle().map(drop))?;
-            run.close(Condition::Finished, None, Some(states))
+            run.agree(trainer)?;
+            let peers = run.host.peers.clone();
+            let states = run.snapshot().and_then(|states| {
+                run.plugins.iter_mut().try_for_each(|plugin| plugin.outputs.settle().map(drop))?;
+                Ok(states)
+            });
+            let mut all = peers.share(states)?;
+            let mut states = all[0].clone();
+            states.extend(all.swap_remove(peers.rank as usize));
+            // Rank 0 is last, since it may upload what the others leave.
+            for is_my_turn in [!peers.is_leader(), peers.is_leader()] {
+                let close = || run.close(Condition::Finished, None, Some(states.clone()));
+                peers.together(is_my_turn.then(close).transpose())?;
+            }
+            Ok(())
         })
     }
 
@@ -55,11 +72,13 @@ impl Run {
 
     #[cold]
     pub(super) fn preempt(&mut self, trainer: &mut dyn Trainer, signal: Signal) -> Result {
-        let Some(mut listener) = self.listener.take() else { return Ok(()) };
+        self.host.signal = None;
+        let Some(mut listener) = self.listener.take() else { return self.call_terminate(trainer) };
         let result = listener.handle(|listener| {
             let result = self.call_terminate(trainer);
             let (options, position) = (&self.host.options, self.host.position);
             match &result {
+                Ok(()) if !self.host.peers.is_leader() => {}
                 Ok(()) if self.is_resumable() => {
                     options.warn(&format!(
                         "{signal}: saved a checkpoint at epoch {}, step {}",
@@ -95,7 +114,7 @@ impl Run {
 
     #[cold]
     fn refusal(&self) -> Error {
-        let dir = self.host.dir.display();
+        let dir = self.host.place();
         Error::Usage(match self.stage {
             Stage::Closed => format!("the run in {dir} has ended; open it again to go on"),
             _ => format!("the run in {dir} belongs to the process that this one was forked from"),
@@ -117,11 +136,17 @@ impl Run {
         self.ensure_begun(trainer)?;
         self.metrics.fill(&[]);
         self.dispatch(trainer, &[Call::Plain(Hook::Terminate)], |_, _| true)?;
-        self.take_checkpoint(trainer)
+        self.agree(trainer)?;
+        self.host.signal = None;
+        self.take_checkpoint(trainer)?;
+        // The process, and its disk, may be gone in a moment.
+        let uploaded = if self.is_resumable() { Ok(()) } else { self.upload() };
+        let drain = |()| self.host.mirror.as_ref().map_or(Ok(()), Mirror::drain);
+        self.host.peers.together(uploaded.and_then(drain))
     }
 
     fn remark_on_ending(&self) {
-        let (host, dir) = (&self.host, self.host.dir.display());
+        let (host, dir) = (&self.host, self.host.place());
         if self.resumed_from == Some(host.position) {
             let why = host
                 .stop
@@ -149,18 +174,31 @@ impl Run {
         let stored = || self.host.checkpoints.newest.as_ref().map(|newest| newest.states.clone());
         self.last_states = states.clone().or_else(stored).unwrap_or_default();
         (self.stage, self.wanted) = (Stage::Closed, 0);
+        let trackers: Vec<_> = self.plugins.iter_mut().flat_map(|each| each.tracker.take()).collect();
         self.plugins.iter_mut().for_each(Plugin::retire);
+        if condition == Condition::Finished {
+            Tracker::finish_all(trackers, self.host.config.tracker_timeout, &self.host.options);
+        }
         let written = self.write_summary(condition, error, states);
         let written = written.and_then(|()| {
             self.host.audit.note("close", self.host.position, json!({ "condition": condition }))
         });
+        let mirror = self.host.mirror.take();
+        let written = written.and_then(|()| match &mirror {
+            Some(mirror) if condition == Condition::Finished => {
+                mirror.submit(&self.host.disk.lease).and_then(|()| mirror.drain())
+            }
+            Some(mirror) => mirror.drain().inspect_err(|error| self.host.options.warn(&error.to_string())),
+            None => Ok(()),
+        });
+        drop(mirror);
         self.host.disk.lease.release();
         self.listener = None;
         written
     }
 
     #[cold]
-    fn write_summary(
+    pub(super) fn write_summary(
         &mut self,
         condition: Condition,
         error: Option<String>,
@@ -183,6 +221,7 @@ impl Run {
             condition,
             error,
             position: host.position,
+            seconds: host.disk.lease.total_time().as_secs_f64(),
             stop: host.stop.clone(),
             plugins,
             states,
@@ -195,6 +234,14 @@ impl Run {
         }
         staged.sync()?;
         staged.move_to(&target)
+    }
+}
+
+impl Host {
+    /// What to call the run in a message.
+    pub(super) fn place(&self) -> String {
+        let url = self.config.dir.as_ref().and_then(|dir| dir.url());
+        url.map_or(self.dir.display().to_string(), ToString::to_string)
     }
 }
 

@@ -4,6 +4,7 @@ use arrow_array::RecordBatch;
 
 use super::{Run, Stage};
 use crate::batch::Chunks;
+use crate::process::Listener;
 use crate::sandbox::Call;
 use crate::{Error, Hook, Position, Result, Tensor, Trainer};
 
@@ -37,7 +38,8 @@ impl Run {
             run.metrics.fill(&[]);
             run.dispatch(trainer, &[Call::Plain(Hook::EpochBegin)], |_, every| {
                 epoch.is_multiple_of(every)
-            })
+            })?;
+            run.agree(trainer)
         })
     }
 
@@ -75,13 +77,15 @@ impl Run {
             let before = std::mem::replace(&mut run.host.position.step, step);
             run.host.position.batch += 1;
             run.progress.is_cut_short.set(false);
-            if !run.wants(Hook::IterationEnd) {
-                return Ok(());
+            let is_due = |every| before.checked_div(every) != step.checked_div(every);
+            if run.wants(Hook::IterationEnd) {
+                run.metrics.fill(metrics);
+                run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| is_due(every))?;
             }
-            run.metrics.fill(metrics);
-            run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| {
-                before / every != step / every
-            })
+            if run.host.peers.are_many() && is_due(run.host.config.sync_every) {
+                run.agree(trainer)?;
+            }
+            Ok(())
         })
     }
 
@@ -101,11 +105,22 @@ impl Run {
         Ok(())
     }
 
+    /// Moves the epoch on, for a trainer that does not begin at 0. It never goes down.
+    pub fn set_epoch(&mut self, epoch: u64) {
+        let position = &mut self.host.position;
+        if epoch > position.epoch {
+            *position = Position { epoch, step: position.step, batch: 0, in_epoch: false };
+        }
+    }
+
     /// Reports an evaluation, at any step.
     pub fn evaluation_end(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
         self.event(trainer, |run, trainer| {
+            run.host.metric_log.note(run.host.position, metrics)?;
             run.metrics.fill(metrics);
-            run.dispatch(trainer, &[Call::Plain(Hook::EvaluationEnd)], |_, _| true)
+            let calls = [Call::Plain(Hook::EvaluationEnd)];
+            run.dispatch(trainer, &calls[usize::from(metrics.is_empty())..], |_, _| true)?;
+            run.agree(trainer)
         })
     }
 
@@ -140,8 +155,10 @@ impl Run {
             let is_due = |call: Call<'_>, every| {
                 call.hook() != Hook::EpochEnd || (epoch + 1).is_multiple_of(every)
             };
+            run.host.metric_log.note(run.host.position, metrics)?;
             run.metrics.fill(metrics);
             run.dispatch(trainer, &calls[usize::from(metrics.is_empty())..], is_due)?;
+            run.agree(trainer)?;
             run.host.epoch_metrics =
                 metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             run.host.position = Position { epoch: epoch + 1, step, batch: 0, in_epoch: false };
@@ -155,12 +172,11 @@ impl Run {
     /// A batch that is refused before any of it was delivered leaves the run open.
     pub fn write_records(&mut self, trainer: &mut dyn Trainer, batch: &RecordBatch) -> Result {
         if !self.wants(Hook::Records) {
-            return self.event(trainer, |_, _| Ok(()));
+            return self.data_event(trainer, |_, _| Ok(()));
         }
         let mut chunks = Chunks::new(batch, 0)?;
         let first = chunks.next().transpose()?;
-        self.event(trainer, |run, trainer| {
-            run.metrics.fill(&[]);
+        self.data_event(trainer, |run, trainer| {
             let mut chunks = first.map(Ok).into_iter().chain(chunks);
             chunks
                 .try_for_each(|chunk| run.dispatch(trainer, &[Call::Records(&chunk?)], |_, _| true))
@@ -168,10 +184,9 @@ impl Run {
     }
 
     /// Hands named tensors to the plugins that take data.
-    pub fn write_tensors(&mut self, trainer: &mut dyn Trainer, tensors: &[Tensor<'_>]) -> Result {
+    pub fn write_tensors(&mut self, trainer: &mut dyn Trainer, tensors: &[Tensor]) -> Result {
         let tensors = tensors.iter().map(Tensor::flatten).collect::<Result<Vec<_>>>()?;
-        self.event(trainer, |run, trainer| {
-            run.metrics.fill(&[]);
+        self.data_event(trainer, |run, trainer| {
             run.dispatch(trainer, &[Call::Tensors(&tensors)], |_, _| true)
         })
     }
@@ -191,6 +206,7 @@ impl Run {
     /// A [`Run::resume_point`] with a checkpoint, unless checkpoints are off or this one has been
     /// taken. Call it when the loop is over, if further events are to follow.
     pub fn checkpoint(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.guarded(|run| run.agree(trainer))?;
         self.host.wants_checkpoint |= self.progress.is_unsaved;
         self.resume_point(trainer)
     }
@@ -198,7 +214,8 @@ impl Run {
     #[inline]
     fn reach_resume_point(&mut self, trainer: &mut dyn Trainer) -> Result {
         self.progress.is_past_resume_point = false;
-        if let Some(signal) = self.listener.as_ref().and_then(|listener| listener.pending()) {
+        let caught = self.listener.as_ref().filter(|_| !self.host.peers.are_many());
+        if let Some(signal) = self.host.signal.or_else(|| caught?.pending()) {
             return self.preempt(trainer, signal);
         }
         if self.host.wants_checkpoint || (self.host.stop.is_some() && self.progress.is_unsaved) {
@@ -209,11 +226,33 @@ impl Run {
 
     #[inline]
     pub(super) fn ensure_begun(&mut self, trainer: &mut dyn Trainer) -> Result {
-        if self.stage != Stage::Opened {
-            return Ok(());
-        }
+        if self.stage == Stage::Opened { self.begin(trainer) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn begin(&mut self, trainer: &mut dyn Trainer) -> Result {
         self.stage = Stage::Training;
-        self.dispatch(trainer, &[Call::Plain(Hook::TrainBegin)], |_, _| true)
+        // Not before now, since a framework may put in a handler of its own while it sets up.
+        if self.host.options.handle_signals && self.wants(Hook::Terminate) {
+            let config = &self.host.config;
+            self.listener = Some(Listener::install(&config.signals, config.grace)?);
+        }
+        self.dispatch(trainer, &[Call::Plain(Hook::TrainBegin)], |_, _| true)?;
+        self.agree(trainer)
+    }
+
+    /// Ranks send different data, which must not make them differ on whether to save.
+    fn data_event(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        work: impl FnOnce(&mut Self, &mut dyn Trainer) -> Result,
+    ) -> Result {
+        let is_unsaved = self.progress.is_unsaved || !self.host.peers.are_many();
+        self.event(trainer, |run, trainer| {
+            run.progress.is_unsaved = is_unsaved;
+            run.metrics.fill(&[]);
+            work(run, trainer)
+        })
     }
 
     #[inline]

@@ -1,8 +1,10 @@
 //! A run: the trainer's events in, the plugins' requests out.
 
+mod agree;
 mod aside;
 mod audit;
 mod cast;
+mod choose;
 mod dispatch;
 mod ending;
 mod events;
@@ -12,6 +14,7 @@ mod requests;
 mod resume;
 mod save;
 mod shelf;
+mod track;
 mod weights;
 
 use std::cell::Cell;
@@ -19,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
+use agree::Wishes;
 use audit::Audit;
 pub(crate) use cast::Cast;
 use plugin::Plugin;
@@ -26,9 +30,12 @@ use weights::Weights;
 
 use crate::checkpoint::{Checkpoints, Identity, States};
 use crate::event::Metrics;
+use crate::group::Peers;
+use crate::history::MetricLog;
 use crate::outputs::Disk;
-use crate::process::{Birth, Listener};
-use crate::{Hook, Map, Options, Position, Result, Stop};
+use crate::process::{Birth, Listener, Signal};
+use crate::remote::Mirror;
+use crate::{Config, Error, Hook, Map, Options, Position, Result, Stop};
 
 /// A run folder with its plugins, open for training.
 ///
@@ -42,6 +49,8 @@ pub struct Run {
     metrics: Metrics,
     /// A bit for each hook that some plugin wants.
     wanted: u32,
+    /// Those that rank 0's plugins wanted at the start.
+    wanted_by_leader: u32,
     progress: Progress,
     resumed_from: Option<Position>,
     /// The plugins' state, once the run has been closed.
@@ -54,10 +63,13 @@ pub struct Run {
 /// What a plugin's requests act on.
 struct Host {
     dir: PathBuf,
+    config: Config,
     options: Options,
     identity: Identity,
     disk: Disk,
+    mirror: Option<Mirror>,
     audit: Audit,
+    metric_log: MetricLog,
     checkpoints: Checkpoints,
     weights: Weights,
     position: Position,
@@ -69,6 +81,12 @@ struct Host {
     wants_checkpoint: bool,
     /// Whether `run.json` is out of date.
     is_summary_stale: bool,
+    peers: Peers,
+    /// What waits until the ranks next agree.
+    wishes: Wishes,
+    failure: Option<Error>,
+    /// A signal that the ranks have agreed on, and that waits for a resume point.
+    signal: Option<Signal>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +111,7 @@ struct Progress {
 }
 
 impl Run {
-    /// The run folder.
+    /// The local run folder. Each rank but 0 has one of its own, inside rank 0's.
     pub fn dir(&self) -> &Path {
         &self.host.dir
     }
@@ -136,12 +154,15 @@ impl Run {
     }
 
     /// Whether any plugin subscribes to a hook. If none does, its event needs no metrics or data.
+    ///
+    /// Until a plugin fails, the answer is the same on every rank.
     #[inline]
     pub fn wants(&self, hook: Hook) -> bool {
         self.wanted >> hook as u32 & 1 == 1
     }
 
-    /// Each plugin's state, by its name. It can still be read when the run has ended.
+    /// Each plugin's state, by its name. It can still be read when the run has ended, and only
+    /// then do other ranks see that of rank 0's plugins.
     pub fn state(&mut self) -> Result<IndexMap<String, Map>> {
         if self.is_closed() {
             return Ok(self.last_states.clone());

@@ -7,7 +7,8 @@ use super::shelf::Shelf;
 use crate::config::{Limits, OnError, PluginConfig};
 use crate::outputs::Outputs;
 use crate::sandbox::{Guest, Program, sha256};
-use crate::storage::{Folder, JsonLines, to_json};
+use crate::storage::{Folder, to_json};
+use crate::tracker::Tracker;
 use crate::{Hook, Options, Policy, Result, Usage};
 
 pub struct Plugin {
@@ -18,13 +19,14 @@ pub struct Plugin {
     /// Changes with its code or settings, and so lifts a stop that it asked for.
     pub fingerprint: String,
     pub on_error: OnError,
+    pub every_rank: bool,
     pub limits: Limits,
     /// `None` once it is disabled or the run is closed.
     pub guest: Option<Guest>,
     pub disabled: Option<String>,
     pub outputs: Outputs,
     pub(super) shelf: Shelf,
-    pub tracker: Option<JsonLines>,
+    pub tracker: Option<Tracker>,
     /// What it cost before its present guest.
     pub earlier_usage: Usage,
     /// How many of its requests are in the audit log, and which of the routine ones.
@@ -49,6 +51,7 @@ impl Plugin {
             source: config.source.clone(),
             fingerprint: sha256(&to_json(&(&program.digest, settings))),
             on_error: config.sandbox.on_error,
+            every_rank: config.sandbox.every_rank,
             limits: program.limits,
             guest: Some(guest),
             disabled: None,

@@ -3,13 +3,12 @@
 use serde_json::json;
 
 use super::{Host, Plugin};
-use crate::config::Limit;
 use crate::error::Halt;
-use crate::request::Request;
-use crate::sandbox::Note;
-use crate::storage::{HOST_DIR, JsonLines};
+use crate::event::Metrics;
+use crate::request::{ModelRequest, Request};
+use crate::sandbox::{Call, Note};
 use crate::trainer::TrainerResult;
-use crate::{Decision, Error, Failure, Position, Result, Stop, Trainer, Value};
+use crate::{Decision, Error, Failure, Hook, Map, Position, Result, Stop, Tensor, Trainer, Value};
 
 /// Each is written into every checkpoint.
 const MAX_OVERRIDES: usize = 256;
@@ -19,13 +18,14 @@ impl Host {
     pub(super) fn carry_out_all(
         &mut self,
         plugin: &mut Plugin,
+        hook: Hook,
         requests: Vec<Request>,
         trainer: &mut dyn Trainer,
     ) -> Result<(), Halt> {
         let Position { epoch, step, .. } = self.position;
         for request in requests {
             self.audit.requested(plugin, &request, self.position)?;
-            self.carry_out(plugin, &request, trainer).map_err(|halt| match halt {
+            self.carry_out(plugin, hook, &request, trainer).map_err(|halt| match halt {
                 // These end the run, whichever plugin happened to meet them.
                 Halt::Host(Error::Interrupted | Error::InUse(_)) | Halt::Plugin(_) => halt,
                 Halt::Host(error) => match self.disk.lease.check() {
@@ -71,16 +71,35 @@ impl Host {
     fn carry_out(
         &mut self,
         plugin: &mut Plugin,
+        hook: Hook,
         request: &Request,
         trainer: &mut dyn Trainer,
     ) -> Result<(), Halt> {
+        let is_shared = self.peers.are_many();
+        if is_shared && matches!(request, Request::Restore | Request::Model(_, ModelRequest::Load)) {
+            use Hook::{IterationBegin, IterationEnd, Records, Tensors};
+            if matches!(hook, IterationBegin | IterationEnd | Records | Tensors) {
+                let problem = "the other ranks cannot follow from an iteration or data hook";
+                return Err(Error::Usage(problem.into()).into());
+            }
+            self.wishes.weights = true;
+        }
         match request {
-            Request::Stop(reason) => self.note_stop(plugin, reason),
+            Request::Stop(reason) => {
+                let Position { epoch, step, .. } = self.position;
+                let stop = Stop { plugin: plugin.name.clone(), reason: reason.clone(), epoch, step };
+                if is_shared {
+                    self.wishes.stop.get_or_insert(stop);
+                } else {
+                    self.note_stop(stop);
+                }
+            }
             Request::Checkpoint if self.disk.journal.is_none() => {
                 return Err(
                     Error::Usage("checkpoints are off; add the `backup` plugin".into()).into()
                 );
             }
+            Request::Checkpoint if is_shared => self.wishes.checkpoint = true,
             Request::Checkpoint => self.wants_checkpoint = true,
             Request::File(name, request) => {
                 plugin.outputs.carry_out(&mut self.disk, name, request)?
@@ -88,47 +107,48 @@ impl Host {
             Request::Model(name, request) => self.act_on_model(plugin, name, request, trainer)?,
             Request::Hold => self.hold(plugin, trainer)?,
             Request::Restore => self.restore_held(plugin, trainer)?,
+            Request::Set(name, value) if is_shared => {
+                check_room(&self.wishes.hyperparameters, name)?;
+                self.wishes.hyperparameters.insert(name.clone(), value.clone());
+            }
             Request::Set(name, value) => self.set(name, value, trainer)?,
+            Request::Collect(name, rows) => {
+                let tensors = trainer.collect(name, *rows).optional("collect")?.unwrap_or_default();
+                for group in in_groups(&tensors) {
+                    let group = group.iter().map(Tensor::flatten).collect::<Result<Vec<_>>>()?;
+                    self.call(plugin, Call::Tensors(&group), &mut Metrics::default(), trainer)?;
+                }
+            }
             Request::Track(call, values) => self.track(plugin, call, values)?,
         }
         Ok(())
     }
 
-    fn note_stop(&mut self, plugin: &Plugin, reason: &str) {
-        let Position { epoch, step, .. } = self.position;
-        self.stop.get_or_insert_with(|| {
+    pub(super) fn note_stop(&mut self, stop: Stop) {
+        if self.stop.is_none() {
             let unit = if self.options.boosting { "round" } else { "epoch" };
-            self.options
-                .progress(&format!("[{}] stopping in {unit} {epoch}: {reason}", plugin.name));
-            Stop { plugin: plugin.name.clone(), reason: reason.into(), epoch, step }
-        });
+            let Stop { plugin, reason, epoch, .. } = self.stop.insert(stop);
+            self.options.progress(&format!("[{plugin}] stopping in {unit} {epoch}: {reason}"));
+        }
     }
 
-    fn set(&mut self, name: &str, value: &Value, trainer: &mut dyn Trainer) -> Result {
-        if self.overrides.len() >= MAX_OVERRIDES && !self.overrides.contains_key(name) {
-            return Err(Error::Usage(format!(
-                "at most {MAX_OVERRIDES} hyperparameters can be set"
-            )));
-        }
+    pub(super) fn set(&mut self, name: &str, value: &Value, trainer: &mut dyn Trainer) -> Result {
+        check_room(&self.overrides, name)?;
         self.weights.note_change();
         trainer.set(name, value).required("set")?;
         self.overrides.insert(name.into(), value.clone());
         Ok(())
     }
+}
 
-    fn track(&mut self, plugin: &mut Plugin, call: &str, values: &Value) -> Result<(), Halt> {
-        self.disk.lease.check()?;
-        let journal = match &mut plugin.tracker {
-            Some(journal) => journal,
-            closed => closed.insert(JsonLines::open(
-                &self.dir.join(HOST_DIR).join(format!("tracker/{}.jsonl", plugin.name)),
-            )?),
-        };
-        let Position { epoch, step, .. } = self.position;
-        let line = JsonLines::line(
-            json!({ "call": call, "epoch": epoch, "step": step, "values": values }),
-        );
-        plugin.limits.check(Limit::Disk, journal.len + line.len() as u64)?;
-        Ok(journal.append(&line)?)
+fn check_room(overrides: &Map, name: &str) -> Result {
+    if overrides.len() >= MAX_OVERRIDES && !overrides.contains_key(name) {
+        return Err(Error::Usage(format!("at most {MAX_OVERRIDES} hyperparameters can be set")));
     }
+    Ok(())
+}
+
+/// Large tensors go one at a time, so that a plugin need not hold a whole model.
+fn in_groups(tensors: &[Tensor]) -> impl Iterator<Item = &[Tensor]> {
+    tensors.chunk_by(|a, b| a.values.len().max(b.values.len()) <= 1 << 16)
 }

@@ -2,38 +2,48 @@
 
 use std::path::Path;
 
-use super::Plugin;
+use super::choose::Origin;
 use super::shelf::Held;
-use crate::checkpoint::{Checkpoint, HELD, Identity, Manifest, PluginRecord, TRAINER};
+use super::{Cast, Plugin};
+use crate::checkpoint::{
+    self, Checkpoint, Checkpoints, HELD, Identity, LOCAL, Manifest, PluginRecord, TRAINER,
+};
 use crate::config::{Grant, OnError};
-use crate::storage::Folder;
+use crate::storage::{Folder, Journal, Lease};
 use crate::trainer::TrainerResult;
 use crate::{Error, Options, Result, Stop, Trainer, Value, printable};
 
 /// Refuses a checkpoint of some other run.
 pub fn check_identity(
-    dir: &Path,
+    cast: &Cast,
     checkpoint: &Checkpoint,
     now: &Identity,
     trainer: &dyn Trainer,
     options: &Options,
 ) -> Result {
-    let (then, ranks) = (&checkpoint.manifest.identity, checkpoint.manifest.ranks);
+    let Manifest { identity: then, has_model, ranks, .. } = &checkpoint.manifest;
+    let ranks_now = options.place().1;
     let difference = match (&then.structure, &now.structure) {
         _ if then.key != now.key => Some(format!("its `key` is {}, not {}", then.key, now.key)),
         (Some(then), Some(now)) if then != now => {
             Some(printable(&format!("its model is {then}, not {now}")))
         }
-        _ if (ranks > 0) != trainer.has_model() => {
-            Some(format!("it had {} trainer", if ranks > 0 { "a" } else { "no" }))
+        _ if *has_model != trainer.has_model() => {
+            Some(format!("it had {} trainer", if *has_model { "a" } else { "no" }))
+        }
+        _ if *ranks != ranks_now && cast.plugins.iter().any(|plugin| plugin.every_rank) => {
+            Some(format!("a plugin wrote on {ranks} ranks, not {ranks_now}"))
         }
         _ => None,
     };
     if let Some(difference) = difference {
         return Err(Error::Resume(format!(
             "{} holds another run: {difference}; use a new folder, or set `resume` to \"never\" to move that run aside",
-            dir.display()
+            cast.place
         )));
+    }
+    if *ranks != ranks_now {
+        options.warn(&format!("the run had {ranks} ranks, so resuming on {ranks_now} is not exact"));
     }
 
     let (then, now) = (&then.hyperparameters, &now.hyperparameters);
@@ -54,31 +64,37 @@ pub fn check_identity(
     Ok(())
 }
 
-/// Restores the plugins and the trainer, and returns the stop that still stands. Writes nothing.
-pub fn restore(
-    dir: &Path,
-    checkpoint: &Checkpoint,
-    plugins: &mut [Plugin],
-    trainer: &mut dyn Trainer,
-    options: &Options,
-) -> Result<Option<Stop>> {
-    let manifest = &checkpoint.manifest;
-    for plugin in plugins.iter_mut() {
-        if let Some(record) = manifest.plugins.get(&plugin.name) {
-            restore_plugin(dir, checkpoint, record, plugin, trainer, options)?;
-        }
-    }
-    if trainer.has_model() {
-        trainer.load(&checkpoint.path.join(TRAINER).join("0")).required("load")?;
-        for (name, value) in &manifest.overrides {
-            trainer.set(name, value).required("set")?;
-        }
-    }
-    let stands = |stop: &Stop| {
+/// A stop stands until the settings or code of the plugin that asked for it change.
+pub fn standing_stop(manifest: &Manifest, plugins: &[Plugin]) -> Option<Stop> {
+    manifest.stop.clone().filter(|stop| {
         let then = manifest.plugins.get(&stop.plugin).map(|record| &record.fingerprint);
         plugins.iter().any(|plugin| plugin.name == stop.plugin && Some(&plugin.fingerprint) == then)
-    };
-    Ok(manifest.stop.clone().filter(stands))
+    })
+}
+
+/// Restores the plugins and the trainer. `part` is this rank's own. Writes nothing.
+pub fn restore(
+    cast: &mut Cast,
+    origin: &Origin,
+    part: Option<&Checkpoint>,
+    trainer: &mut dyn Trainer,
+    options: &Options,
+) -> Result {
+    for plugin in &mut cast.plugins {
+        if let Some(part) = part
+            && let Some(record) = part.manifest.plugins.get(&plugin.name)
+        {
+            restore_plugin(&cast.dir, part, record, plugin, trainer, options)?;
+        }
+    }
+    if !trainer.has_model() {
+        return Ok(());
+    }
+    trainer.load(&checkpoint::path(&cast.root, origin.number).join(TRAINER)).required("load")?;
+    if let Some(local) = part.map(|part| part.path.join(LOCAL)).filter(|local| local.exists()) {
+        trainer.load_local(&local).optional("load_local")?;
+    }
+    origin.overrides.iter().try_for_each(|(name, value)| trainer.set(name, value).required("set"))
 }
 
 fn restore_plugin(
@@ -131,14 +147,18 @@ fn restore_plugin(
     Ok(())
 }
 
-/// Cuts every log back to the checkpoint, also those of plugins that have since been removed.
-pub fn cut_logs(
+/// Puts every output back as it was at the checkpoint, also those of plugins since removed.
+pub fn rewind(
     dir: &Path,
-    manifest: &Manifest,
+    checkpoints: &mut Checkpoints,
+    lease: &Lease,
     plugins: &mut [Plugin],
     options: &Options,
-) -> Result {
-    for (name, record) in &manifest.plugins {
+) -> Result<Journal> {
+    checkpoints.drop_damaged(lease)?;
+    let manifest = checkpoints.newest.as_ref().map(|checkpoint| &checkpoint.manifest);
+    let journal = Journal::rewind(dir, manifest.map_or(0, |manifest| manifest.journal))?;
+    for (name, record) in manifest.iter().flat_map(|manifest| &manifest.plugins) {
         let folder = Folder::new(dir.join(&record.folder));
         cut_plugin_logs(&folder, record, options)?;
         let is_same = |plugin: &&mut Plugin| {
@@ -150,7 +170,7 @@ pub fn cut_logs(
             .map(|plugin| plugin.outputs.resume(&record.logs))
             .transpose()?;
     }
-    Ok(())
+    Ok(journal)
 }
 
 pub fn cut_plugin_logs(folder: &Folder, record: &PluginRecord, options: &Options) -> Result {

@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::shelf::{Held, Place};
 use super::{Host, Plugin, Run};
-use crate::checkpoint::{HELD, HeldRecord, Manifest, PluginRecord, States, TRAINER};
+use crate::checkpoint::{HELD, HeldRecord, LOCAL, Manifest, PluginRecord, States, TRAINER};
 use crate::config::{Grant, Limit};
 use crate::error::Halt;
 use crate::process::timestamp;
 use crate::storage::{FORMAT, Sharing, Slot, Sums};
+use crate::tracker::Tracker;
 use crate::trainer::TrainerResult;
-use crate::{Form, Result, Trainer};
+use crate::{Condition, Form, Result, Trainer};
 
 impl Run {
     pub(super) fn take_checkpoint(&mut self, trainer: &mut dyn Trainer) -> Result {
@@ -20,6 +21,25 @@ impl Run {
         if !self.is_resumable() {
             return Ok(());
         }
+        // Rank 0's part is the commit, so it comes after all others.
+        let peers = self.host.peers.clone();
+        for is_my_turn in [!peers.is_leader(), peers.is_leader()] {
+            peers.together(if is_my_turn { self.save_part(trainer) } else { Ok(()) })?;
+        }
+        let host = &mut self.host;
+        let pruned = peers.together(host.checkpoints.prune(&mut host.disk));
+        pruned.and_then(|()| peers.together(self.upload()))
+    }
+
+    /// Hands the run folder, as it is now, to any object store.
+    pub(super) fn upload(&mut self) -> Result {
+        if self.host.mirror.is_some() && !self.is_closed() {
+            self.write_summary(Condition::Running, None, None)?;
+        }
+        self.host.mirror.as_ref().map_or(Ok(()), |mirror| mirror.submit(&self.host.disk.lease))
+    }
+
+    fn save_part(&mut self, trainer: &mut dyn Trainer) -> Result {
         let states = self.snapshot()?;
         let host = &mut self.host;
         host.disk.lease.check()?;
@@ -39,9 +59,8 @@ impl Run {
                 host.disk.lease.throw_away(&saved)?;
             }
         }
-        let number = host.checkpoints.newest.as_ref().map(|newest| newest.number);
-        host.audit.note("checkpoint", host.position, json!({ "checkpoint": number }))?;
-        host.checkpoints.prune(&mut host.disk)
+        let (number, in_epoch) = (host.checkpoints.last, host.position.in_epoch || host.position.batch > 0);
+        host.audit.note("checkpoint", host.position, json!({ "checkpoint": number, "in_epoch": in_epoch }))
     }
 }
 
@@ -56,9 +75,13 @@ impl Host {
         self.disk.lease.finish_sweeping();
         let staged = self.disk.lease.scratch()?;
         staged.create_scratch_dir()?;
-        let saved = subfolder(&staged, TRAINER, "0")?;
-        if trainer.has_model() {
+        let (saved, local) = (staged.child(TRAINER)?, staged.child(LOCAL)?);
+        if trainer.has_model() && self.peers.is_leader() {
             self.weights.write(trainer, Form::Resumable, &saved)?;
+        }
+        local.create_scratch_dir()?;
+        if trainer.save_local(&local.path).optional("save_local")?.is_none() {
+            local.remove()?;
         }
         for (name, value) in &mut self.overrides {
             // A schedule may have moved it since a plugin set it.
@@ -72,7 +95,8 @@ impl Host {
             time: timestamp(),
             position: self.position,
             metrics: self.epoch_metrics.clone(),
-            ranks: trainer.has_model().into(),
+            ranks: self.peers.ranks,
+            has_model: trainer.has_model(),
             identity: self.identity.clone(),
             overrides: self.overrides.clone(),
             stop: self.stop.clone(),
@@ -83,13 +107,11 @@ impl Host {
         for plugin in plugins.iter_mut() {
             let record = self.record(plugin)?;
             if matches!(record.held, Some(HeldRecord::Snapshot | HeldRecord::Save)) {
-                self.stage_held(
-                    plugin,
-                    &subfolder(&staged, HELD, &plugin.name)?,
-                    &saved,
-                    &mut sums,
-                    trainer,
-                )?;
+                let held = staged.child(HELD)?;
+                if !held.exists()? {
+                    held.create_scratch_dir()?;
+                }
+                self.stage_held(plugin, &held.child(&plugin.name)?, &saved, &mut sums, trainer)?;
             }
             manifest.plugins.insert(plugin.name.clone(), record);
         }
@@ -108,6 +130,7 @@ impl Host {
     }
 
     fn record(&self, plugin: &mut Plugin) -> Result<PluginRecord> {
+        plugin.tracker.as_ref().map(Tracker::sync).transpose()?;
         let mut record = PluginRecord {
             fingerprint: plugin.fingerprint.clone(),
             folder: plugin.outputs.folder.stored_path(&self.dir).into(),
@@ -165,13 +188,4 @@ impl Host {
             }
         }
     }
-}
-
-/// The free slot `<staged>/<folder>/<name>`.
-fn subfolder(staged: &Slot, folder: &str, name: &str) -> Result<Slot> {
-    let folder = staged.child(folder)?;
-    if !folder.exists()? {
-        folder.create_scratch_dir()?;
-    }
-    folder.child(name)
 }

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use serde_json::json;
+
 use super::{Host, Plugin};
 use crate::checkpoint::{HELD, HeldRecord, ModelRecord};
 use crate::config::Limit;
 use crate::error::Halt;
 use crate::request::ModelRequest;
-use crate::storage::{Name, Slot};
+use crate::storage::{Kind, Name, Slot};
 use crate::trainer::TrainerResult;
 use crate::{Error, Form, Position, Result, Snapshot, Trainer};
 
@@ -73,7 +75,21 @@ impl Host {
         let saved_as = models.iter().find(|model| model.name == *name).map(|model| model.form);
         self.is_summary_stale = true;
         match (request, saved_as) {
-            (ModelRequest::Save(form), _) => self.save_model(plugin, name, *form, trainer)?,
+            (ModelRequest::Save(form), _) => {
+                let staged = self.stage_model(*form, trainer)?;
+                self.publish_model(plugin, name, *form, &staged)?;
+                self.weights.note_copy(*form, path);
+            }
+            (ModelRequest::SaveFile(form), _) => {
+                let staged = self.stage_model(*form, trainer)?;
+                match &staged.children()?[..] {
+                    [file] if matches!(file.kind()?, Some(Kind::File(_))) => {
+                        self.publish_model(plugin, name, *form, file)?;
+                    }
+                    _ => return Err(Error::Usage("the model is not one file".into()).into()),
+                }
+                staged.remove()?;
+            }
             (ModelRequest::Remove, _) => {
                 self.disk.lease.check()?;
                 self.weights.forget(&path);
@@ -83,12 +99,12 @@ impl Host {
             (ModelRequest::MarkBest, Some(_)) => {
                 models.iter_mut().for_each(|model| model.best = model.name == *name)
             }
-            (ModelRequest::Load, Some(Form::Resumable)) => {
+            (ModelRequest::Load, Some(Form::Resumable)) if !path.is_file() => {
                 self.weights.note_change();
                 trainer.load(&path).required("load")?;
             }
-            (ModelRequest::Load, Some(Form::Serving)) => {
-                return Err(Error::Usage("it was saved for serving".into()).into());
+            (ModelRequest::Load, Some(_)) => {
+                return Err(Error::Usage("it was saved for serving, or as a file".into()).into());
             }
             (_, None) => {
                 return Err(
@@ -99,15 +115,18 @@ impl Host {
         Ok(())
     }
 
-    fn save_model(
+    fn stage_model(&mut self, form: Form, trainer: &mut dyn Trainer) -> Result<Slot> {
+        let staged = self.disk.lease.scratch()?;
+        self.weights.write(trainer, form, &staged).map(|()| staged)
+    }
+
+    fn publish_model(
         &mut self,
         plugin: &mut Plugin,
         name: &Name,
         form: Form,
-        trainer: &mut dyn Trainer,
+        staged: &Slot,
     ) -> Result<(), Halt> {
-        let staged = self.disk.lease.scratch()?;
-        self.weights.write(trainer, form, &staged)?;
         let (bytes, _) = staged.measure()?;
         let models = &mut plugin.shelf.models;
         let others =
@@ -115,14 +134,13 @@ impl Host {
         plugin.limits.check(Limit::ModelBytes, others.sum::<u64>() + bytes)?;
         staged.sync()?;
 
-        let path = plugin.outputs.folder.path().join(name.as_str());
-        self.weights.forget(&path);
-        plugin.outputs.put(&mut self.disk, name, &staged)?;
-        self.weights.note_copy(form, path);
+        self.weights.forget(&plugin.outputs.folder.path().join(name.as_str()));
+        plugin.outputs.put(&mut self.disk, name, staged)?;
         let Position { epoch, step, .. } = self.position;
         models.retain(|model| !model.name.is_within(name));
         models.push(ModelRecord { name: name.clone(), form, epoch, step, bytes, best: false });
-        Ok(())
+        let details = json!({ "plugin": plugin.name, "name": name, "form": form });
+        Ok(self.audit.note("model", self.position, details)?)
     }
 
     pub(super) fn hold(
@@ -138,8 +156,7 @@ impl Host {
         let snapshot = trainer.snapshot().optional("snapshot")?;
         let mut place = Place::Unsaved(self.weights.version());
         if snapshot.is_none() {
-            let saved = self.disk.lease.scratch()?;
-            self.weights.write(trainer, Form::Resumable, &saved)?;
+            let saved = self.stage_model(Form::Resumable, trainer)?;
             plugin.limits.check(Limit::ModelBytes, saved.measure()?.0)?;
             self.weights.note_copy(Form::Resumable, saved.path.clone());
             place = Place::Scratch(saved);

@@ -8,8 +8,9 @@ pub struct Access {
     available: Grants,
     /// What it has declared that it needs.
     pub needed: Grants,
-    /// A standard plugin gets what it declares, and nothing more.
+    /// A standard plugin gets what it declares or its config names, and nothing more.
     is_standard: bool,
+    named_by_config: Grants,
     denied_by_config: Grants,
     policy: Policy,
 }
@@ -22,18 +23,20 @@ impl Access {
             available: (offered - sandbox.deny) & policy.grants(),
             needed: Grants::default(),
             is_standard,
+            named_by_config: sandbox.grant,
             denied_by_config: sandbox.deny,
             policy: policy.clone(),
         }
     }
 
     pub fn granted(&self) -> Grants {
-        if self.is_standard { self.available & self.needed } else { self.available }
+        let wanted = self.needed | self.named_by_config;
+        if self.is_standard { self.available & wanted } else { self.available }
     }
 
     /// Refuses to go on without a grant that the plugin needs or that its config gives it.
-    pub fn check(&self, config: &PluginConfig) -> Result<(), String> {
-        let missing = (self.needed | config.sandbox.grant) - self.available;
+    pub fn check(&self) -> Result<(), String> {
+        let missing = (self.needed | self.named_by_config) - self.available;
         missing.iter().next().map_or(Ok(()), |grant| Err(self.denial(grant)))
     }
 

@@ -1,7 +1,7 @@
 //! The host's side of one guest: what it may read, and what it has asked for.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::access::Access;
 use super::imports::Console;
@@ -12,7 +12,7 @@ use crate::config::{Grant, Grants, PluginConfig};
 use crate::event::{HOOKS, Metrics};
 use crate::request::{FileRequest, Request};
 use crate::storage::Folder;
-use crate::{Level, Map, Options, Policy, Setting};
+use crate::{Hook, Level, Map, Options, Policy, Setting};
 
 /// What the guest is being called for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +51,10 @@ pub struct Facts {
     pub batch: u64,
     pub epochs: Option<u64>,
     pub steps_per_epoch: Option<u64>,
+    pub rank: u32,
+    pub ranks: u32,
+    /// How long the earlier attempts took.
+    pub earlier_time: Duration,
 }
 
 pub struct Context {
@@ -73,6 +77,8 @@ pub struct Context {
     pub(super) console: Console,
     pub(super) born: Instant,
     pub(super) phase: Phase,
+    /// The hook that is running, or that ran last.
+    pub(super) hook: Hook,
     pub(super) state: Map,
     /// The bytes that the guest has handed over in this call.
     pub(super) received: u64,
@@ -89,9 +95,10 @@ impl Context {
         policy: &Policy,
         options: &Options,
     ) -> Self {
+        let (rank, ranks) = options.place();
         Self {
             manifest: Manifest { watched: vec!["learning_rate".into()], ..Manifest::default() },
-            facts: Facts { boosting: options.boosting, ..Facts::default() },
+            facts: Facts { boosting: options.boosting, rank, ranks, ..Facts::default() },
             metrics: Metrics::default(),
             hyperparameters: options.hyperparameters.clone(),
             folder: None,
@@ -107,6 +114,7 @@ impl Context {
             console: Console::default(),
             born: Instant::now(),
             phase: Phase::Describe,
+            hook: Hook::TrainBegin,
             state: Map::new(),
             received: 0,
             denied: Vec::new(),

@@ -88,9 +88,9 @@ impl Guest {
                 manifest.settings.iter().map(|setting| setting.name.as_str()).collect();
             config.check_keys(&declared).map_err(refuse)?;
         }
-        guest.context().access.check(config).map_err(refuse)?;
+        guest.context().access.check().map_err(refuse)?;
         guest.set_up(Phase::Configure, "configure", options)?;
-        guest.context().access.check(config).map_err(refuse)?;
+        guest.context().access.check().map_err(refuse)?;
 
         for (hook, interface, function) in HOOKS {
             if guest.every(hook) > 0 {
@@ -131,7 +131,8 @@ impl Guest {
         call: Call<'_>,
         Position { epoch, step, batch, .. }: Position,
     ) -> Result<(), Halt> {
-        self.context_mut().facts.batch = batch;
+        let context = self.context_mut();
+        (context.hook, context.facts.batch) = (call.hook(), batch);
         match call {
             Call::Plain(hook) => match &self.hooks[hook as usize] {
                 Some(function) => {

@@ -52,7 +52,8 @@ pub fn interpreter(options: &Options) -> Result<Vec<u8>, String> {
 
 fn find_tool(options: &Options) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let dirs = options.tools_dir.clone().into_iter().chain(std::env::split_paths(&path));
+    let beside_python = options.python().parent().map(PathBuf::from);
+    let dirs = beside_python.into_iter().chain(std::env::split_paths(&path));
     dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join(TOOL)).find(|tool| tool.is_file())
 }
 

@@ -37,6 +37,7 @@ mod bindings {
             import callbox:plugin/checkpoints@0.1.0;
             import callbox:plugin/models@0.1.0;
             import callbox:plugin/hyperparameters@0.1.0;
+            import callbox:plugin/collections@0.1.0;
             import callbox:plugin/tracker@0.1.0;
             import callbox:plugin/inputs@0.1.0;
         ",

@@ -33,4 +33,12 @@ pub static STANDARD: &[Standard] = &[
         Requests = 1_000_000,
         Timeout = 60_000
     ),
+    standard!("plateau"),
+    standard!("best-model"),
+    standard!("latest-model"),
+    standard!("log", Disk = u64::MAX),
+    standard!("guard"),
+    standard!("debug", Memory = 4 * GIB, Disk = 16 * GIB, Timeout = 60_000),
+    standard!("tensorboard", Memory = 4 * GIB, Disk = u64::MAX, Timeout = 60_000),
+    standard!("wandb", Disk = u64::MAX),
 ];

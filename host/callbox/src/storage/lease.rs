@@ -6,39 +6,23 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::{FORMAT, HOST_DIR, Slot, create_dirs, numbered, read_versioned, to_json};
+use super::owner::Owner;
+use super::{HOST_DIR, Slot, create_dirs, numbered, to_json};
 use crate::error::{IoContext, found};
 use crate::process::{Birth, Periodic};
-use crate::text::{hex, printable};
 use crate::{Error, Options, Result};
 
+/// The folder of leases, within the host's.
+pub const ATTEMPTS: &str = "attempts";
 const BEATS_PER_TAKEOVER: u32 = 6;
 /// Deleting more than this takes long enough to be worth a thread.
 const BULKY_BYTES: u64 = 8 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct Owner {
-    format: u32,
-    host: String,
-    pid: u32,
-    /// Equal for processes that can see each other's ids.
-    machine: String,
-    /// Tells the process from a later one with its id.
-    started: Option<String>,
-    /// Tells the run folder from a copy of it.
-    inode: u64,
-    /// The name of its work folder, which no other attempt has had.
-    token: String,
-    /// How long its heartbeat may pause.
-    takeover_ms: u64,
-}
 
 pub struct Lease {
     run_dir: PathBuf,
@@ -46,6 +30,11 @@ pub struct Lease {
     scratches: Cell<u64>,
     sweeper: Cell<Option<JoinHandle<()>>>,
     birth: Birth,
+    acquired: Instant,
+    /// The milliseconds that earlier attempts took. Each heartbeat gives these plus its own.
+    earlier_ms: Arc<AtomicU64>,
+    /// The last heartbeat of a predecessor that was killed.
+    inherited_ms: u64,
     /// `None` once the lease is released.
     heartbeat: Option<Periodic>,
 }
@@ -55,10 +44,13 @@ impl Lease {
         let attempts = attempts_dir(run_dir);
         create_dirs(&attempts)?;
         let last = numbered(&attempts, "")?.pop();
-        if let Some(owner) = Owner::of(&attempts, last)?
-            && owner.is_alive(&attempts, last, options)?
-        {
-            return Err(owner.refusal(run_dir));
+        let mut inherited_ms = 0;
+        if let Some(owner) = Owner::of(&attempts, last)? {
+            if owner.is_alive(&attempts, last, options)? {
+                return Err(owner.refusal(run_dir));
+            }
+            let beat = fs::read_to_string(owner.heartbeat(&attempts, last));
+            inherited_ms = beat.unwrap_or_default().parse().unwrap_or(0);
         }
 
         let me = Owner::me(&attempts, takeover)?;
@@ -81,10 +73,11 @@ impl Lease {
         }
 
         let work = mine.join(&me.token);
-        let (heartbeat, mut beats) = (work.join("heartbeat"), 0_u64);
+        let (acquired, earlier_ms) = (Instant::now(), Arc::new(AtomicU64::new(0)));
+        let (heartbeat, earlier) = (work.join("heartbeat"), earlier_ms.clone());
         let beat = move || {
-            beats += 1;
-            let _ = fs::write(&heartbeat, beats.to_string());
+            let millis = earlier.load(Ordering::Relaxed) + acquired.elapsed().as_millis() as u64;
+            let _ = fs::write(&heartbeat, millis.to_string());
         };
         let lease = Self {
             run_dir: run_dir.into(),
@@ -92,6 +85,9 @@ impl Lease {
             scratches: Cell::new(0),
             sweeper: Cell::new(None),
             birth: Birth::here(),
+            acquired,
+            earlier_ms,
+            inherited_ms,
             heartbeat: Some(Periodic::spawn(
                 "callbox-heartbeat",
                 takeover / BEATS_PER_TAKEOVER,
@@ -122,6 +118,19 @@ impl Lease {
             owner.is_running_here(&attempts).unwrap_or(is_recent)
         };
         Ok(Owner::of(&attempts, last)?.filter(is_alive).map(|owner| owner.name()))
+    }
+
+    /// Counts on from the time that the run has recorded, or that a killed attempt got to.
+    pub fn carry_on(&self, recorded: Duration) {
+        self.earlier_ms.store(self.inherited_ms.max(recorded.as_millis() as u64), Ordering::Relaxed);
+    }
+
+    pub fn earlier_time(&self) -> Duration {
+        Duration::from_millis(self.earlier_ms.load(Ordering::Relaxed))
+    }
+
+    pub fn total_time(&self) -> Duration {
+        self.earlier_time() + self.acquired.elapsed()
     }
 
     /// Fails if a successor has taken over.
@@ -193,107 +202,5 @@ impl Drop for Lease {
 }
 
 fn attempts_dir(run_dir: &Path) -> PathBuf {
-    run_dir.join(HOST_DIR).join("attempts")
-}
-
-impl Owner {
-    fn me(attempts: &Path, takeover: Duration) -> Result<Self> {
-        let mut random = [0; 8];
-        getrandom::fill(&mut random)
-            .map_err(|error| std::io::Error::other(error.to_string()))
-            .to("name", attempts)?;
-        Ok(Self {
-            format: FORMAT,
-            host: host_name(),
-            pid: std::process::id(),
-            machine: machine(),
-            started: start_time(std::process::id()),
-            inode: attempts.metadata().to("look at", attempts)?.ino(),
-            token: format!("work-{}", hex(&random)),
-            takeover_ms: takeover.as_millis() as u64,
-        })
-    }
-
-    fn of(attempts: &Path, number: Option<u64>) -> Result<Option<Self>> {
-        number.map_or(Ok(None), |number| {
-            read_versioned(&attempts.join(format!("{number}/owner.json")))
-        })
-    }
-
-    fn name(&self) -> String {
-        format!("process {} on {}", self.pid, printable(&self.host))
-    }
-
-    fn refusal(&self, run_dir: &Path) -> Error {
-        Error::InUse(format!(
-            "{} is in use by {}; end that run, or use another folder",
-            run_dir.display(),
-            self.name()
-        ))
-    }
-
-    fn takeover(&self) -> Duration {
-        Duration::from_millis(self.takeover_ms)
-    }
-
-    fn heartbeat(&self, attempts: &Path, number: Option<u64>) -> PathBuf {
-        attempts.join(number.unwrap_or(0).to_string()).join(&self.token).join("heartbeat")
-    }
-
-    /// `None` if it is on another machine.
-    fn is_running_here(&self, attempts: &Path) -> Option<bool> {
-        let pid = rustix::process::Pid::from_raw(self.pid.try_into().ok()?)?;
-        (self.machine == machine()).then(|| {
-            let is_original =
-                attempts.metadata().is_ok_and(|metadata| metadata.ino() == self.inode);
-            is_original
-                && match rustix::process::test_kill_process(pid) {
-                    Ok(()) => start_time(self.pid) == self.started,
-                    // Another user's process, whose details may be hidden.
-                    Err(error) => error == rustix::io::Errno::PERM,
-                }
-        })
-    }
-
-    /// Clocks differ between machines, so this watches for a beat instead of reading its time.
-    fn is_alive(&self, attempts: &Path, number: Option<u64>, options: &Options) -> Result<bool> {
-        if let Some(is_running) = self.is_running_here(attempts) {
-            return Ok(is_running);
-        }
-        let wait = humantime::format_duration(self.takeover());
-        options.info(&format!(
-            "{} last had this run; waiting up to {wait} to see if it is gone",
-            self.name()
-        ));
-        let heartbeat = self.heartbeat(attempts, number);
-        let (first, since) = (fs::read(&heartbeat).ok(), Instant::now());
-        while since.elapsed() < self.takeover() && heartbeat.parent().is_some_and(Path::exists) {
-            thread::sleep(Duration::from_millis(50));
-            if (options.interrupted)() {
-                return Err(Error::Interrupted);
-            }
-            if fs::read(&heartbeat).is_ok_and(|beat| Some(beat) != first) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
-fn machine() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    format!("{} {} {}", host_name(), boot.trim(), namespace.display())
-}
-
-/// When a process started, unless it has ended or the system does not say.
-fn start_time(pid: u32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| !["Z", "X"].contains(state))?;
-    fields.nth(18).map(String::from)
+    run_dir.join(HOST_DIR).join(ATTEMPTS)
 }

@@ -1,15 +1,16 @@
 //! A JSON Lines file that records what really happened, and so is never rolled back.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
 use super::{FORMAT, create_dirs};
 use crate::Result;
-use crate::error::IoContext;
+use crate::error::{IoContext, found};
 use crate::process::timestamp;
 
 pub struct JsonLines {
@@ -41,6 +42,20 @@ impl JsonLines {
             line.extend(fields);
         }
         format!("{line}\n").into()
+    }
+
+    pub fn sync(&self) -> Result {
+        self.file.sync_data().to("sync", &self.path)
+    }
+
+    /// The lines that make sense. A missing file has none.
+    pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+        let file = found(File::open(path)).to("open", path)?;
+        let mut parsed = Vec::new();
+        for line in file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n')) {
+            parsed.extend(serde_json::from_slice(&line.to("read", path)?).ok());
+        }
+        Ok(parsed)
     }
 
     pub fn append(&mut self, line: &[u8]) -> Result {

@@ -5,14 +5,17 @@ mod journal;
 mod lease;
 mod lines;
 mod name;
+mod owner;
 mod slot;
 mod sums;
 
 use std::path::{Component, Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 pub use folder::Folder;
 pub use journal::{Change, Journal};
-pub use lease::Lease;
+pub use lease::{ATTEMPTS, Lease};
 pub use lines::JsonLines;
 pub use name::Name;
 pub use slot::{Kind, Sharing, Slot};
@@ -74,17 +77,20 @@ pub fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
 }
 
 /// Reads a stored file that has a `format`. `None` if it is missing or makes no sense.
-pub fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    parse_versioned(&found(std::fs::read(path)).to("read", path)?.unwrap_or_default(), path)
+}
+
+pub fn parse_versioned<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<Option<T>> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         format: u32,
     }
-    let Some(bytes) = found(std::fs::read(path)).to("read", path)? else { return Ok(None) };
-    match serde_json::from_slice(&bytes) {
+    match serde_json::from_slice(bytes) {
         Ok(Versioned { format }) if format > FORMAT => Err(crate::Error::Resume(format!(
             "{} has format {format}, and this callbox reads up to {FORMAT}; upgrade callbox",
             path.display()
         ))),
-        _ => Ok(serde_json::from_slice(&bytes).ok()),
+        _ => Ok(serde_json::from_slice(bytes).ok()),
     }
 }

@@ -10,8 +10,9 @@ use tempfile::TempPath;
 
 use super::Packer;
 use crate::batch::Chunks;
-use crate::config::PluginConfig;
+use crate::config::{Place, PluginConfig, Url};
 use crate::error::{Halt, IoContext};
+use crate::remote::Outbox;
 use crate::request::{FileRequest, Request};
 use crate::sandbox::{Call, Guest, Program};
 use crate::storage::{Folder, Slot, create_dirs, real_path};
@@ -33,6 +34,7 @@ pub struct Written {
 pub struct Writer {
     guest: Guest,
     sink: Sink,
+    outbox: Option<Outbox>,
     rows: u64,
     failed: bool,
     interrupted: fn() -> bool,
@@ -49,9 +51,18 @@ struct Sink {
 }
 
 impl Writer {
-    /// Starts a file, or shards named after it. `settings` are those of the `tfrecord` plugin.
+    /// Starts a file, or shards named after it, at a path or an `s3://` or `gs://` URL.
+    /// `settings` are those of the `tfrecord` plugin.
     pub fn create(path: impl AsRef<Path>, settings: Map, options: &Options) -> Result<Self> {
-        let path = real_path(path.as_ref())?;
+        let policy = Policy::in_force(options.policy.as_ref())?;
+        let url = path.as_ref().to_str().filter(|text| text.contains("://"));
+        let url = url.map(Url::parse).transpose().map_err(Error::Usage)?;
+        let place = url.map_or_else(|| real_path(path.as_ref()).map(Place::Local), |url| Ok(Place::Remote(url)))?;
+        policy.check_output(&place)?;
+        let (path, outbox) = match place {
+            Place::Local(path) => (path, None),
+            Place::Remote(url) => Outbox::open(url).map(|(path, outbox)| (path, Some(outbox)))?,
+        };
         let name = path
             .file_name()
             .and_then(|name| name.to_str())
@@ -62,10 +73,9 @@ impl Writer {
                 path.display()
             )));
         };
-        let policy = Policy::in_force(options.policy.as_ref())?;
-        policy.check_output(&path)?;
         let mut writer = Self::start(folder, name, settings, &policy, options)?;
         writer.guest.context_mut().folder = Some(Folder::new(folder.into()));
+        writer.outbox = outbox;
         Ok(writer)
     }
 
@@ -105,7 +115,7 @@ impl Writer {
             whole: Vec::new(),
             stale: Vec::new(),
         };
-        Ok(Self { guest, sink, rows: 0, failed: false, interrupted: options.interrupted })
+        Ok(Self { guest, sink, outbox: None, rows: 0, failed: false, interrupted: options.interrupted })
     }
 
     /// Writes a batch. For a data set without rows, write an empty one.
@@ -130,10 +140,11 @@ impl Writer {
             temporary.persist(&path).map_err(|failed| failed.error).to("write", &path)?;
             files.push(path);
         }
-        self.sink
-            .stale
-            .iter()
-            .try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
+        let stale = self.sink.stale;
+        if let Some(outbox) = self.outbox {
+            return Ok(Written { rows: self.rows, files: outbox.send(&files, &stale)? });
+        }
+        stale.iter().try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
         files.first().map(|path| Slot::at(path)?.sync_parent()).transpose()?;
         Ok(Written { rows: self.rows, files })
     }
@@ -185,7 +196,7 @@ impl Sink {
                 }
             }
             FileRequest::Remove => self.stale.push(path),
-            FileRequest::Append(_) | FileRequest::Publish(_) => {
+            FileRequest::Append(_) | FileRequest::AppendLive(_) | FileRequest::Publish(_) => {
                 return Err(io::Error::other("the plugin may only write records"))
                     .to("write", &path);
             }

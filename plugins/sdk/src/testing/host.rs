@@ -130,6 +130,7 @@ interfaces! { fake;
         fn rank() -> u32 { 0 }
         fn ranks() -> u32 { 1 }
         fn elapsed() -> f64 { 0.0 }
+        fn total_elapsed() -> f64 { 0.0 }
         fn now() -> f64 { 0.0 }
     }
     metrics {
@@ -160,6 +161,12 @@ interfaces! { fake;
             fake.ask(Request::WriteRecords(path.into(), records.map(Vec::from).collect()))
         }
         fn finish(path: &str, _: Compression) -> Answer { fake.ask(Request::FinishRecords(path.into())) }
+        fn append_live(path: &str, record: &[u8], _: &[u32]) -> Answer {
+            fake.ask(Request::WriteRecords(path.into(), vec![record.into()]))
+        }
+    }
+    collections {
+        fn request(name: &str, _: u32) -> Answer { fake.ask(Request::Collect(name.into())) }
     }
     checkpoints {
         fn enable(_: Option<u32>) -> Answer { Ok(()) }
@@ -167,6 +174,7 @@ interfaces! { fake;
     }
     models {
         fn save(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
+        fn save_file(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
         fn load(name: &str) -> Answer { fake.ask(Request::LoadModel(name.into())) }
         fn remove(name: &str) -> Answer { fake.ask(Request::RemoveModel(name.into())) }
         fn mark_best(name: &str) -> Answer { fake.ask(Request::MarkBest(name.into())) }

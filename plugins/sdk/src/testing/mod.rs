@@ -25,6 +25,7 @@ pub enum Request {
     Hold,
     Restore,
     SetHyperparameter(String, Value),
+    Collect(String),
     /// The name of a tracker function, and its argument.
     Track(&'static str, Value),
 }

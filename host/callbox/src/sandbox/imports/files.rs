@@ -44,6 +44,7 @@ impl Context {
     pub(super) fn queue_file(&mut self, name: Name, request: FileRequest) -> Answer {
         let bytes = match &request {
             FileRequest::Append(data)
+            | FileRequest::AppendLive(data)
             | FileRequest::Publish(data)
             | FileRequest::WriteRecords(_, data) => data.len(),
             FileRequest::Remove | FileRequest::FinishRecords(_) => 0,

@@ -3,6 +3,7 @@
 //! None of them changes anything: they check, read, or queue a request.
 
 mod checkpoints;
+mod collections;
 mod files;
 mod hyperparameters;
 mod inputs;
@@ -37,7 +38,7 @@ pub fn link(linker: &mut Linker<Context>) -> wasmtime::Result<()> {
         )*};
     }
     generated!(manifest, settings, state, run, log, script);
-    generated!(stop, files, checkpoints, models, hyperparameters, tracker, inputs);
+    generated!(stop, files, checkpoints, models, hyperparameters, collections, tracker, inputs);
     // These two are on hot paths, and read the guest's memory in place.
     metrics::link(linker)?;
     records::link(linker)

@@ -20,13 +20,22 @@ impl Context {
     }
 }
 
+impl From<models::Form> for Form {
+    fn from(form: models::Form) -> Self {
+        match form {
+            models::Form::Resumable => Self::Resumable,
+            models::Form::Serving => Self::Serving,
+        }
+    }
+}
+
 impl Host for Context {
     fn save(&mut self, name: String, form: models::Form) -> Answer {
-        let form = match form {
-            models::Form::Resumable => Form::Resumable,
-            models::Form::Serving => Form::Serving,
-        };
-        self.queue_model(&name, ModelRequest::Save(form))
+        self.queue_model(&name, ModelRequest::Save(form.into()))
+    }
+
+    fn save_file(&mut self, name: String, form: models::Form) -> Answer {
+        self.queue_model(&name, ModelRequest::SaveFile(form.into()))
     }
 
     fn load(&mut self, name: String) -> Answer {

@@ -37,15 +37,19 @@ impl Host for Context {
     }
 
     fn rank(&mut self) -> Result<u32> {
-        Ok(0)
+        Ok(self.facts.rank)
     }
 
     fn ranks(&mut self) -> Result<u32> {
-        Ok(1)
+        Ok(self.facts.ranks)
     }
 
     fn elapsed(&mut self) -> Result<f64> {
         Ok(self.millis() as f64 / 1000.0)
+    }
+
+    fn total_elapsed(&mut self) -> Result<f64> {
+        Ok((self.facts.earlier_time.as_millis() as u64 + self.millis()) as f64 / 1000.0)
     }
 
     fn now(&mut self) -> Result<f64> {

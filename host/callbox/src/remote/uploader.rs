@@ -1,0 +1,149 @@
+//! Uploads snapshots in the background. At most one waits, so an outage cannot fill the disk.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::showcase::Showcase;
+use super::snapshot::{Digests, Snapshot};
+use super::vault::Vault;
+use crate::error::IoContext;
+use crate::process::Birth;
+use crate::{Error, Options, Result};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Targets {
+    pub vault: Option<Vault>,
+    pub showcases: Vec<Showcase>,
+    pub digests: Digests,
+}
+
+impl Targets {
+    fn upload(&mut self, snapshot: &Snapshot) -> Result {
+        self.digests = snapshot.digests(&self.digests)?;
+        // The commit is first, since it shows that the run is still ours.
+        self.vault.as_mut().map(|vault| vault.upload(snapshot, &self.digests)).transpose()?;
+        let prefixes: Vec<_> = self.showcases.iter().map(|each| each.prefix().into()).collect();
+        self.showcases.iter_mut().try_for_each(|each| each.update(snapshot, &self.digests, &prefixes))
+    }
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Option<Snapshot>,
+    is_busy: bool,
+    is_closed: bool,
+    /// Why the last try failed.
+    problem: Option<String>,
+    /// Why no later one can succeed.
+    takeover: Option<String>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait<'a>(&self, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn work(&self, mut targets: Targets, options: &Options) {
+        let mut state = self.lock();
+        while !state.is_closed && state.takeover.is_none() {
+            let Some(snapshot) = state.waiting.take() else {
+                state = self.wait(state, Duration::from_secs(3600));
+                continue;
+            };
+            state.is_busy = true;
+            let is_first_try = state.problem.is_none();
+            drop(state);
+            let outcome = targets.upload(&snapshot);
+            if let Err(error @ (Error::Store(_) | Error::Io { .. })) = &outcome {
+                if is_first_try && !self.lock().is_closed {
+                    options.warn(&format!("{error}; training goes on, and uploads are delayed"));
+                }
+                std::thread::sleep(RETRY);
+            }
+            state = self.lock();
+            state.problem = outcome.as_ref().err().map(ToString::to_string);
+            match outcome {
+                Ok(()) => {}
+                Err(Error::InUse(takeover)) => state.takeover = Some(takeover),
+                Err(_) => drop(state.waiting.get_or_insert(snapshot)),
+            }
+            state.is_busy = false;
+            self.changed.notify_all();
+        }
+    }
+}
+
+pub struct Uploader {
+    shared: Arc<Shared>,
+    sent: Arc<AtomicU64>,
+    interrupted: fn() -> bool,
+    birth: Birth,
+}
+
+impl Uploader {
+    pub fn start(targets: Targets, sent: Arc<AtomicU64>, options: &Options) -> Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let (theirs, their_options) = (shared.clone(), options.clone());
+        let thread = std::thread::Builder::new().name("callbox-upload".into());
+        let work = move || theirs.work(targets, &their_options);
+        thread.spawn(work).to("start the thread", "callbox-upload".as_ref())?;
+        Ok(Self { shared, sent, interrupted: options.interrupted, birth: Birth::here() })
+    }
+
+    /// Takes the place of any that has not been started on.
+    pub fn submit(&self, snapshot: Snapshot) -> Result {
+        let mut state = self.shared.lock();
+        state.waiting = Some(snapshot);
+        self.shared.changed.notify_all();
+        state.takeover.clone().map_or(Ok(()), |takeover| Err(Error::InUse(takeover)))
+    }
+
+    /// Fails once nothing has been sent for `timeout`.
+    pub fn drain(&self, timeout: Duration, dir: &Path) -> Result {
+        let (mut sent, mut since) = (0, Instant::now());
+        loop {
+            let state = self.shared.lock();
+            if let Some(takeover) = &state.takeover {
+                return Err(Error::InUse(takeover.clone()));
+            } else if state.waiting.is_none() && !state.is_busy {
+                return Ok(());
+            }
+            let now = self.sent.load(Ordering::Relaxed);
+            if std::mem::replace(&mut sent, now) != now {
+                since = Instant::now();
+            } else if since.elapsed() > timeout {
+                return Err(Error::Store(format!(
+                    "{}; the run is whole in {}, and starting it again on this machine uploads it",
+                    state.problem.as_deref().unwrap_or("the store does not answer"),
+                    dir.display()
+                )));
+            }
+            drop(self.shared.wait(state, Duration::from_millis(100)));
+            if (self.interrupted)() {
+                return Err(Error::Interrupted);
+            }
+        }
+    }
+}
+
+impl Drop for Uploader {
+    fn drop(&mut self) {
+        if self.birth.is_here() {
+            self.shared.lock().is_closed = true;
+            self.shared.changed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! When a collection is recorded, and which of its tensors.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+
+use regex_lite::Regex;
+
+pub const INTERVAL: NonZeroU64 = NonZeroU64::new(10).unwrap();
+pub const COLLECTIONS: [&str; 8] = [
+    "hyperparameters",
+    "metrics",
+    "feature_importance",
+    "average_shap",
+    "trees",
+    "predictions",
+    "labels",
+    "weight_statistics",
+];
+
+#[derive(Clone)]
+pub struct Schedule {
+    pub collection: String,
+    pub interval: Option<NonZeroU64>,
+    pub steps: Vec<u64>,
+    pub span: Range<u64>,
+    /// If there are any, a tensor's name must match one.
+    pub patterns: Vec<Regex>,
+}
+
+impl Schedule {
+    pub fn new(collection: String, interval: NonZeroU64) -> Self {
+        Self { collection, interval: Some(interval), steps: Vec::new(), span: 0..u64::MAX, patterns: Vec::new() }
+    }
+
+    pub fn covers(&self, step: u64) -> bool {
+        self.span.contains(&step)
+    }
+
+    pub fn is_due(&self, step: u64) -> bool {
+        self.steps.contains(&step) || (self.covers(step) && self.interval.is_some_and(|interval| step % interval == 0))
+    }
+
+    /// A collection's tensors have its name in their first part.
+    pub fn owns(&self, tensor: &str) -> bool {
+        tensor.split('/').next().is_some_and(|first| first.contains(self.collection.trim_start_matches("average_")))
+    }
+
+    pub fn includes(&self, tensor: &str) -> bool {
+        self.patterns.is_empty() || self.patterns.iter().any(|pattern| pattern.is_match(tensor))
+    }
+}

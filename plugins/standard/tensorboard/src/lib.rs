@@ -1,0 +1,121 @@
+//! The `tensorboard` plugin.
+
+mod event;
+
+use std::num::NonZeroU64;
+
+use callbox_plugin::{
+    Grant, Hook, Plugin, Result, Run, Settings, Setup, State, Tensor, is_validation, plugin,
+};
+
+use event::Message;
+
+const FOLDERS: [&str; 2] = ["train", "validation"];
+const PREFIX: &str = "events.out.tfevents.";
+
+/// Writes scalars and histograms for TensorBoard.
+#[derive(Settings)]
+pub struct TensorBoard {
+    /// Also write every nth iteration and each evaluation, and plot against the step.
+    every_steps: Option<NonZeroU64>,
+    /// Epochs from one histogram of the weights to the next. Tensors that are sent always get one.
+    histogram_every: Option<NonZeroU64>,
+}
+
+#[derive(Default, State)]
+pub struct Files {
+    /// Each attempt has a file of its own in each folder.
+    #[skip]
+    name: String,
+    /// The step of the last evaluation, and the metrics that it has had.
+    step: u64,
+    written: Vec<String>,
+}
+
+#[plugin]
+impl Plugin for TensorBoard {
+    type State = Files;
+
+    const NEEDS: &[Grant] = &[Grant::Files, Grant::Data];
+
+    fn configure(&mut self, setup: &Setup) -> Result {
+        setup.subscribe(Hook::IterationEnd, self.every_steps.map_or(0, u64::from));
+        setup.subscribe(Hook::EvaluationEnd, self.every_steps.is_some().into());
+        Ok(())
+    }
+
+    fn train_begin(&self, files: &mut Files, run: &Run) -> Result {
+        // TensorBoard reads the files in order of name, and a new machine's clock may be behind.
+        let mut time = run.now() as u64;
+        for name in run.files.entries(FOLDERS[0])? {
+            let earlier = name.strip_prefix(PREFIX).and_then(|rest| rest.split('.').next()?.parse().ok());
+            time = time.max(earlier.map_or(0, |earlier: u64| earlier.saturating_add(1)));
+        }
+        files.name = format!("{PREFIX}{time:010}.callbox");
+        // This makes TensorBoard drop what an earlier attempt wrote from here on.
+        let first = if self.every_steps.is_some() { run.step + 1 } else { run.epoch };
+        for folder in FOLDERS {
+            let path = format!("{folder}/{}", files.name);
+            run.records.append_live(&path, &event::version(run.now()))?;
+            run.records.append_live(&path, &event::start(run.now(), first))?;
+        }
+        Ok(())
+    }
+
+    fn iteration_end(&self, files: &mut Files, run: &Run) -> Result {
+        let scalar = |(name, value)| event::scalar(&format!("batch/{name}"), value);
+        self.write(files, run, FOLDERS[0], run.metrics().into_iter().map(scalar).collect())
+    }
+
+    fn evaluation_end(&self, files: &mut Files, run: &Run) -> Result {
+        if std::mem::replace(&mut files.step, run.step) != run.step {
+            files.written.clear();
+        }
+        let mut metrics = run.metrics();
+        metrics.retain(|(name, _)| !files.written.contains(name));
+        files.written.extend(metrics.iter().map(|(name, _)| name.clone()));
+        self.write_metrics(files, run, metrics)
+    }
+
+    fn epoch_end(&self, files: &mut Files, run: &Run) -> Result {
+        if self.every_steps.is_none() {
+            self.write_metrics(files, run, run.metrics())?;
+        }
+        let is_due = self.histogram_every.is_some_and(|every| run.epoch % every == 0);
+        if is_due { run.collect("weights", 0) } else { Ok(()) }
+    }
+
+    fn tensors(&self, files: &mut Files, run: &Run, tensors: &[Tensor]) -> Result {
+        self.write(files, run, FOLDERS[0], tensors.iter().filter_map(event::histogram).collect())
+    }
+}
+
+impl TensorBoard {
+    fn write_metrics(&self, files: &Files, run: &Run, metrics: Vec<(String, f64)>) -> Result {
+        let (mut train, mut validation) = (Vec::new(), Vec::new());
+        for (name, value) in &metrics {
+            // Without its data set's name, a metric's two curves share a chart.
+            let bare = |name: &str| match run.boosting() {
+                true => name.split_once('-').map(|(_, bare)| bare.to_owned()),
+                false => name.split_once(['_', '/', '-', '.']).map(|(_, bare)| bare.to_owned()),
+            };
+            let is_alike = |other: &&(String, f64)| {
+                is_validation(&other.0) == is_validation(name) && bare(&other.0) == bare(name)
+            };
+            let has_set = is_validation(name) || name.starts_with("train");
+            let is_unique = metrics.iter().filter(is_alike).count() == 1;
+            let tag = bare(name).filter(|_| has_set && is_unique).unwrap_or(name.clone());
+            if is_validation(name) { &mut validation } else { &mut train }.push(event::scalar(&tag, *value));
+        }
+        self.write(files, run, FOLDERS[0], train)?;
+        self.write(files, run, FOLDERS[1], validation)
+    }
+
+    fn write(&self, files: &Files, run: &Run, folder: &str, values: Vec<Message>) -> Result {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let at = if self.every_steps.is_some() { run.step } else { run.epoch };
+        run.records.append_live(&format!("{folder}/{}", files.name), &event::summary(run.now(), at, values))
+    }
+}

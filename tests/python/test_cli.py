@@ -1,0 +1,147 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from toy import cli, train
+
+LOSSES = [0.9, 0.5, 0.6, 0.7, 0.8]
+CLEAN = "epoch,loss,val_loss\n" + "".join(f"{e},1.5,{loss}\n" for e, loss in enumerate(LOSSES))
+LINES = "".join(f'{{"epoch": {e}, "loss": 1.5, "val_loss": {x}}}\n' for e, x in enumerate(LOSSES))
+CONFIG = '[plugins.stop]\nuse = "early-stop"\npatience = 2\n\n[plugins.export]\nuse = "export"\n'
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+
+
+def assert_snapshot(name, text):
+    """Set UPDATE_SNAPSHOTS=1 to accept a change."""
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        (SNAPSHOTS / name).write_text(text)
+    assert text == (SNAPSHOTS / name).read_text()
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def run(log, *flags, config=CONFIG, code=0):
+        for name, text in (("callbox.toml", config), ("log", log)):
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return cli("replay", "callbox.toml", "log", *flags, code=code, cwd=tmp_path)
+
+    return run
+
+
+def test_help():
+    top = cli("--help")
+    commands = [line.split()[0] for line in top.split("Commands:\n")[1].split("\n\n")[0].split("\n")]
+    pages = [cli(command, "--help") for command in commands if command != "help"]
+    assert_snapshot("help.txt", "\n".join([top, *pages]))
+
+
+def test_replay_shows_decisions(replay):
+    assert_snapshot("replay.txt", replay(CLEAN))
+    report = json.loads(replay(CLEAN, "--json"))
+    assert (report["stop"]["epoch"], report["state"]["stop"]["best"]) == (3, 0.5)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "Training log\n\n" + CLEAN,
+        CLEAN.replace("epoch", "Epoch"),
+        CLEAN.replace("1.5", "NA"),
+        CLEAN.replace("1.5", ""),
+        CLEAN.replace("1.5", "NaN", 1).replace("1.5", "-Infinity", 1).replace("1.5", "inf"),
+        CLEAN.encode("utf-16"),
+        LINES,
+        "\ufeff" + LINES.replace("\n", "\r\n\r\n").replace("1.5", "NaN"),
+    ],
+    ids=range(14),
+)
+def test_logs_as_people_save_them(replay, log):
+    assert replay(log) == replay(CLEAN)
+
+
+def test_a_header_in_another_case_names_the_cause(replay):
+    assert "Val_Loss" in replay(CLEAN.replace("val_loss", "Val_Loss"), code=1)
+
+
+def test_lightning_sparse_log(replay):
+    rows = (f"{e},{e * 2},1.5,\n{e},{e * 2 + 1},,{x}\n{e},{e * 2 + 1},1.4,\n" for e, x in enumerate(LOSSES))
+    state = json.loads(replay("epoch,step,loss,val_loss\n" + "".join(rows), "--json"))["state"]
+    assert (state["stop"]["best_epoch"], state["stop"]["wait"]) == (1, 2)
+
+
+@pytest.mark.parametrize("log", [CLEAN + "5,1.", LINES + '{"epoch": 5, "lo'])
+def test_a_cut_last_line_is_skipped_with_a_warning(replay, log):
+    assert replay(log) == replay(CLEAN)
+    failing = CONFIG.replace("patience", "patiense")
+    assert "warning: log: " in replay(log, config=failing, code=1)
+
+
+@pytest.mark.parametrize(
+    ("log", "says"),
+    [
+        ("", "log: "),
+        (CLEAN.replace("0.6", "high"), "line 4"),
+        (CLEAN + "1,1.5,0.2\n", "goes back from 4 to 1"),
+        (b"\xff\x00\x80", "not UTF-8"),
+    ],
+)
+def test_a_bad_log_names_the_cause(replay, log, says):
+    assert says in replay(log, code=1)
+
+
+def test_configs_as_people_save_them(replay):
+    assert replay(CLEAN, config="\ufeff" + CONFIG.replace("\n", "\r\n")) == replay(CLEAN)
+
+
+def test_paths_in_a_config_are_relative_to_it_and_may_start_at_home(tmp_path, script):
+    script("class Mine(Plugin): pass")
+    config = tmp_path / "deep/callbox.toml"
+    config.parent.mkdir()
+    config.write_text('plugins.a.use = "../mine.py"\nplugins.b.use = "~/mine.py"')
+    cache = os.environ.get("CALLBOX_CACHE_DIR") or Path.home() / ".cache/callbox"
+    home = {**os.environ, "HOME": str(tmp_path), "CALLBOX_CACHE_DIR": str(cache)}
+    assert "the config is valid" in cli("check", config, env=home, cwd="/")
+    assert [path.name for path in config.parent.iterdir()] == ["callbox.toml"]
+
+
+def test_status(dir):
+    plugins = {"stop": {"use": "early-stop", "patience": 2}, "backup": {"use": "backup"}}
+    train(dir, plugins, LOSSES, die_in=3)
+    assert "interrupted at epoch 3" in cli("status", dir)
+    train(dir, plugins, LOSSES)
+    text, status = cli("status", dir), json.loads(cli("status", dir, "--json"))
+    assert "stopped by `stop` in epoch 3" in text and "best_epoch = 1" in text
+    assert "peak memory" in text and "on disk" in text
+    assert [each["position"]["epoch"] for each in status["checkpoints"]] == [3, 4]
+    assert "is not a run folder" in cli("status", dir.parent, code=1)
+
+
+def test_plugins_and_inspect():
+    assert_snapshot("plugins.txt", cli("plugins"))
+    backup = json.loads(cli("inspect", "backup", "--json"))
+    assert backup["grants"] == ["checkpoints"] and "terminate" in backup["hooks"]
+    assert f"sha256: {backup['sha256']}" in cli("inspect", "backup")
+
+
+def test_test_catches_state_that_is_not_saved(tmp_path, script):
+    (log := tmp_path / "log.csv").write_text(CLEAN)
+    assert "the same decisions" in cli("test", "early-stop", log, "--set", "patience=2")
+    forgetful = script(
+        """
+        seen = []
+
+        class Forgetful(Plugin):
+            def on_epoch_end(self, epoch, logs):
+                seen.append(epoch)
+                self.files.append("count", str(len(seen)))
+        """
+    )
+    error = cli("test", forgetful["use"], log, code=1)
+    assert "first in epoch 1" in error and 'ending in "12"' in error and 'ending in "11"' in error
