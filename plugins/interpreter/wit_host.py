@@ -9,6 +9,7 @@ from typing import Any
 from componentize_py_types import Err
 from wit_world.imports import (
     checkpoints,
+    collections,
     files,
     hyperparameters,
     inputs,
@@ -46,6 +47,7 @@ def functions() -> dict[str, Callable[..., Any]]:
     fallible: dict[str, Callable[..., Any]] = {
         "stop.request": stop.request,
         "checkpoints.request": checkpoints.request,
+        "collections.request": collections.request,
         "records.write": lambda path, how, *data: records.write(path, compression(how), *data),
         "records.finish": lambda path, how: records.finish(path, compression(how)),
         "models.save": lambda name, form: models.save(name, models.Form[form.upper()]),

@@ -6,6 +6,7 @@ from ._errors import (
     Error,
     InUseError,
     PluginError,
+    RankError,
     ResumeError,
     StorageError,
     TrainerError,
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "InUseError",
     "PluginError",
+    "RankError",
     "ResumeError",
     "Run",
     "RunFolder",
@@ -31,12 +33,12 @@ __all__ = [
     "write_tfrecord",
 ]
 
-_ADAPTERS = ("ray", "xgboost")
+_MODULES = ("debug", "keras", "lightgbm", "lightning", "ray", "torch", "transformers", "wandb", "xgboost")
 
 
 def __getattr__(name: str) -> object:
     # An adapter imports its framework, so it is loaded only when it is named.
-    if name in _ADAPTERS:
+    if name in _MODULES:
         import importlib
 
         return importlib.import_module(f"{__name__}.{name}")

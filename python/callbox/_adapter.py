@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._errors import ResumeError, UsageError
@@ -42,25 +43,17 @@ class Adapter:
         # Estimators are cloned and pickled along with their callbacks.
         return {**vars(self), "_run": None}
 
-    def _open(
-        self,
-        trainer: object,
-        epochs: int | None,
-        steps_per_epoch: int | None = None,
-        *,
-        structure: str | None,
-        hyperparameters: Mapping[str, object],
-        boosting: bool = False,
-    ) -> Run:
+    def _open(self, trainer: object) -> Run:
+        """Loads the trainer, if there is a checkpoint."""
         folder = os.path.realpath(self._dir) if self._dir else str(self._plugins)
         place = threading.get_ident(), folder
         if earlier := _left_open.get(place):
             earlier.abandon()
+        self._run = _left_open[place] = Run(self._dir, self._plugins, trainer, **self._options)
+        return self._run
 
-        options = {"structure": structure, "boosting": boosting, **self._options}
-        options["hyperparameters"] = {**hyperparameters, **(options.get("hyperparameters") or {})}
-        run = _left_open[place] = self._run = Run(self._dir, self._plugins, trainer, **options)
-        is_over = run.stop_reason is not None or (epochs is not None and run.epoch >= epochs)
+    def _begin(self, epochs: int | None, steps_per_epoch: int | None, is_over: bool) -> None:
+        run = self.run
         if self._has_finished and run.resumed_from and is_over:
             # Opening took back what the end of training did.
             run.train_end()
@@ -69,8 +62,29 @@ class Adapter:
                 'give the old model; use a new folder, or set `resume` to "never"'
             )
         run.train_begin(epochs, steps_per_epoch)
-        return run
 
     def _finish(self) -> None:
         self.run.train_end()
         self._has_finished = True
+
+    @property
+    def _has_stopped(self) -> bool:
+        # Unlike `should_stop`, this leaves it to the adapter to say which epochs are whole.
+        return self.run.stop_reason is not None
+
+
+def plain(values: Mapping[str, object], leave_out: Iterable[str] = ()) -> dict[str, object]:
+    """Hyperparameters in a form that is the same in every process, so without an address."""
+
+    def describe(value: object) -> object:
+        if isinstance(value, float | str) or (isinstance(value, int) and value.bit_length() < 64):
+            return value
+        return str(getattr(value, "__qualname__", value)).split(" at 0x")[0][:1000]
+
+    names = (name for name in values if name not in leave_out and values[name] is not None)
+    return {str(name): describe(values[name]) for name in names}
+
+
+def network_structure(shapes: Iterable[Iterable[int]]) -> str:
+    sides = [[int(side) for side in shape] for shape in shapes]
+    return f"a network of {len(sides)} tensors (shapes {zlib.crc32(repr(sides).encode()):08x})"

@@ -32,6 +32,10 @@ class InUseError(Error):
     """Another process has the run folder."""
 
 
+class RankError(Error):
+    """Another of the processes that train together failed."""
+
+
 class DataError(Error, ValueError):
     """Records cannot be written as they are."""
 
@@ -41,4 +45,4 @@ class UsageError(Error):
 
 
 class StorageError(Error, OSError):
-    """The file system refused."""
+    """The file system or an object store refused."""

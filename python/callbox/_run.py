@@ -34,11 +34,13 @@ class Run(_native.Run):
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
         hyperparameters: Plugins can read these, and a resume warns of any that changed.
-        signals: Signals that mean preemption, besides SIGTERM.
-        grace: How long such a signal waits for a resume point; by default 20 seconds.
-        takeover: How long a silent process on another machine keeps the folder; by default 30.
+        group: The processes that train together: an object with `rank`, `ranks` and
+            `all_gather(message)`. `callbox.torch.State` and the adapters bring their own.
         policy: A policy file that narrows what plugins may do.
         boosting: Whether epochs are boosting rounds.
+        handle_signals: Whether to catch SIGTERM while a plugin wants `terminate`. Only the main
+            thread can.
+        keys: Any other top-level key of a config, such as `signals`, `grace` or `work_dir`.
     """
 
     def __init__(
@@ -51,35 +53,25 @@ class Run(_native.Run):
         key: object = None,
         structure: str | None = None,
         hyperparameters: Mapping[str, object] | None = None,
-        signals: Iterable[str | int] | str = (),
-        grace: float | str | None = None,
-        takeover: float | str | None = None,
+        group: object = None,
         policy: StrPath | None = None,
         boosting: bool = False,
+        handle_signals: bool = True,
+        **keys: Any,
     ) -> None:
         _check_trainer(trainer)
-        file = plugins if isinstance(plugins, str | os.PathLike) else None
-        names = [signals] if isinstance(signals, str | int) else signals
-        keys: dict[str, object] = {
-            "dir": dir,
-            "plugins": None if file else plugins,
-            "resume": resume,
-            "key": key,
-            "signals": [getattr(signal, "name", signal) for signal in names],
-            "grace": grace,
-            "takeover": takeover,
+        own = getattr(trainer, "callbox_options", dict)()
+        facts = {
+            "boosting": boosting,
+            "structure": structure or own.get("structure"),
+            "hyperparameters": {**own.get("hyperparameters", {}), **(hyperparameters or {})},
+            "policy": policy,
+            "handle_signals": handle_signals and _is_main_thread(),
         }
         self._batched_epoch: int | None = None
-        self._open(
-            file,
-            keys,
-            trainer,
-            boosting=boosting,
-            structure=structure,
-            hyperparameters=dict(hyperparameters or {}),
-            policy=policy,
-            handle_signals=_is_main_thread(),
-        )
+        self._skip_batches = getattr(trainer, "skip_batches", _skip_batches)
+        file, keys = config(dir, plugins, resume=resume, key=key, **keys)
+        self._open(file, keys, facts, trainer, group or own.get("group"))
 
     def __enter__(self: Self) -> Self:
         return self
@@ -114,7 +106,7 @@ class Run(_native.Run):
             raise UsageError("`batches` is for an epoch's training data, once in each epoch")
         self._batched_epoch = self.epoch
         done = self.batch
-        for batch in itertools.islice(data, done, None):
+        for batch in self._skip_batches(data, done):
             if self.should_stop:
                 return
             self.iteration_begin()
@@ -144,10 +136,21 @@ class Run(_native.Run):
 
         self._write_records(as_arrow(batch))
 
-    def write_tensors(self, tensors: Mapping[str, Any]) -> None:
-        """Hands named arrays to the plugins that take data."""
-        if self._wants("tensors"):
-            self._write_tensors([_flatten(name, values) for name, values in tensors.items()])
+
+def config(
+    dir: StrPath | None, plugins: Plugins, **keys: Any
+) -> tuple[StrPath | None, dict[str, object]]:
+    """A config file, if there is one, and the keys that go on top of it."""
+    signals = keys.get("signals") or ()
+    signals = [signals] if isinstance(signals, str | int) else signals
+    keys.update(dir=dir, signals=[getattr(signal, "name", signal) for signal in signals])
+    if isinstance(plugins, str | os.PathLike):
+        return plugins, keys
+    return None, {**keys, "plugins": plugins}
+
+
+def _skip_batches(data: Iterable[Batch], count: int) -> Iterator[Batch]:
+    return itertools.islice(data, count, None)
 
 
 def _check_trainer(trainer: object) -> None:
@@ -163,13 +166,3 @@ def _check_trainer(trainer: object) -> None:
 def _is_main_thread() -> bool:
     threading = sys.modules.get("threading")
     return threading is None or threading.current_thread() is threading.main_thread()
-
-
-def _flatten(name: str, values: Any) -> tuple[str, list[int], str, object]:
-    import numpy
-
-    array = numpy.asarray(values)
-    if array.dtype.kind not in "biuf":
-        return name, list(array.shape), "str", [str(item) for item in array.flat]
-    element = "<i8" if array.dtype.kind != "f" else "<f4" if array.itemsize <= 4 else "<f8"
-    return name, list(array.shape), element, array.astype(element).tobytes()

@@ -22,7 +22,7 @@ def write_tfrecord(
     shard_rows: int | None = None,
     shard_bytes: int | None = None,
     nulls: Literal["empty", "omit"] = "empty",
-) -> list[Path]:
+) -> list[Path | str]:
     """Writes each row as a tf.train.Example, and returns the files written.
 
     Nothing appears, and no existing file changes, unless all of the data could be written.
@@ -30,7 +30,8 @@ def write_tfrecord(
     Args:
         data: Anything with the Arrow stream interface (pyarrow, pandas, polars), or a dict of
             columns.
-        path: The file, or the name that shards are named after, or an open binary file.
+        path: The file, or the name that shards are named after: a path, or an `s3://` or `gs://`
+            URL. Or else an open binary file.
         schema: A tensorflow-metadata Schema: the message, or the path of a text or binary file.
         compression: "auto" goes by the name: gzip for `.gz`, zlib for `.zlib` or `.zz`.
         shard_rows: The most records in a shard.
@@ -40,8 +41,6 @@ def write_tfrecord(
     target: object = path
     if isinstance(path, str | os.PathLike):
         target = os.path.expanduser(path)
-        if "://" in target:
-            raise UsageError(f"{target} is a URL; give a local path, or an open file")
     elif not hasattr(path, "write"):
         raise UsageError(f"`path` must be a path or an open file, not a {type(path).__name__}")
     settings = {
@@ -51,7 +50,10 @@ def write_tfrecord(
         "shard_bytes": shard_bytes,
         "nulls": nulls,
     }
-    return _native.write_tfrecord(as_arrow(data), target, settings)[1]
+    from pathlib import Path
+
+    _, files = _native.write_tfrecord(as_arrow(data), target, settings)
+    return [file if "://" in file else Path(file) for file in files]
 
 
 def as_arrow(data: Any) -> object:

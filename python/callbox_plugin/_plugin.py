@@ -63,6 +63,10 @@ class Plugin:
         """Asks for a checkpoint at the next exact resume point. Needs the `checkpoints` grant."""
         call("checkpoints.request")
 
+    def collect(self, name: str, rows: int = 1000) -> None:
+        """Has a collection, such as `weights`, sent to `on_tensors`. Needs the `data` grant."""
+        call("collections.request", str(name), max(0, min(int(rows), 2**32 - 1)))
+
     def warn(self, message: str) -> None:
         """Warns the user. For other messages, use `print`."""
         call("log.warn", str(message))

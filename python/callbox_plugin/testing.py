@@ -18,7 +18,8 @@ Logs = Mapping[str, float] | None
 
 _REQUESTS = """stop.request checkpoints.request files.append files.publish files.remove
 records.write records.finish models.save models.load models.remove models.mark-best models.hold
-models.restore hyperparameters.set tracker.open tracker.log tracker.summarize tracker.finish"""
+models.restore hyperparameters.set tracker.open tracker.log tracker.summarize tracker.finish
+collections.request"""
 _SHORT_NAMES = {"stop.request": "stop", "checkpoints.request": "checkpoint"}
 
 

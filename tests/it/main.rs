@@ -1,5 +1,6 @@
 mod crash;
 mod failure;
+mod header;
 mod hostile;
 mod policy;
 mod process;

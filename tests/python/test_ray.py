@@ -1,4 +1,10 @@
-from toy import finish, start
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toy import ROOT, finish, start
 
 # A process of its own, since Ray installs signal handlers and threads.
 PROGRAM = """
@@ -53,5 +59,22 @@ PROGRAM = """
 """
 
 
+@pytest.fixture(autouse=True)
+def on_loopback(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Without this file Ray asks cloud metadata addresses, even with its statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+
+
 def test_on_a_local_cluster(tmp_path):
     assert "checked" in finish(start(PROGRAM, tmp_path))[0]
+
+
+def test_a_killed_trial_of_a_sweep_resumes(tmp_path):
+    example = [sys.executable, ROOT / "examples/tune.py", tmp_path]
+    lines = subprocess.run(example, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    results = sorted(line for line in lines if line.startswith("depth"))
+    assert [line.endswith("resumed") for line in results] == [True, False]
+    assert len(list((tmp_path / "trials").iterdir())) == 2

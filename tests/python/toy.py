@@ -1,6 +1,7 @@
 """A tiny deterministic trainer, and ways to look at what a run leaves behind."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests/cases"
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
 CALLBOX = Path(sys.executable).with_name("callbox")
 
 

@@ -129,11 +129,16 @@ impl MetricLog {
         JsonLines::open(&metrics_path(run_dir)).map(Self)
     }
 
-    pub fn note(&mut self, Position { epoch, step, .. }: Position, metrics: &[(&str, f64)]) -> Result {
+    pub fn note(
+        &mut self,
+        Position { epoch, step, .. }: Position,
+        metrics: &[(&str, f64)],
+    ) -> Result {
         if metrics.is_empty() {
             return Ok(());
         }
-        let metrics: Map = metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let metrics: Map =
+            metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         self.0.append(&JsonLines::line(json!({ "epoch": epoch, "step": step, "metrics": metrics })))
     }
 }

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Group, Map, Policy};
+use crate::config::Table;
+use crate::{Group, Map, Policy, Result};
 
 /// How much a message matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,6 +86,20 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Sets those of `boosting`, `structure`, `hyperparameters`, `handle_signals` and `policy` (a
+    /// file's path) that `keys` gives.
+    pub fn with_keys(mut self, keys: Map) -> Result<Self> {
+        let policy = Table::read_map(keys, |table| {
+            self.boosting = table.flag("boosting")?.unwrap_or(self.boosting);
+            self.handle_signals = table.flag("handle_signals")?.unwrap_or(self.handle_signals);
+            self.structure = table.text("structure")?.or(self.structure.take());
+            self.hyperparameters.extend(table.table("hyperparameters")?.rest()?);
+            table.path("policy")
+        })?;
+        self.policy = policy.map(Policy::from_file).transpose()?.or(self.policy);
+        Ok(self)
+    }
+
     /// This process's rank, and the number of ranks.
     pub(crate) fn place(&self) -> (u32, u32) {
         self.group.as_ref().map_or((0, 1), |group| (group.rank(), group.ranks()))

@@ -58,12 +58,16 @@ impl fmt::Display for Request {
         match self {
             Self::Stop(reason) => write!(f, "stop: {reason}"),
             Self::Checkpoint => f.write_str("take a checkpoint"),
-            Self::File(name, FileRequest::Append(_) | FileRequest::AppendLive(_)) => write!(f, "append to {name}"),
+            Self::File(name, FileRequest::Append(_) | FileRequest::AppendLive(_)) => {
+                write!(f, "append to {name}")
+            }
             Self::File(name, FileRequest::Publish(_)) => write!(f, "publish {name}"),
             Self::File(name, FileRequest::Remove) => write!(f, "remove {name}"),
             Self::File(name, FileRequest::WriteRecords(..)) => write!(f, "write records to {name}"),
             Self::File(name, FileRequest::FinishRecords(_)) => write!(f, "finish {name}"),
-            Self::Model(name, ModelRequest::Save(_) | ModelRequest::SaveFile(_)) => write!(f, "save the model {name}"),
+            Self::Model(name, ModelRequest::Save(_) | ModelRequest::SaveFile(_)) => {
+                write!(f, "save the model {name}")
+            }
             Self::Model(name, ModelRequest::Load) => write!(f, "load the model {name}"),
             Self::Model(name, ModelRequest::Remove) => write!(f, "remove the model {name}"),
             Self::Model(name, ModelRequest::MarkBest) => write!(f, "mark {name} as best"),

@@ -196,12 +196,16 @@ impl Status {
     /// Reads a run folder, also while the run is training.
     pub fn read(dir: impl AsRef<Path>) -> Result<Self> {
         if dir.as_ref().to_string_lossy().contains("://") {
-            return Err(Error::Usage("a URL cannot be read from here; give the run's `work_dir`".into()));
+            return Err(Error::Usage(
+                "a URL cannot be read from here; give the run's `work_dir`".into(),
+            ));
         }
         let dir = &real_path(dir.as_ref())?;
         let (mut checkpoints, mut newest) = (Vec::new(), None);
         for number in checkpoint::numbers(dir)? {
-            let Some(checkpoint) = Checkpoint::read(checkpoint::path(dir, number), number)? else { continue };
+            let Some(checkpoint) = Checkpoint::read(checkpoint::path(dir, number), number)? else {
+                continue;
+            };
             let Checkpoint { path, manifest, sums, .. } = newest.insert(checkpoint);
             let (time, position) = (manifest.time.clone(), manifest.position);
             checkpoints.push(CheckpointInfo {

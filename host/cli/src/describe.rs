@@ -63,7 +63,7 @@ pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Res
 
 pub fn check(args: CheckArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
     let mut config = Config::from_file(&args.config)?;
-    if config.dir().is_none() {
+    if !config.has_dir() {
         // The training script is to give it. Nothing is written there.
         config = config.with_dir(args.config.with_file_name("run"));
     }

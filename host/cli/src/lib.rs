@@ -6,7 +6,10 @@ pub mod metric_log;
 mod new;
 mod player;
 mod replay;
+mod report;
+pub mod serve;
 mod status;
+mod sync;
 mod test;
 pub mod tfrecord;
 
@@ -23,6 +26,12 @@ use clap::Parser;
 enum Command {
     /// Show a run's position, checkpoints and plugin state
     Status(status::Args),
+    /// Write one HTML page with a run's curves, milestones and costs
+    Report(report::Args),
+    /// Deliver what is left in a run's tracker journals
+    Sync(sync::Args),
+    /// Run a config's plugins for a trainer that speaks JSON Lines on standard input and output
+    Serve(serve::Args),
     /// Feed a recorded metrics log through a config's plugins, and show what they decide
     Replay(replay::Args),
     /// Check a config without training or writing
@@ -72,6 +81,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, options: Options) -> 
 fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
     match command {
         Command::Status(args) => status::run(args, out),
+        Command::Report(args) => report::run(args, out),
+        Command::Sync(args) => sync::run(args, &options, out),
+        Command::Serve(args) => serve::run(args, options, out),
         Command::Replay(args) => replay::run(args, options, out),
         Command::Check(args) => describe::check(args, &options, out),
         Command::Plugins(args) => describe::list(args, &options, out),

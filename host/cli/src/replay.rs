@@ -12,7 +12,7 @@ use crate::player::{Flags, Player, hushed};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A TOML or JSON config. Its `dir` and `output_dir`s are left alone
+    /// A TOML or JSON config. Its `dir`, `output_dir`s and trackers are left alone
     config: PathBuf,
     /// Metrics as JSON Lines, or as CSV with a header
     log: PathBuf,
@@ -35,12 +35,8 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     ensure!(is_new, "{} is not empty; give `--dir` a new folder", dir.display());
     let config = config.with_keys([("resume".into(), "auto".into())].into())?;
 
-    let mut player = Player::open(
-        config.with_dir(dir).without_output_dirs(),
-        hushed(options),
-        &args.flags,
-        &log,
-    )?;
+    let mut player =
+        Player::open(config.with_dir(dir).confined(), hushed(options), &args.flags, &log)?;
     for event in &log {
         if player.run.should_stop() {
             break;

@@ -98,7 +98,7 @@ fn config(args: &Args) -> Result<Config> {
     );
     let backup = Map::from([("use".into(), "backup".into())]);
     let plugins = Map::from([(NAME.into(), plugin.into()), ("backup".into(), backup.into())]);
-    Ok(Config::from_map([("plugins".into(), plugins.into())].into())?.without_output_dirs())
+    Ok(Config::from_map([("plugins".into(), plugins.into())].into())?.confined())
 }
 
 fn compare(straight: &mut Side, resumed: &mut Side, place: &str) -> Result<()> {

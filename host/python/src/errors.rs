@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use callbox::{Error, Failure};
-use pyo3::exceptions::PyKeyboardInterrupt;
+use callbox::{Error, Failure, TrainerError};
+use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
 
 thread_local! {
@@ -11,8 +11,13 @@ thread_local! {
     static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
-pub fn pass_through(error: PyErr) {
+/// What an exception from the user's code means to the host.
+pub fn caught(py: Python<'_>, error: PyErr) -> TrainerError {
+    if error.is_instance_of::<PyException>(py) {
+        return error.into();
+    }
     PASSING.set(Some(error));
+    TrainerError::Interrupted
 }
 
 pub fn usage(message: String) -> PyErr {
@@ -31,7 +36,8 @@ pub fn raise(error: Error) -> PyErr {
             Error::InUse(_) => "InUseError",
             Error::Data(_) => "DataError",
             Error::Usage(_) => "UsageError",
-            Error::Io { .. } => "StorageError",
+            Error::Io { .. } | Error::Store(_) => "StorageError",
+            Error::Rank { .. } => "RankError",
             _ => "Error",
         };
         let create = || {

@@ -1,9 +1,11 @@
 //! The native half of the `callbox` Python package. It translates, and holds no rules.
 
 mod errors;
+mod group;
 mod options;
 mod records;
 mod run;
+mod tensors;
 mod trainer;
 mod values;
 
@@ -11,18 +13,19 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use super::{main, records::write_tfrecord, run::Run, status};
+    use super::{hooks, is_whole, main, records::write_tfrecord, run::Run, status};
 }
 
 /// Runs the `callbox` command.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
     let mut options = callbox::Options::default();
-    options.tools_dir = options::tools_dir(py)?;
+    options.python = options::python(py)?;
     Ok(py.detach(|| callbox_cli::main(arguments, options)))
 }
 
@@ -32,4 +35,30 @@ fn status(py: Python<'_>, dir: PathBuf) -> PyResult<Bound<'_, PyAny>> {
     let status = py.detach(|| callbox::Status::read(dir)).map_err(errors::raise)?;
     let value = serde_json::to_value(status).and_then(serde_json::from_value);
     values::to_python(py, &value.map_err(|error| errors::usage(error.to_string()))?)
+}
+
+/// Whether a run folder has a checkpoint at `path` whose files match their checksums.
+#[pyfunction]
+fn is_whole(py: Python<'_>, dir: PathBuf, path: PathBuf) -> PyResult<bool> {
+    let verify = || {
+        let checkpoints = callbox::Status::read(dir)?.checkpoints;
+        checkpoints.iter().find(|each| each.path == path).map_or(Ok(false), |each| each.is_whole())
+    };
+    py.detach(verify).map_err(errors::raise)
+}
+
+/// Checks a config, and returns the hooks that its plugins subscribe to.
+#[pyfunction]
+fn hooks(
+    py: Python<'_>,
+    file: Option<PathBuf>,
+    keys: &Bound<'_, PyDict>,
+) -> PyResult<Vec<&'static str>> {
+    let (keys, options) = (values::to_map(keys, "")?, options::options(py)?);
+    let plugins = py.detach(|| callbox::check(&options::config(file, keys)?, &options));
+    Ok(plugins
+        .map_err(errors::raise)?
+        .into_iter()
+        .flat_map(|each| each.hooks.into_keys())
+        .collect())
 }

@@ -5,21 +5,28 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use callbox::{Level, Options};
+use callbox::{Config, Level, Map, Options};
 use pyo3::prelude::*;
 
 pub fn options(py: Python<'_>) -> PyResult<Options> {
     let mut options = Options::default();
     options.report = Arc::new(report);
     options.interrupted = interrupted;
-    options.tools_dir = tools_dir(py)?;
+    options.python = python(py)?;
     Ok(options)
 }
 
-/// Where pip put `componentize-py`, even if the environment is not activated.
-pub fn tools_dir(py: Python<'_>) -> PyResult<Option<PathBuf>> {
-    let executable: Option<PathBuf> = py.import("sys")?.getattr("executable")?.extract()?;
-    Ok(executable.and_then(|executable| Some(executable.parent()?.into())))
+/// It has the tools that pip installed, even if its environment is not activated.
+pub fn python(py: Python<'_>) -> PyResult<Option<PathBuf>> {
+    py.import("sys")?.getattr("executable")?.extract()
+}
+
+/// A config from its file, if there is one, and the keys that override it.
+pub fn config(file: Option<PathBuf>, keys: Map) -> callbox::Result<Config> {
+    match file {
+        Some(file) => Config::from_file(file)?.with_keys(keys),
+        None => Config::from_map(keys),
+    }
 }
 
 fn report(level: Level, message: &str) {

@@ -1,5 +1,6 @@
 //! Arrow data from Python, and `write_tfrecord`.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -39,7 +40,7 @@ pub fn write_tfrecord(
     data: &Bound<'_, PyAny>,
     target: &Bound<'_, PyAny>,
     settings: &Bound<'_, PyDict>,
-) -> PyResult<(u64, Vec<PathBuf>)> {
+) -> PyResult<(u64, Vec<OsString>)> {
     let (settings, options) = (values::to_map(settings, "")?, options::options(py)?);
     let (path, file) = (target.extract::<PathBuf>(), FileObject(target.clone().unbind()));
     let mut batches = stream(data)?;
@@ -52,7 +53,7 @@ pub fn write_tfrecord(
         writer.finish()
     };
     let written = py.detach(write).map_err(errors::raise)?;
-    Ok((written.rows, written.files))
+    Ok((written.rows, written.files.into_iter().map(OsString::from).collect()))
 }
 
 struct FileObject(Py<PyAny>);

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use arrow_array::{ArrayRef, Float32Array, Float64Array, Int64Array, StringArray};
-use callbox::{Config, Hook, Policy, Tensor, Trainer, Value};
+use callbox::{Hook, Trainer, Value};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::group::PyGroup;
 use crate::trainer::PyTrainer;
 use crate::values::{to_map, to_python, with_metrics};
-use crate::{errors, options, records};
+use crate::{errors, options, records, tensors};
 
 struct Open {
     run: callbox::Run,
@@ -28,6 +28,7 @@ pub struct Run {
     holder: AtomicUsize,
 }
 
+type Event = fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result;
 type Metrics<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 impl Run {
@@ -76,7 +77,7 @@ impl Run {
         py: Python<'_>,
         metrics: Metrics<'_, '_>,
         step: Option<u64>,
-        event: fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result,
+        event: Event,
     ) -> PyResult<()> {
         with_metrics(metrics, |metrics| {
             self.detached(py, |run, trainer| {
@@ -95,30 +96,22 @@ impl Run {
         Self::default()
     }
 
-    #[pyo3(signature = (file, keys, trainer, *, boosting, structure, hyperparameters, policy, handle_signals))]
-    #[expect(clippy::too_many_arguments, reason = "most are keywords")]
     fn _open(
         &self,
         py: Python<'_>,
         file: Option<PathBuf>,
         keys: &Bound<'_, PyDict>,
+        facts: &Bound<'_, PyDict>,
         trainer: Option<Py<PyAny>>,
-        boosting: bool,
-        structure: Option<String>,
-        hyperparameters: &Bound<'_, PyDict>,
-        policy: Option<PathBuf>,
-        handle_signals: bool,
+        group: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let (keys, mut options) = (to_map(keys, "")?, options::options(py)?);
-        (options.boosting, options.structure, options.handle_signals) =
-            (boosting, structure, handle_signals);
-        options.hyperparameters = to_map(hyperparameters, "hyperparameters")?;
+        let (keys, facts) = (to_map(keys, "")?, to_map(facts, "")?);
+        let mut options = options::options(py)?;
+        if let Some(group) = group {
+            options.group = Some(Arc::new(PyGroup::new(group)?));
+        }
         let open = || {
-            options.policy = policy.map(Policy::from_file).transpose()?;
-            let config = match file {
-                Some(file) => Config::from_file(file)?.with_keys(keys)?,
-                None => Config::from_map(keys)?,
-            };
+            let (config, options) = (options::config(file, keys)?, options.with_keys(facts)?);
             let mut trainer = PyTrainer(trainer);
             Ok(Open { run: callbox::Run::open(config, options, &mut trainer)?, trainer })
         };
@@ -193,21 +186,17 @@ impl Run {
         })
     }
 
-    fn _write_tensors(
-        &self,
-        py: Python<'_>,
-        tensors: Vec<(String, Vec<u64>, String, Bound<'_, PyAny>)>,
-    ) -> PyResult<()> {
-        let arrays = tensors
-            .iter()
-            .map(|(.., element, data)| array(element, data))
-            .collect::<PyResult<Vec<_>>>()?;
-        let tensors: Vec<_> = tensors
-            .iter()
-            .zip(&arrays)
-            .map(|((name, shape, ..), values)| Tensor { name, shape, values })
-            .collect();
+    fn write_tensors(&self, py: Python<'_>, tensors: &Bound<'_, PyAny>) -> PyResult<()> {
+        let is_wanted = self.with(py, |run, _| Ok(run.wants(Hook::Tensors)))?;
+        let tensors = if is_wanted { tensors::from_arrays(tensors)? } else { Vec::new() };
         self.detached(py, |run, trainer| run.write_tensors(trainer, &tensors))
+    }
+
+    fn _move_to(&self, py: Python<'_>, epoch: u64, step: u64) -> PyResult<()> {
+        self.with(py, |run, _| {
+            run.set_epoch(epoch);
+            run.set_step(step).map_err(errors::raise)
+        })
     }
 
     fn resume_point(&self, py: Python<'_>) -> PyResult<()> {
@@ -241,15 +230,9 @@ impl Run {
         )
     }
 
-    fn _wants(&self, py: Python<'_>, hook: &str) -> PyResult<bool> {
-        let hook = match hook {
-            "iteration-begin" => Hook::IterationBegin,
-            "iteration-end" => Hook::IterationEnd,
-            "records" => Hook::Records,
-            "tensors" => Hook::Tensors,
-            _ => return Err(errors::usage(format!("there is no hook `{hook}`"))),
-        };
-        self.with(py, |run, _| Ok(run.wants(hook)))
+    #[getter]
+    fn _wants_iterations(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.wants(Hook::IterationEnd)))
     }
 
     #[getter]
@@ -309,20 +292,4 @@ impl Run {
         let open = self.open.try_lock().ok().and_then(|mut open| open.take());
         drop(open);
     }
-}
-
-/// A flat array from little-endian bytes, or from a list of strings.
-fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
-    fn numbers<const N: usize, T>(
-        data: &Bound<'_, PyAny>,
-        decode: fn([u8; N]) -> T,
-    ) -> PyResult<Vec<T>> {
-        Ok(data.extract::<&[u8]>()?.as_chunks().0.iter().copied().map(decode).collect())
-    }
-    Ok(match element {
-        "<f4" => Arc::new(Float32Array::from(numbers(data, f32::from_le_bytes)?)),
-        "<f8" => Arc::new(Float64Array::from(numbers(data, f64::from_le_bytes)?)),
-        "<i8" => Arc::new(Int64Array::from(numbers(data, i64::from_le_bytes)?)),
-        _ => Arc::new(StringArray::from(data.extract::<Vec<String>>()?)),
-    })
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use callbox::{Snapshot, Trainer, TrainerError, Value};
+use callbox::{Snapshot, Tensor, Trainer, TrainerError, Value};
 use pyo3::call::PyCallArgs;
-use pyo3::exceptions::{PyException, PyKeyError};
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 
-use crate::{errors, values};
+use crate::{errors, tensors, values};
 
 /// `None` stands for no trainer.
 pub struct PyTrainer(pub Option<Py<PyAny>>);
@@ -24,13 +24,7 @@ impl PyTrainer {
             .getattr_opt(method)?
             .filter(|method| !method.is_none())
             .ok_or(TrainerError::Unsupported)?;
-        method.call1(arguments).map_err(|error| {
-            if error.is_instance_of::<PyException>(py) {
-                return error.into();
-            }
-            errors::pass_through(error);
-            TrainerError::Interrupted
-        })
+        method.call1(arguments).map_err(|error| errors::caught(py, error))
     }
 
     fn with_folder(&self, method: &str, folder: &Path) -> Result<(), TrainerError> {
@@ -45,6 +39,14 @@ impl Trainer for PyTrainer {
 
     fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
         self.with_folder("load", folder)
+    }
+
+    fn save_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder("save_local", folder)
+    }
+
+    fn load_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder("load_local", folder)
     }
 
     fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
@@ -90,6 +92,13 @@ impl Trainer for PyTrainer {
 
     fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
         Python::attach(|py| self.call(py, "set", (name, values::to_python(py, value)?)).map(drop))
+    }
+
+    fn collect(&mut self, name: &str, rows: u32) -> Result<Vec<Tensor>, TrainerError> {
+        Python::attach(|py| match self.call(py, "collect", (name, rows))? {
+            arrays if arrays.is_none() => Err(TrainerError::Unsupported),
+            arrays => Ok(tensors::from_arrays(&arrays)?),
+        })
     }
 
     fn has_model(&self) -> bool {

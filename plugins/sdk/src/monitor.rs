@@ -5,11 +5,14 @@ use crate::{Choice, Direction, Result, Run, Settings, Setup, State, bail};
 /// The settings `monitor` and `mode`, to `#[flatten]` into a plugin's own.
 #[derive(Settings)]
 pub struct Monitor {
-    /// The metric to follow. By default `val_loss`, or when boosting the last set's last metric.
+    /// The metric to follow. By default `val_loss` (else `eval_loss`), or when boosting the last set's last metric.
     monitor: Option<String>,
     /// Whether lower or higher is better. "auto" knows the usual metrics by name.
     #[default(Mode::Auto)]
     mode: Mode,
+    /// Whether `monitor` is `val_loss` only because none was given.
+    #[skip]
+    is_default: bool,
 }
 
 #[derive(Clone, Copy, Choice)]
@@ -65,6 +68,7 @@ impl Monitor {
     /// Fills in the default metric, and refuses a name whose direction is unknown.
     pub fn configure(&mut self, setup: &Setup) -> Result {
         if !setup.boosting() {
+            self.is_default = self.monitor.is_none();
             self.monitor.get_or_insert_with(|| "val_loss".into());
         }
         self.monitor.iter().try_for_each(|metric| self.direction(metric).map(drop))
@@ -74,8 +78,10 @@ impl Monitor {
     ///
     /// An evaluation without it is skipped, unless the name looks mistaken: then it is an error.
     pub fn read(&self, watch: &mut Watch, run: &Run) -> Result<Option<Reading>> {
+        let find = |metric: &str| run.metric(metric).map(|value| (metric.to_owned(), value));
         let found = match &self.monitor {
-            Some(metric) => run.metric(metric).map(|value| (metric.clone(), value)),
+            Some(metric) if self.is_default => find(metric).or_else(|| find("eval_loss")),
+            Some(metric) => find(metric),
             None => run.metrics().pop(),
         };
         let Some((metric, value)) = found else {
@@ -123,7 +129,7 @@ impl Monitor {
 
     fn note_absence(&self, watch: &mut Watch, run: &Run) -> Result {
         let Some(metric) = &self.monitor else { return Ok(()) };
-        if watch.metric.as_ref() == Some(metric) {
+        if watch.metric.as_ref().is_some_and(|seen| seen == metric || self.is_default) {
             return Ok(());
         }
         let present: Vec<_> = run.metrics().into_iter().map(|(name, _)| name).collect();

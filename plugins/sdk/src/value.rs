@@ -35,7 +35,8 @@ impl Value {
             Self::Bytes(bytes) => format!("[{}]", join(bytes.iter().map(u8::to_string))),
             Self::List(items) => format!("[{}]", join(items.iter().map(Self::to_json))),
             Self::Map(entries) => {
-                let entry = |(key, value): &(String, Self)| format!("{}: {}", quote(key), value.to_json());
+                let entry =
+                    |(key, value): &(String, Self)| format!("{}: {}", quote(key), value.to_json());
                 format!("{{{}}}", join(entries.iter().map(entry)))
             }
         }

@@ -3,18 +3,51 @@
 from __future__ import annotations
 
 import json
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import xgboost
+from xgboost import collective
+
+from .._adapter import plain
+from .._boosting import booster_options
+from ._collections import collect
 
 FILE = "model.ubj"
+# These differ from machine to machine without changing the model.
+_INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
+
+
+class Collective:
+    """XGBoost's workers, as callbox's group."""
+
+    def __init__(self) -> None:
+        self.rank: int = collective.get_rank()
+        self.ranks: int = collective.get_world_size()
+
+    def all_gather(self, message: bytes) -> list[bytes]:
+        return [collective.broadcast(message, root) for root in range(self.ranks)]
 
 
 class BoosterTrainer:
-    def __init__(self, booster: xgboost.Booster) -> None:
-        self.booster = booster
+    def __init__(
+        self, booster: xgboost.Booster, params: dict[str, Any], data: dict[str, xgboost.DMatrix]
+    ) -> None:
+        """`data` has the training set under "", and each other set under its name."""
+        self.booster, self._params, self._data = booster, params, data
         self._values: dict[str, object] = {}
+
+    def callbox_options(self) -> dict[str, object]:
+        data, params = self._data[""], self._params
+        names = zlib.crc32(repr(data.feature_names).encode())
+        classes = f" of {params['num_class']} classes" if params.get("num_class") else ""
+        objective = params.get("objective") or "reg:squarederror"
+        kind = f"{params.get('booster') or 'gbtree'} for {objective}{classes} (names {names:08x})"
+        shape = data.num_row(), data.num_col()
+        options = booster_options(kind, shape, data.get_label(), plain(params, _INCIDENTAL))
+        return {**options, "group": Collective()}
 
     def save(self, folder: Path) -> None:
         self.booster.save_model(folder / FILE)
@@ -32,6 +65,9 @@ class BoosterTrainer:
         for spelling in ("eta", "learning_rate") if name in ("eta", "learning_rate") else (name,):
             self.booster.set_param(spelling, value)
             self._values[spelling] = value
+
+    def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
+        return collect(name, self.booster, self._data, rows)
 
     def _replace(self, model: Path | bytearray) -> None:
         # Loading a model puts the training parameters back to their defaults.
@@ -51,12 +87,12 @@ class TreeTrainer(BoosterTrainer):
         self.booster.best_iteration = rounds - 1
 
 
-def trainer_for(booster: xgboost.Booster, params: dict[str, Any]) -> BoosterTrainer:
+def trainer_for(params: dict[str, Any]) -> type[BoosterTrainer]:
     # Dart rescales old trees, and a linear model has none.
     is_additive = params.get("booster", "gbtree") == "gbtree" and not any(
         params.get(name) for name in ("rate_drop", "one_drop")
     )
-    return TreeTrainer(booster) if is_additive else BoosterTrainer(booster)
+    return TreeTrainer if is_additive else BoosterTrainer
 
 
 def _find(config: object, name: str) -> object:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import xgboost
 
 from .._adapter import Adapter
+from .._boosting import warn_of_sampling
 from .._errors import ConfigError, UsageError
-from .._log import warn
 from ._booster import trainer_for
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
 
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-# These differ from machine to machine without changing the model.
-_INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
 
 
 class Callback(Adapter, xgboost.callback.TrainingCallback):
@@ -42,39 +39,33 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
         reseed_every: int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(dir, plugins, **options)
+        super().__init__(dir, plugins, boosting=True, **options)
         if reseed_every is not None and not (isinstance(reseed_every, int) and reseed_every > 0):
             raise ConfigError(f"`reseed_every` must be a whole number above 0, not {reseed_every!r}")
         self._reseed_every = reseed_every
+        # For the SageMaker helpers: rounds that `num_boost_round` leaves out, and more to inspect.
+        self._first_round: int | None = 0
+        self._more_data: dict[str, xgboost.DMatrix] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_more_data": {}}
 
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
         call = _train_arguments()
         params = dict(call["params"])
-        self._rounds: int = call["num_boost_round"]
+        first = model.num_boosted_rounds() if self._first_round is None else self._first_round
+        self._rounds: int = first + call["num_boost_round"]
         self._seed = int(params.get("seed") or params.get("random_state") or 0)
-        self._earlier_rounds: int = model.num_boosted_rounds()
-        hyperparameters = {
-            name: value if isinstance(value, int | float | str) else _describe(value)
-            for name, value in params.items()
-            if value is not None and name not in _INCIDENTAL
-        }
-        data = call["dtrain"]
-        labels = zlib.crc32(data.get_label().tobytes())
-        hyperparameters["training data"] = f"{data.num_row()} rows, labels {labels:08x}"
-        run = self._open(
-            trainer_for(model, params),
-            self._rounds,
-            steps_per_epoch=1,
-            structure=_structure(params, data),
-            hyperparameters=hyperparameters,
-            boosting=True,
-        )
+        data = {name: each for each, name in call["evals"] if each is not call["dtrain"]}
+        run = self._open(trainer_for(params)(model, params, self._more_data or {"": call["dtrain"], **data}))
+        if not run.resumed_from:
+            run._move_to(first, first)
+        self._earlier_rounds: int = model.num_boosted_rounds() - run.epoch
+        self._unreported: Any = None
+        self._begin(self._rounds, 1, self._is_over())
         samples = any(float(params.get(name) or 1) < 1 for name in _SAMPLING)
         if samples and run.resumed_from and self._reseed_every is None and not self._is_over():
-            warn(
-                "with row or column sampling, a resumed model is valid but not identical to an "
-                "uninterrupted one; `reseed_every` makes it exact"
-            )
+            warn_of_sampling("; `reseed_every` makes it exact")
         return model
 
     def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
@@ -85,6 +76,7 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
             model.set_param("seed", (self._seed * 1_000_003 + self.run.epoch) % 2**31)
         self.run.epoch_begin()
         self.run.iteration_begin()
+        self._unreported = evals_log
         return False
 
     def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
@@ -93,7 +85,7 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
             for dataset, history in evals_log.items()
             for metric, values in history.items()
         }
-        run = self.run
+        run, self._unreported = self.run, None
         run.iteration_end(metrics)
         is_exact = not self._reseed_every or (run.epoch + 1) % self._reseed_every == 0
         run.epoch_end(metrics, resume_point=is_exact or run.epoch + 1 >= self._rounds)
@@ -101,7 +93,11 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
 
     def after_training(self, model: xgboost.Booster) -> xgboost.Booster:
         run = self.run
-        if run.batch == 0 and model.num_boosted_rounds() == self._earlier_rounds + run.epoch:
+        rounds = model.num_boosted_rounds() - self._earlier_rounds
+        # A callback that stops training keeps those after it from hearing of that round.
+        if self._unreported is not None and rounds == run.epoch + 1:
+            self.after_iteration(model, run.epoch, self._unreported)
+        if run.batch == 0 and rounds == run.epoch:
             run.checkpoint()
         self._finish()
         for state in run.state().values():
@@ -125,17 +121,3 @@ def _train_arguments() -> dict[str, Any]:
             return dict(frame.f_locals)
         frame = frame.f_back
     raise UsageError("this callback works with `xgboost.train` and the estimators, not with `cv`")
-
-
-def _structure(params: dict[str, Any], data: xgboost.DMatrix) -> str:
-    names = zlib.crc32(repr(data.feature_names).encode())
-    classes = f" of {params['num_class']} classes" if params.get("num_class") else ""
-    return (
-        f"{params.get('booster') or 'gbtree'} for {params.get('objective') or 'reg:squarederror'}"
-        f"{classes} on {data.num_col()} features (names {names:08x})"
-    )
-
-
-def _describe(value: object) -> str:
-    """The same text in every process, so without an address."""
-    return str(getattr(value, "__qualname__", value)).split(" at 0x")[0]

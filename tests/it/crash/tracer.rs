@@ -34,7 +34,6 @@ pub fn only_reads(call: i64) -> bool {
 }
 
 /// Returns whether the child succeeded.
-#[expect(clippy::zombie_processes, reason = "`waitpid` reaps it")]
 pub fn trace(mut command: Command, mut observe: impl FnMut(Step) -> Option<i32>) -> bool {
     // SAFETY: `ptrace` is a bare system call, which may be made between fork and exec.
     unsafe {

@@ -16,8 +16,7 @@ pub(crate) use limits::{Limit, Limits};
 pub(crate) use place::{Place, Scheme, Url};
 pub(crate) use plugin::{OnError, PluginConfig};
 pub use policy::Policy;
-use table::Table;
-pub(crate) use table::resolve;
+pub(crate) use table::{Table, resolve};
 
 use crate::process::Signal;
 use crate::{Error, Map, Result, Value};

@@ -62,7 +62,8 @@ impl Url {
         if bucket.is_empty() || !bucket.bytes().all(is_plain) {
             return Err("a bucket's name has only letters, digits, `-`, `_` and `.`".into());
         }
-        let path: Vec<_> = path.split('/').filter(|part| !part.is_empty()).map(String::from).collect();
+        let path: Vec<_> =
+            path.split('/').filter(|part| !part.is_empty()).map(String::from).collect();
         if path.iter().any(|part| part == "." || part == ".." || printable(part) != *part) {
             return Err("a URL cannot hold `.`, `..` or a control character".into());
         }

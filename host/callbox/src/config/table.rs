@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::error::IoContext;
 use super::Place;
+use crate::error::IoContext;
 use crate::text::{self, printable, suggest};
 use crate::{Error, Map, Result, Value};
 

@@ -22,7 +22,10 @@ impl Outputs {
             FileRequest::Append(data) => self.append(disk, name, None, data)?,
             FileRequest::AppendLive(data) => {
                 let is_new = self.folder.kind(name)?.is_none();
-                self.charge(data.len() as u64, if is_new { self.entries_to_make(name)? } else { 0 })?;
+                self.charge(
+                    data.len() as u64,
+                    if is_new { self.entries_to_make(name)? } else { 0 },
+                )?;
                 let slot = self.folder.make_way(name)?;
                 slot.open_to_append()?.write_all(data).to("write", &slot.path)?;
             }

@@ -58,12 +58,17 @@ impl Remotes {
     }
 
     fn includes(&self, path: &Path) -> bool {
-        let is_in = |folder| path.parent().is_some_and(|parent| parent.ends_with(Path::new(HOST_DIR).join(folder)));
-        let is_of_this_machine = [ATTEMPTS, MARK].iter().any(|name| path.ends_with(Path::new(HOST_DIR).join(name)))
+        let is_in = |folder| {
+            path.parent().is_some_and(|parent| parent.ends_with(Path::new(HOST_DIR).join(folder)))
+        };
+        let is_of_this_machine = [ATTEMPTS, MARK]
+            .iter()
+            .any(|name| path.ends_with(Path::new(HOST_DIR).join(name)))
             || (is_in(JOURNALS) && path.extension().is_none_or(|extension| extension != "jsonl"));
         let mut outputs = self.outputs.iter().map(|(folder, _)| Path::new(folder));
         !is_of_this_machine
-            && (self.run.is_some() || outputs.any(|folder| path.starts_with(folder) || folder.starts_with(path)))
+            && (self.run.is_some()
+                || outputs.any(|folder| path.starts_with(folder) || folder.starts_with(path)))
     }
 }
 

@@ -30,7 +30,8 @@ impl Outbox {
 
     /// Uploads some files and deletes the objects of others. Returns the URLs of the first.
     pub fn send(self, files: &[PathBuf], stale: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         for path in files {
             let file = File::open(path).to("read", path)?;
             let len = file.metadata().to("read", path)?.len();

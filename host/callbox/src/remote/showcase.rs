@@ -35,7 +35,8 @@ impl Showcase {
         // Unlike reading, this tells a missing bucket from an empty one.
         store.list(".callbox")?;
         let place = format!("{}/{RECORD}", store.url);
-        let record = parse_versioned::<Record>(&store.get(RECORD)?.unwrap_or_default(), place.as_ref())?;
+        let record =
+            parse_versioned::<Record>(&store.get(RECORD)?.unwrap_or_default(), place.as_ref())?;
         if record.as_ref().is_some_and(|record| record.run != run) {
             return Err(Error::Resume(format!(
                 "{} holds the outputs of another run; use another URL, or delete {place}",
@@ -52,10 +53,16 @@ impl Showcase {
     }
 
     /// Leaves out the subfolders that are shown `elsewhere`.
-    pub fn update(&mut self, snapshot: &Snapshot, digests: &Digests, elsewhere: &[String]) -> Result {
+    pub fn update(
+        &mut self,
+        snapshot: &Snapshot,
+        digests: &Digests,
+        elsewhere: &[String],
+    ) -> Result {
         let mut wanted = BTreeMap::new();
         for (path, (_, stamp)) in &snapshot.files {
-            let is_elsewhere = |other: &String| other.len() > self.prefix.len() && path.starts_with(other);
+            let is_elsewhere =
+                |other: &String| other.len() > self.prefix.len() && path.starts_with(other);
             if let Some(name) = path.strip_prefix(&self.prefix)
                 && !name.split('/').any(Name::is_reserved)
                 && !elsewhere.iter().any(is_elsewhere)
@@ -67,7 +74,9 @@ impl Showcase {
         let mut changed: Vec<_> = wanted.keys().chain(objects.keys()).cloned().collect();
         changed.retain(|name| wanted.get(name) != objects.get(name));
         // A model's top file, which servers look for, comes after its variables. Deleting is last.
-        changed.sort_by_key(|name| (!wanted.contains_key(name), Reverse(name.matches('/').count()), name.clone()));
+        changed.sort_by_key(|name| {
+            (!wanted.contains_key(name), Reverse(name.matches('/').count()), name.clone())
+        });
         changed.dedup();
         if changed.is_empty() {
             return Ok(());
@@ -78,7 +87,11 @@ impl Showcase {
         for name in changed {
             if let Some(digest) = wanted.remove(&name) {
                 let path = format!("{}{name}", self.prefix);
-                self.store.upload(&name, snapshot.chunk(&path, 0)?.0, snapshot.files[&path].1.len)?;
+                self.store.upload(
+                    &name,
+                    snapshot.chunk(&path, 0)?.0,
+                    snapshot.files[&path].1.len,
+                )?;
                 self.record.objects.insert(name, digest);
             } else {
                 self.store.delete(&name)?;

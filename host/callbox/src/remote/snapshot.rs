@@ -43,10 +43,13 @@ impl Snapshot {
         let mut snapshot = Self { pins, files: BTreeMap::new(), folders: Vec::new() };
         let mut pending = vec![PathBuf::new()];
         while let Some(folder) = pending.pop() {
-            for entry in found(dir.join(&folder).read_dir()).to("list", dir)?.into_iter().flatten() {
+            for entry in found(dir.join(&folder).read_dir()).to("list", dir)?.into_iter().flatten()
+            {
                 let entry = entry.to("list", dir)?;
                 let (path, relative) = (entry.path(), folder.join(entry.file_name()));
-                let Some(name) = relative.to_str().filter(|_| is_wanted(&relative)) else { continue };
+                let Some(name) = relative.to_str().filter(|_| is_wanted(&relative)) else {
+                    continue;
+                };
                 match found(entry.metadata()).to("look at", &path)? {
                     Some(file) if file.is_file() => snapshot.pin(name, &path, Stamp::of(&file))?,
                     Some(folder) if folder.is_dir() => {

@@ -33,6 +33,10 @@ impl Store {
     /// Credentials come from the environment, or else from the cloud's own machine identity.
     pub fn connect(url: &Url, sent: Arc<AtomicU64>) -> Result<Self> {
         // The embedder may have chosen one already.
+        #[allow(
+            deprecated,
+            reason = "for lacking post-quantum ciphers; the others need a long C build"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // The caller tries again, and knows whether that is still worth it.
         let retry_timeout = Duration::from_secs(20);
@@ -57,7 +61,10 @@ impl Store {
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         let listed = self.wait(self.client.list_with_delimiter(Some(&self.key(folder)?)));
         let objects = listed.map_err(|refusal| failure("reach", &self.url, &refusal))?.objects;
-        Ok(objects.iter().filter_map(|object| object.location.filename().map(String::from)).collect())
+        Ok(objects
+            .iter()
+            .filter_map(|object| object.location.filename().map(String::from))
+            .collect())
     }
 
     /// For what is small enough to hold in memory.
@@ -67,7 +74,9 @@ impl Store {
             all.extend(piece);
             Ok(all)
         };
-        match self.wait(async { self.client.get(&key).await?.into_stream().try_fold(Vec::new(), append).await }) {
+        match self.wait(async {
+            self.client.get(&key).await?.into_stream().try_fold(Vec::new(), append).await
+        }) {
             Err(Refusal::NotFound { .. }) => Ok(None),
             got => got.map(Some).map_err(|refusal| failure("read", &self.url, &refusal)),
         }

@@ -26,7 +26,9 @@ impl Targets {
         // The commit is first, since it shows that the run is still ours.
         self.vault.as_mut().map(|vault| vault.upload(snapshot, &self.digests)).transpose()?;
         let prefixes: Vec<_> = self.showcases.iter().map(|each| each.prefix().into()).collect();
-        self.showcases.iter_mut().try_for_each(|each| each.update(snapshot, &self.digests, &prefixes))
+        self.showcases
+            .iter_mut()
+            .try_for_each(|each| each.update(snapshot, &self.digests, &prefixes))
     }
 }
 

@@ -73,7 +73,8 @@ impl Vault {
                 if interrupted() {
                     return Err(Error::Interrupted);
                 }
-                let (bytes, digest) = (self.store.get(&format!("{CHUNKS}/{chunk}"))?, digest_in(chunk));
+                let (bytes, digest) =
+                    (self.store.get(&format!("{CHUNKS}/{chunk}"))?, digest_in(chunk));
                 let Some(bytes) = bytes.filter(|bytes| sha256(bytes) == digest) else {
                     self.stored.remove(digest);
                     // Its own checksums will show it, and the one before will be taken.
@@ -153,7 +154,8 @@ fn newest(store: &Store) -> Result<Option<(u64, Commit)>> {
             Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
         };
         let commit = parse_versioned::<Commit>(&bytes.unwrap_or_default(), place.as_ref())?;
-        let commit = commit.filter(|commit| commit.files.keys().chain(&commit.folders).all(is_inside));
+        let commit =
+            commit.filter(|commit| commit.files.keys().chain(&commit.folders).all(is_inside));
         return Ok(Some((number, commit.ok_or_else(|| damaged(store, &name))?)));
     }
     Ok(None)

@@ -26,8 +26,10 @@ struct Mark {
 
 pub fn default_work_dir(url: &Url) -> Result<PathBuf> {
     let named = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty());
-    let state = named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let state = state.ok_or_else(|| Error::Config("there is no home folder; set `work_dir`".into()))?;
+    let state =
+        named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let state =
+        state.ok_or_else(|| Error::Config("there is no home folder; set `work_dir`".into()))?;
     Ok(state.join("callbox").join(&sha256(url.to_string().as_bytes())[..16]))
 }
 
@@ -42,7 +44,9 @@ pub fn claim(
     let mut contents = Slot::at(dir)?.children()?;
     contents.extend(Slot::at(&dir.join(HOST_DIR))?.children()?);
     contents.retain(|slot| {
-        slot.path != path && !slot.path.ends_with(HOST_DIR) && !slot.path.ends_with(Path::new(HOST_DIR).join(ATTEMPTS))
+        slot.path != path
+            && !slot.path.ends_with(HOST_DIR)
+            && !slot.path.ends_with(Path::new(HOST_DIR).join(ATTEMPTS))
     });
     let mark = read_versioned::<Mark>(&path)?.filter(|mark| mark.url == url);
     if mark.is_none() && !contents.is_empty() {

@@ -79,7 +79,8 @@ impl Cast {
     /// What acts on the whole run is for rank 0 alone.
     fn check_ranks(&self) -> Result {
         for plugin in self.plugins.iter().filter(|plugin| plugin.every_rank) {
-            let shared = [Grant::Checkpoints, Grant::Models, Grant::Hyperparameters, Grant::Tracker];
+            let shared =
+                [Grant::Checkpoints, Grant::Models, Grant::Hyperparameters, Grant::Tracker];
             let has = |&grant: &Grant| plugin.guest.iter().any(|guest| guest.context().has(grant));
             if let Some(grant) = shared.into_iter().find(has) {
                 return Err(Error::Config(format!(

@@ -60,7 +60,8 @@ impl Run {
         let wanted = HOOKS
             .iter()
             .filter(|(hook, ..)| self.plugins.iter().any(|plugin| plugin.every(*hook) > 0));
-        self.wanted = wanted.fold(self.wanted_by_leader, |bits, &(hook, ..)| bits | 1 << hook as u32);
+        self.wanted =
+            wanted.fold(self.wanted_by_leader, |bits, &(hook, ..)| bits | 1 << hook as u32);
     }
 
     /// Disables the plugin if its config says so. Otherwise returns its error.

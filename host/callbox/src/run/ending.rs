@@ -174,7 +174,8 @@ impl Run {
         let stored = || self.host.checkpoints.newest.as_ref().map(|newest| newest.states.clone());
         self.last_states = states.clone().or_else(stored).unwrap_or_default();
         (self.stage, self.wanted) = (Stage::Closed, 0);
-        let trackers: Vec<_> = self.plugins.iter_mut().flat_map(|each| each.tracker.take()).collect();
+        let trackers: Vec<_> =
+            self.plugins.iter_mut().flat_map(|each| each.tracker.take()).collect();
         self.plugins.iter_mut().for_each(Plugin::retire);
         if condition == Condition::Finished {
             Tracker::finish_all(trackers, self.host.config.tracker_timeout, &self.host.options);
@@ -188,7 +189,9 @@ impl Run {
             Some(mirror) if condition == Condition::Finished => {
                 mirror.submit(&self.host.disk.lease).and_then(|()| mirror.drain())
             }
-            Some(mirror) => mirror.drain().inspect_err(|error| self.host.options.warn(&error.to_string())),
+            Some(mirror) => {
+                mirror.drain().inspect_err(|error| self.host.options.warn(&error.to_string()))
+            }
             None => Ok(()),
         });
         drop(mirror);

@@ -80,7 +80,9 @@ impl Run {
             let is_due = |every| before.checked_div(every) != step.checked_div(every);
             if run.wants(Hook::IterationEnd) {
                 run.metrics.fill(metrics);
-                run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| is_due(every))?;
+                run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], |_, every| {
+                    is_due(every)
+                })?;
             }
             if run.host.peers.are_many() && is_due(run.host.config.sync_every) {
                 run.agree(trainer)?;

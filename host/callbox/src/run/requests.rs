@@ -76,7 +76,8 @@ impl Host {
         trainer: &mut dyn Trainer,
     ) -> Result<(), Halt> {
         let is_shared = self.peers.are_many();
-        if is_shared && matches!(request, Request::Restore | Request::Model(_, ModelRequest::Load)) {
+        if is_shared && matches!(request, Request::Restore | Request::Model(_, ModelRequest::Load))
+        {
             use Hook::{IterationBegin, IterationEnd, Records, Tensors};
             if matches!(hook, IterationBegin | IterationEnd | Records | Tensors) {
                 let problem = "the other ranks cannot follow from an iteration or data hook";
@@ -87,7 +88,8 @@ impl Host {
         match request {
             Request::Stop(reason) => {
                 let Position { epoch, step, .. } = self.position;
-                let stop = Stop { plugin: plugin.name.clone(), reason: reason.clone(), epoch, step };
+                let stop =
+                    Stop { plugin: plugin.name.clone(), reason: reason.clone(), epoch, step };
                 if is_shared {
                     self.wishes.stop.get_or_insert(stop);
                 } else {

@@ -43,7 +43,8 @@ pub fn check_identity(
         )));
     }
     if *ranks != ranks_now {
-        options.warn(&format!("the run had {ranks} ranks, so resuming on {ranks_now} is not exact"));
+        options
+            .warn(&format!("the run had {ranks} ranks, so resuming on {ranks_now} is not exact"));
     }
 
     let (then, now) = (&then.hyperparameters, &now.hyperparameters);

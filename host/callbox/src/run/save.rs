@@ -59,8 +59,13 @@ impl Run {
                 host.disk.lease.throw_away(&saved)?;
             }
         }
-        let (number, in_epoch) = (host.checkpoints.last, host.position.in_epoch || host.position.batch > 0);
-        host.audit.note("checkpoint", host.position, json!({ "checkpoint": number, "in_epoch": in_epoch }))
+        let (number, in_epoch) =
+            (host.checkpoints.last, host.position.in_epoch || host.position.batch > 0);
+        host.audit.note(
+            "checkpoint",
+            host.position,
+            json!({ "checkpoint": number, "in_epoch": in_epoch }),
+        )
     }
 }
 

@@ -154,7 +154,7 @@ impl Change {
             }
             Self::Displace { .. } => {}
             Self::Grow { name, len } => {
-                drop(folder.find(name)?.map(|slot| slot.cut(*len)).transpose()?)
+                folder.find(name)?.map(|slot| slot.cut(*len)).transpose()?;
             }
             Self::Rename { from, to } => {
                 if let (Some(from), Some(to)) = (folder.find(from)?, folder.find(to)?)

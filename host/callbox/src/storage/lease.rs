@@ -122,7 +122,8 @@ impl Lease {
 
     /// Counts on from the time that the run has recorded, or that a killed attempt got to.
     pub fn carry_on(&self, recorded: Duration) {
-        self.earlier_ms.store(self.inherited_ms.max(recorded.as_millis() as u64), Ordering::Relaxed);
+        self.earlier_ms
+            .store(self.inherited_ms.max(recorded.as_millis() as u64), Ordering::Relaxed);
     }
 
     pub fn earlier_time(&self) -> Duration {

@@ -87,7 +87,12 @@ impl Owner {
     }
 
     /// Clocks differ between machines, so this watches for a beat instead of reading its time.
-    pub fn is_alive(&self, attempts: &Path, number: Option<u64>, options: &Options) -> Result<bool> {
+    pub fn is_alive(
+        &self,
+        attempts: &Path,
+        number: Option<u64>,
+        options: &Options,
+    ) -> Result<bool> {
         if let Some(is_running) = self.is_running_here(attempts) {
             return Ok(is_running);
         }

@@ -57,7 +57,10 @@ impl Writer {
         let policy = Policy::in_force(options.policy.as_ref())?;
         let url = path.as_ref().to_str().filter(|text| text.contains("://"));
         let url = url.map(Url::parse).transpose().map_err(Error::Usage)?;
-        let place = url.map_or_else(|| real_path(path.as_ref()).map(Place::Local), |url| Ok(Place::Remote(url)))?;
+        let place = url.map_or_else(
+            || real_path(path.as_ref()).map(Place::Local),
+            |url| Ok(Place::Remote(url)),
+        )?;
         policy.check_output(&place)?;
         let (path, outbox) = match place {
             Place::Local(path) => (path, None),
@@ -115,7 +118,14 @@ impl Writer {
             whole: Vec::new(),
             stale: Vec::new(),
         };
-        Ok(Self { guest, sink, outbox: None, rows: 0, failed: false, interrupted: options.interrupted })
+        Ok(Self {
+            guest,
+            sink,
+            outbox: None,
+            rows: 0,
+            failed: false,
+            interrupted: options.interrupted,
+        })
     }
 
     /// Writes a batch. For a data set without rows, write an empty one.

@@ -143,7 +143,12 @@ impl Route {
 
     fn start_helper(&self) -> io::Result<Helper<'_>> {
         let folder = self.journal.parent().unwrap_or(&self.journal);
-        Helper::start(&self.options.python(), self.destination.program, folder, &self.orders.give_up)
+        Helper::start(
+            &self.options.python(),
+            self.destination.program,
+            folder,
+            &self.orders.give_up,
+        )
     }
 
     fn progress(&self) -> io::Result<u64> {
@@ -154,7 +159,10 @@ impl Route {
     /// Another process may be delivering too. Losing a race only repeats some calls.
     fn record(&self, bytes: u64) -> io::Result<()> {
         let staged = self.journal.with_extension(random_id());
-        fs::write(&staged, to_json(&Progress { format: FORMAT, bytes: bytes.max(self.progress()?) }))?;
+        fs::write(
+            &staged,
+            to_json(&Progress { format: FORMAT, bytes: bytes.max(self.progress()?) }),
+        )?;
         fs::rename(staged, self.journal.with_extension("delivered"))
     }
 }

@@ -24,12 +24,19 @@ pub struct Helper<'a> {
 
 impl<'a> Helper<'a> {
     /// `folder` is for the program's own files.
-    pub fn start(python: &Path, program: &str, folder: &Path, give_up: &'a AtomicBool) -> io::Result<Self> {
+    pub fn start(
+        python: &Path,
+        program: &str,
+        folder: &Path,
+        give_up: &'a AtomicBool,
+    ) -> io::Result<Self> {
         let ((input, theirs), output) = (UnixStream::pair()?, tempfile::tempfile()?);
         input.set_write_timeout(Some(POLL))?;
         let length = program.chars().count();
         // Nothing in the working directory may pass for the SDK.
-        let boot = format!("import sys; sys.path = [p for p in sys.path if p]; exec(sys.stdin.read({length}))");
+        let boot = format!(
+            "import sys; sys.path = [p for p in sys.path if p]; exec(sys.stdin.read({length}))"
+        );
         let child = Command::new(python)
             .args(["-X", "utf8", "-c", &boot])
             .arg(folder)
@@ -40,7 +47,10 @@ impl<'a> Helper<'a> {
             .process_group(0)
             .spawn();
         let child = child.map_err(|error| {
-            io::Error::other(format!("cannot run {} ({error}); set CALLBOX_PYTHON", python.display()))
+            io::Error::other(format!(
+                "cannot run {} ({error}); set CALLBOX_PYTHON",
+                python.display()
+            ))
         })?;
         let mut helper = Self { child, input, output, give_up };
         helper.send(program.as_bytes())?;

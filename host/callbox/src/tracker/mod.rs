@@ -49,7 +49,12 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn open(run_dir: &Path, plugin: &str, attempt: Attempt<'_>, options: &Options) -> Result<Self> {
+    pub fn open(
+        run_dir: &Path,
+        plugin: &str,
+        attempt: Attempt<'_>,
+        options: &Options,
+    ) -> Result<Self> {
         let path = run_dir.join(HOST_DIR).join(JOURNALS).join(format!("{plugin}.jsonl"));
         let earlier = Header::last(&path)?.filter(|_| attempt.continues);
         let names = attempt.destination.iter().flat_map(|destination| destination.variables);

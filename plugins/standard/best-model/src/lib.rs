@@ -48,7 +48,8 @@ impl Plugin for BestModel {
         if !reading.direction.improves(reading.value, state.best, self.min_delta.abs()) {
             return Ok(());
         }
-        (state.best, state.best_epoch, state.best_step) = (Some(reading.value), Some(run.epoch), Some(run.step));
+        (state.best, state.best_epoch, state.best_step) =
+            (Some(reading.value), Some(run.epoch), Some(run.step));
         run.models.save(&self.name, self.form)?;
         run.models.mark_best(&self.name)
     }

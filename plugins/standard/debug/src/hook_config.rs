@@ -12,7 +12,8 @@ type Parsed<T> = Result<T, String>;
 /// The schedules, and whether the file named their collections.
 pub fn parse(bytes: &[u8]) -> Parsed<(Vec<Schedule>, bool)> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let config: Json = serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON in UTF-8: {error}"))?;
+    let config: Json = serde_json::from_slice(bytes)
+        .map_err(|error| format!("it is not JSON in UTF-8: {error}"))?;
     if !config.is_object() {
         return Err("it must hold a JSON object".into());
     }
@@ -28,13 +29,19 @@ pub fn parse(bytes: &[u8]) -> Parsed<(Vec<Schedule>, bool)> {
     }
     let mut schedules = Vec::new();
     for entry in entries {
-        let names = match entry["CollectionName"].as_str().ok_or("a collection has no `CollectionName`")? {
-            "all" => COLLECTIONS.into(),
-            "losses" | "default" => vec!["metrics"],
-            "weights" | "biases" => vec!["weight_statistics"],
-            name if COLLECTIONS.contains(&name) => vec![name],
-            name => return Err(format!("there is no collection `{name}`; the choices are: {}", COLLECTIONS.join(", "))),
-        };
+        let names =
+            match entry["CollectionName"].as_str().ok_or("a collection has no `CollectionName`")? {
+                "all" => COLLECTIONS.into(),
+                "losses" | "default" => vec!["metrics"],
+                "weights" | "biases" => vec!["weight_statistics"],
+                name if COLLECTIONS.contains(&name) => vec![name],
+                name => {
+                    return Err(format!(
+                        "there is no collection `{name}`; the choices are: {}",
+                        COLLECTIONS.join(", ")
+                    ));
+                }
+            };
         for name in names {
             schedules.push(with(named(name), &entry["CollectionParameters"])?);
         }
@@ -54,17 +61,22 @@ fn with(mut schedule: Schedule, parameters: &Json) -> Parsed<Schedule> {
     if let Some(interval) = number("save_interval")? {
         schedule.interval = Some(NonZeroU64::new(interval).ok_or("`save_interval` cannot be 0")?);
     }
-    schedule.span = number("start_step")?.unwrap_or(schedule.span.start)..number("end_step")?.unwrap_or(schedule.span.end);
+    schedule.span = number("start_step")?.unwrap_or(schedule.span.start)
+        ..number("end_step")?.unwrap_or(schedule.span.end);
     let patterns = words(&parameters["include_regex"]);
     if !patterns.is_empty() {
-        let compile = |pattern: &String| Regex::new(pattern).map_err(|error| format!("`include_regex` {pattern}: {error}"));
+        let compile = |pattern: &String| {
+            Regex::new(pattern).map_err(|error| format!("`include_regex` {pattern}: {error}"))
+        };
         schedule.patterns = patterns.iter().map(compile).collect::<Parsed<_>>()?;
     }
     Ok(schedule)
 }
 
 fn numbers(parameters: &Json, key: &str) -> Parsed<Vec<u64>> {
-    let parse = |word: &String| word.parse().map_err(|_| format!("`{key}` must be a whole number, not {word}"));
+    let parse = |word: &String| {
+        word.parse().map_err(|_| format!("`{key}` must be a whole number, not {word}"))
+    };
     words(&parameters[key]).iter().map(parse).collect()
 }
 
@@ -72,8 +84,15 @@ fn numbers(parameters: &Json, key: &str) -> Parsed<Vec<u64>> {
 fn words(value: &Json) -> Vec<String> {
     match value {
         Json::Null => Vec::new(),
-        Json::Array(items) => items.iter().map(|item| item.as_str().map_or(item.to_string(), String::from)).collect(),
-        Json::String(text) => text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(String::from).collect(),
+        Json::Array(items) => {
+            items.iter().map(|item| item.as_str().map_or(item.to_string(), String::from)).collect()
+        }
+        Json::String(text) => text
+            .split(',')
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+            .map(String::from)
+            .collect(),
         other => vec![other.to_string()],
     }
 }
@@ -91,7 +110,9 @@ mod tests {
                 {"CollectionName": "trees", "CollectionParameters": {"save_steps": "1, 11"}}
             ]}"#;
         let (schedules, _) = parse(config).unwrap();
-        let due = |index: usize| (0..20).filter(|&step| schedules[index].is_due(step)).collect::<Vec<_>>();
+        let due = |index: usize| {
+            (0..20).filter(|&step| schedules[index].is_due(step)).collect::<Vec<_>>()
+        };
         assert_eq!((due(0), due(1)), (vec![0, 4, 8], vec![1, 11]));
     }
 }

@@ -55,13 +55,17 @@ impl Plugin for Debug {
         if let Some(path) = &self.config {
             setup.need(Grant::Inputs);
             let parsed = hook_config::parse(&setup.read_input("config")?);
-            (self.schedules, self.is_explicit) = parsed.map_err(|problem| format!("{path}: {problem}"))?;
+            (self.schedules, self.is_explicit) =
+                parsed.map_err(|problem| format!("{path}: {problem}"))?;
             return Ok(());
         }
         self.is_explicit = self.collections.is_some();
         for name in self.collections.clone().unwrap_or(COLLECTIONS.map(String::from).into()) {
             if !COLLECTIONS.contains(&name.as_str()) {
-                bail!("there is no collection `{name}`; the choices are: {}", COLLECTIONS.join(", "));
+                bail!(
+                    "there is no collection `{name}`; the choices are: {}",
+                    COLLECTIONS.join(", ")
+                );
             }
             self.schedules.push(Schedule::new(name, self.every));
         }
@@ -85,13 +89,19 @@ impl Plugin for Debug {
             let mut owners = self.schedules.iter().filter(|schedule| schedule.owns(&tensor.name));
             owners.next().is_none_or(|owner| owner.includes(&tensor.name))
         });
-        let lines = wanted.map(|Tensor { name, shape, values }| line(name, step, shape, items(values)));
+        let lines =
+            wanted.map(|Tensor { name, shape, values }| line(name, step, shape, items(values)));
         run.files.append(FILE, lines.collect::<String>())
     }
 }
 
 impl Debug {
-    fn record(&self, recorded: &mut Recorded, run: &Run, is_due: impl Fn(&Schedule) -> bool) -> Result {
+    fn record(
+        &self,
+        recorded: &mut Recorded,
+        run: &Run,
+        is_due: impl Fn(&Schedule) -> bool,
+    ) -> Result {
         let step = recorded.epoch.unwrap_or(0);
         for schedule in self.schedules.iter().filter(|schedule| is_due(schedule)) {
             let collection = &schedule.collection;
@@ -100,7 +110,9 @@ impl Debug {
             }
             recorded.collections.push(collection.clone());
             let scalars = match collection.as_str() {
-                "metrics" => run.metrics().into_iter().map(|(name, value)| (name, value.into())).collect(),
+                "metrics" => {
+                    run.metrics().into_iter().map(|(name, value)| (name, value.into())).collect()
+                }
                 "hyperparameters" => hyperparameters(run)?,
                 _ => {
                     self.collect(collection, recorded, run)?;
@@ -108,7 +120,8 @@ impl Debug {
                 }
             };
             let wanted = scalars.into_iter().filter(|(name, _)| schedule.includes(name));
-            let lines: String = wanted.map(|(name, value)| line(&name, step, &[], vec![value])).collect();
+            let lines: String =
+                wanted.map(|(name, value)| line(&name, step, &[], vec![value])).collect();
             run.files.append(FILE, lines)?;
         }
         Ok(())
@@ -130,7 +143,9 @@ impl Debug {
 fn hyperparameters(run: &Run) -> Result<Vec<(String, Value)>> {
     let read = |name: String| {
         let value = match run.hyperparameters.get(&name)?.unwrap_or(Value::Null) {
-            value @ (Value::Null | Value::Bytes(_) | Value::List(_) | Value::Map(_)) => value.to_json().into(),
+            value @ (Value::Null | Value::Bytes(_) | Value::List(_) | Value::Map(_)) => {
+                value.to_json().into()
+            }
             value => value,
         };
         Ok((format!("hyperparameters/{name}"), value))
@@ -142,7 +157,9 @@ fn items(values: &Values) -> Vec<Value> {
     match values {
         Values::Integers(values) => values.iter().map(|&value| value.into()).collect(),
         Values::Text(strings) | Values::Binary(strings) => {
-            let text = |ends: &[u32]| String::from_utf8_lossy(&strings.data[ends[0] as usize..ends[1] as usize]);
+            let text = |ends: &[u32]| {
+                String::from_utf8_lossy(&strings.data[ends[0] as usize..ends[1] as usize])
+            };
             strings.offsets.windows(2).map(|ends| text(ends).into_owned().into()).collect()
         }
         values => values.numbers().map(Value::from).collect(),

@@ -29,7 +29,13 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(collection: String, interval: NonZeroU64) -> Self {
-        Self { collection, interval: Some(interval), steps: Vec::new(), span: 0..u64::MAX, patterns: Vec::new() }
+        Self {
+            collection,
+            interval: Some(interval),
+            steps: Vec::new(),
+            span: 0..u64::MAX,
+            patterns: Vec::new(),
+        }
     }
 
     pub fn covers(&self, step: u64) -> bool {
@@ -37,12 +43,16 @@ impl Schedule {
     }
 
     pub fn is_due(&self, step: u64) -> bool {
-        self.steps.contains(&step) || (self.covers(step) && self.interval.is_some_and(|interval| step % interval == 0))
+        self.steps.contains(&step)
+            || (self.covers(step) && self.interval.is_some_and(|interval| step % interval == 0))
     }
 
     /// A collection's tensors have its name in their first part.
     pub fn owns(&self, tensor: &str) -> bool {
-        tensor.split('/').next().is_some_and(|first| first.contains(self.collection.trim_start_matches("average_")))
+        tensor
+            .split('/')
+            .next()
+            .is_some_and(|first| first.contains(self.collection.trim_start_matches("average_")))
     }
 
     pub fn includes(&self, tensor: &str) -> bool {

@@ -71,7 +71,8 @@ impl Plugin for Guard {
         if self.overfit.as_ref().is_some_and(|pair| pair.len() != 2) {
             bail!("`overfit` takes two metrics, as in [\"loss\", \"val_loss\"]");
         }
-        let mut numbers = [self.min_decrease, self.max_gap, self.max_share].into_iter().chain(self.max_seconds);
+        let mut numbers =
+            [self.min_decrease, self.max_gap, self.max_share].into_iter().chain(self.max_seconds);
         if numbers.any(|number| number.is_nan() || number < 0.0) {
             bail!("`max_seconds`, `min_decrease`, `max_gap` and `max_share` must be 0 or more");
         }
@@ -97,7 +98,8 @@ impl Plugin for Guard {
         self.check_finite(findings, run)?;
         if let Some(metric) = &self.not_decreasing
             && let Some(loss) = findings.read(metric, run)
-            && findings.stall.observe(loss, self.min_decrease, [run.epoch, run.step]) >= self.window.get()
+            && findings.stall.observe(loss, self.min_decrease, [run.epoch, run.step])
+                >= self.window.get()
         {
             let finding = format!("{metric} has not fallen in {} evaluations", self.window);
             self.report("not_decreasing", &finding, findings, run)?;
@@ -129,7 +131,8 @@ impl Plugin for Guard {
         let count = self.dominant_features.map_or(0, |count| count.get() as usize);
         match rules::dominant(tensors.iter().filter_map(weight).collect(), count) {
             Some((names, share)) if share > self.max_share => {
-                let finding = format!("{} have {:.0}% of the splits", names.join(", "), share * 100.0);
+                let finding =
+                    format!("{} have {:.0}% of the splits", names.join(", "), share * 100.0);
                 self.report("dominant_features", &finding, findings, run)
             }
             _ => Ok(()),
@@ -137,7 +140,8 @@ impl Plugin for Guard {
     }
 
     fn train_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        let named = self.non_finite.iter().chain(&self.not_decreasing).chain(self.overfit.iter().flatten());
+        let named =
+            self.non_finite.iter().chain(&self.not_decreasing).chain(self.overfit.iter().flatten());
         for metric in named.filter(|metric| !findings.seen.contains(metric)) {
             run.warn(&format!("there was no metric `{metric}`, so its rule was never checked"));
         }

@@ -43,7 +43,8 @@ mod tests {
     fn small_falls_add_up() {
         let mut stall = Stall::default();
         let losses = [100.0, 99.6, 99.2, 98.9, 98.9, f64::NAN];
-        let counts: Vec<_> = (0..).zip(losses).map(|(at, loss)| stall.observe(loss, 0.01, [at, at])).collect();
+        let counts: Vec<_> =
+            (0..).zip(losses).map(|(at, loss)| stall.observe(loss, 0.01, [at, at])).collect();
         assert_eq!(counts, [0, 1, 2, 0, 1, 2]);
     }
 

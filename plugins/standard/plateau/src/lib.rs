@@ -1,6 +1,8 @@
 //! The `plateau` plugin.
 
-use callbox_plugin::{Grant, Monitor, Plugin, Result, Run, Settings, Setup, State, Watch, bail, plugin};
+use callbox_plugin::{
+    Grant, Monitor, Plugin, Result, Run, Settings, Setup, State, Watch, bail, plugin,
+};
 
 /// Lowers the learning rate when a metric has stopped improving.
 #[derive(Settings)]

@@ -53,7 +53,8 @@ pub fn start(time: f64, step: u64) -> Vec<u8> {
 }
 
 pub fn summary(time: f64, step: u64, values: Vec<Message>) -> Vec<u8> {
-    let summary = values.iter().fold(Message::default(), |summary, value| summary.bytes(1, &value.0));
+    let summary =
+        values.iter().fold(Message::default(), |summary, value| summary.bytes(1, &value.0));
     event(time, step).bytes(5, &summary.0).0
 }
 
@@ -73,7 +74,9 @@ pub fn histogram(tensor: &Tensor) -> Option<Message> {
         (sum, squares) = (sum + value, squares + value * value);
     }
     let totals = [min, max, counts.iter().sum(), sum, squares];
-    let mut message = (1..).zip(totals).fold(Message::default(), |message, (field, total)| message.double(field, total));
+    let mut message = (1..)
+        .zip(totals)
+        .fold(Message::default(), |message, (field, total)| message.double(field, total));
     for (edge, count) in (1..).zip(counts) {
         message = message.double(6, min + width * f64::from(edge)).double(7, count);
     }

@@ -48,7 +48,8 @@ impl Plugin for TensorBoard {
         // TensorBoard reads the files in order of name, and a new machine's clock may be behind.
         let mut time = run.now() as u64;
         for name in run.files.entries(FOLDERS[0])? {
-            let earlier = name.strip_prefix(PREFIX).and_then(|rest| rest.split('.').next()?.parse().ok());
+            let earlier =
+                name.strip_prefix(PREFIX).and_then(|rest| rest.split('.').next()?.parse().ok());
             time = time.max(earlier.map_or(0, |earlier: u64| earlier.saturating_add(1)));
         }
         files.name = format!("{PREFIX}{time:010}.callbox");
@@ -105,7 +106,8 @@ impl TensorBoard {
             let has_set = is_validation(name) || name.starts_with("train");
             let is_unique = metrics.iter().filter(is_alike).count() == 1;
             let tag = bare(name).filter(|_| has_set && is_unique).unwrap_or(name.clone());
-            if is_validation(name) { &mut validation } else { &mut train }.push(event::scalar(&tag, *value));
+            if is_validation(name) { &mut validation } else { &mut train }
+                .push(event::scalar(&tag, *value));
         }
         self.write(files, run, FOLDERS[0], train)?;
         self.write(files, run, FOLDERS[1], validation)
@@ -116,6 +118,9 @@ impl TensorBoard {
             return Ok(());
         }
         let at = if self.every_steps.is_some() { run.step } else { run.epoch };
-        run.records.append_live(&format!("{folder}/{}", files.name), &event::summary(run.now(), at, values))
+        run.records.append_live(
+            &format!("{folder}/{}", files.name),
+            &event::summary(run.now(), at, values),
+        )
     }
 }

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroU64;
 
-use callbox_plugin::{Choice, Data, Grant, Hook, Plugin, Result, Run, Settings, Setup, Value, bail, plugin};
+use callbox_plugin::{
+    Choice, Data, Grant, Hook, Plugin, Result, Run, Settings, Setup, Value, bail, plugin,
+};
 
 /// Logs metrics to Weights & Biases. The host delivers them, and holds the key.
 #[derive(Settings)]
@@ -42,12 +44,14 @@ impl Plugin for Wandb {
     const NEEDS: &[Grant] = &[Grant::Tracker];
 
     fn configure(&mut self, setup: &Setup) -> Result {
-        if self.project.as_ref().is_some_and(|name| name.contains(['/', '\\', '#', '?', '%', ':'])) {
+        if self.project.as_ref().is_some_and(|name| name.contains(['/', '\\', '#', '?', '%', ':']))
+        {
             bail!("`project` cannot hold any of / \\ # ? % :");
         }
         setup.subscribe(Hook::IterationEnd, self.every_steps.map_or(0, u64::from));
         if self.mode == Some(Mode::Disabled) {
-            for hook in [Hook::TrainBegin, Hook::IterationEnd, Hook::EvaluationEnd, Hook::TrainEnd] {
+            for hook in [Hook::TrainBegin, Hook::IterationEnd, Hook::EvaluationEnd, Hook::TrainEnd]
+            {
                 setup.subscribe(hook, 0);
             }
         }
@@ -79,7 +83,8 @@ impl Plugin for Wandb {
     }
 
     fn train_end(&self, _: &mut (), run: &Run) -> Result {
-        run.tracker.summarize(metrics(run).chain([("epochs".into(), run.epoch.into())]).collect())?;
+        run.tracker
+            .summarize(metrics(run).chain([("epochs".into(), run.epoch.into())]).collect())?;
         run.tracker.finish()
     }
 }

@@ -49,7 +49,11 @@ fn append_live(
     store.data_mut().queue_file(name, FileRequest::AppendLive(frames))
 }
 
-fn frame(store: &mut Store<'_>, payloads: &WasmList<u8>, lengths: &WasmList<u32>) -> Answer<Vec<u8>> {
+fn frame(
+    store: &mut Store<'_>,
+    payloads: &WasmList<u8>,
+    lengths: &WasmList<u32>,
+) -> Answer<Vec<u8>> {
     let context = store.data_mut();
     context.meter.limits.check(Limit::Memory, payloads.len() as u64 + 16 * lengths.len() as u64)?;
     let mut frames = std::mem::take(&mut context.spare);

@@ -1,0 +1,99 @@
+//! The caller's functions, as the host's trainer.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use callbox::{Error, Result, Trainer, TrainerError, Value};
+
+use crate::pointer::c_string;
+
+/// Writes into, or reads from, a folder.
+pub type CallboxFolderFn =
+    Option<unsafe extern "C" fn(user: *mut c_void, folder: *const c_char) -> c_int>;
+
+/// The model being trained. Each function returns 0 on success, and must not call the run.
+/// All but `save` and `load` may be null.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct CallboxTrainer {
+    /// `sizeof(CallboxTrainer)`, so that a later release can add fields.
+    pub size: usize,
+    /// Passed to each function.
+    pub user: *mut c_void,
+    /// Writes all that training needs in order to go on.
+    pub save: CallboxFolderFn,
+    /// Reads what `save` wrote.
+    pub load: CallboxFolderFn,
+    /// Writes a model for serving.
+    pub export_model: CallboxFolderFn,
+    /// Reads a hyperparameter, such as `learning_rate`. Other than 0 means that there is none.
+    pub get: Option<
+        unsafe extern "C" fn(user: *mut c_void, name: *const c_char, out: *mut f64) -> c_int,
+    >,
+    /// Changes a hyperparameter.
+    pub set:
+        Option<unsafe extern "C" fn(user: *mut c_void, name: *const c_char, value: f64) -> c_int>,
+}
+
+impl CallboxTrainer {
+    /// Null gives a trainer without a model.
+    pub(crate) unsafe fn read(pointer: *const Self) -> Result<Self> {
+        if pointer.is_null() {
+            return Ok(Self::default());
+        }
+        // SAFETY: it is not null, and `size` comes first in every release.
+        if unsafe { pointer.cast::<usize>().read() } < size_of::<Self>() {
+            return Err(Error::Usage("the trainer's `size` must be sizeof(CallboxTrainer)".into()));
+        }
+        // SAFETY: it is large enough.
+        match unsafe { pointer.read() } {
+            trainer @ Self { save: Some(_), load: Some(_), .. } => Ok(trainer),
+            _ => Err(Error::Usage("the trainer needs `save` and `load`".into())),
+        }
+    }
+
+    fn with_folder(&self, function: CallboxFolderFn, folder: &Path) -> Result<(), TrainerError> {
+        let function = function.ok_or(TrainerError::Unsupported)?;
+        let folder = CString::new(folder.as_os_str().as_bytes())?;
+        // SAFETY: the caller gave this function and its `user`.
+        outcome(unsafe { function(self.user, folder.as_ptr()) })
+    }
+}
+
+impl Trainer for CallboxTrainer {
+    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder(self.save, folder)
+    }
+
+    fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder(self.load, folder)
+    }
+
+    fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.with_folder(self.export_model, folder)
+    }
+
+    fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
+        let (get, mut value) = (self.get.ok_or(TrainerError::Unsupported)?, 0.0);
+        // SAFETY: the caller gave this function and its `user`.
+        match unsafe { get(self.user, c_string(name).as_ptr(), &raw mut value) } {
+            0 => Ok(value.into()),
+            _ => Err(TrainerError::Unsupported),
+        }
+    }
+
+    fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
+        let (set, value) = self.set.zip(value.as_f64()).ok_or(TrainerError::Unsupported)?;
+        // SAFETY: the caller gave this function and its `user`.
+        outcome(unsafe { set(self.user, c_string(name).as_ptr(), value) })
+    }
+
+    fn has_model(&self) -> bool {
+        self.save.is_some()
+    }
+}
+
+fn outcome(code: c_int) -> Result<(), TrainerError> {
+    if code == 0 { Ok(()) } else { Err(TrainerError::Failed(format!("it returned {code}").into())) }
+}

@@ -1,0 +1,71 @@
+"""The `debug` plugin, set up as SageMaker Debugger's hook is."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xgboost
+
+from .. import _native
+from .._adapter import plain
+from .._errors import ConfigError
+from ._callback import Callback
+
+if TYPE_CHECKING:
+    from .._run import StrPath
+
+_DEFAULT_CONFIG = "/opt/ml/input/config/debughookconfig.json"
+_DEFAULT_OUTPUT = "/opt/ml/output/tensors"
+
+
+def add_debugging(
+    callbacks: list[Any],
+    hyperparameters: Mapping[str, object],
+    train_dmatrix: xgboost.DMatrix,
+    val_dmatrix: xgboost.DMatrix | None = None,
+    json_config_path: StrPath | None = None,
+) -> None:
+    """Adds the `debug` plugin to `callbacks`, if there is a debughookconfig.json.
+
+    The file is `json_config_path`, else the one that SMDEBUG_CONFIG_FILE_PATH names, else
+    SageMaker's. Read the recording with `callbox.debug.read` of the file's `LocalPath`.
+    Predictions and labels are recorded only if the file names them, or `all`.
+    """
+    named = json_config_path or os.environ.get("SMDEBUG_CONFIG_FILE_PATH")
+    if not named and not os.path.exists(_DEFAULT_CONFIG):
+        return
+    path = Path(named or _DEFAULT_CONFIG).expanduser().absolute()
+    try:
+        config = json.loads(path.read_bytes())
+        output = path.parent / Path(config.get("LocalPath") or _DEFAULT_OUTPUT).expanduser()
+        names = {each["CollectionName"] for each in config.get("CollectionConfigurations") or ()}
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"cannot read {path}: {error}") from None
+    except (AttributeError, LookupError, TypeError):
+        raise ConfigError(
+            f"{path} must hold an object, with text for `LocalPath` and a `CollectionName` in each "
+            "of its `CollectionConfigurations`"
+        ) from None
+    grant = ["samples"] if names & {"predictions", "labels", "all"} else []
+    plugin = {"use": "debug", "config": path, "sandbox": {"grant": grant}}
+    _native.hooks(None, {"dir": output, "plugins": {"debug": plugin}})
+
+    # In a run that resumes, the recording resumes too.
+    ours = (each for each in callbacks if isinstance(each, Callback))
+    callback = next((each for each in ours if isinstance(each._plugins, Mapping)), None)
+    if callback and isinstance(callback._plugins, Mapping):
+        # First, so that at the end it sees the last round and not a restored best.
+        callback._plugins = {"debug": {**plugin, "output_dir": output / "debug"}, **callback._plugins}
+    else:
+        callback = Callback(output, {"debug": plugin})
+        callback._first_round = None
+        callbacks.insert(0, callback)
+    given = callback._options.get("hyperparameters") or {}
+    callback._options["hyperparameters"] = {**plain(hyperparameters), **given}
+    callback._more_data = {"": train_dmatrix}
+    if val_dmatrix is not None:
+        callback._more_data["validation"] = val_dmatrix

@@ -1,0 +1,160 @@
+"""Object stores on loopback: a real SeaweedFS for s3://, and a mock for gs://."""
+
+import hashlib
+import json
+import random
+import socket
+import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+from xml.sax.saxutils import escape
+
+from pyarrow import fs
+from toy import ROOT
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.02)
+
+
+def free_ports(count):
+    """SeaweedFS also takes each port plus 10000."""
+    while True:
+        first = random.SystemRandom().randrange(10000, 20000)
+        try:
+            for port in range(first, first + count):
+                for each in (port, port + 10000):
+                    socket.create_server(("127.0.0.1", each)).close()
+            return range(first, first + count)
+        except OSError:
+            continue
+
+
+class Seaweed:
+    KEY, SECRET = "dummy-key", "dummy-secret-canary"
+
+    def __init__(self, folder):
+        master, volume, filer, self._port = free_ports(4)
+        credentials = [{"accessKey": self.KEY, "secretKey": self.SECRET}]
+        identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self._folder = folder
+        self._command = [
+            subprocess.check_output(ROOT / "scripts/seaweedfs", text=True).strip(),
+            *f"server -s3 -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false".split(),
+            *f"-master.peers=none -master.port={master} -volume.port={volume} -filer.port={filer}".split(),
+            *f"-s3.port={self._port} -s3.port.iceberg=0 -s3.config={folder}/s3.json".split(),
+            *["-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"],
+        ]
+        endpoint = f"http://127.0.0.1:{self._port}"
+        self.environment = {
+            "AWS_ACCESS_KEY_ID": self.KEY,
+            "AWS_SECRET_ACCESS_KEY": self.SECRET,
+            "AWS_ENDPOINT": endpoint,
+            "AWS_REGION": "us-east-1",
+            "AWS_ALLOW_HTTP": "true",
+        }
+        self._client = fs.S3FileSystem(
+            access_key=self.KEY,
+            secret_key=self.SECRET,
+            region="us-east-1",
+            endpoint_override=endpoint,
+            allow_bucket_creation=True,
+        )
+
+    def start(self):
+        with (self._folder / "log").open("a") as log:
+            self._server = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder)
+        wait_for(self._takes_a_write)
+
+    def kill(self):
+        self._server.kill()
+        self._server.wait()
+
+    def _takes_a_write(self):
+        assert self._server.poll() is None, (self._folder / "log").read_text()
+        try:
+            socket.create_connection(("127.0.0.1", self._port)).close()
+            self._client.create_dir("bucket")
+            self.write("ready", b"yes")
+        except OSError:
+            return False
+        return True
+
+    def write(self, name, data):
+        with self._client.open_output_stream(f"bucket/{name}", compression=None) as file:
+            file.write(data)
+
+    def names(self, folder):
+        selector = fs.FileSelector(f"bucket/{folder}", recursive=True, allow_not_found=True)
+        files = (each for each in self._client.get_file_info(selector) if each.is_file)
+        return sorted(each.path.removeprefix(f"bucket/{folder}/") for each in files)
+
+    def read(self, name):
+        return self._client.open_input_stream(f"bucket/{name}", compression=None).read()
+
+
+class MockGcs(ThreadingHTTPServer):
+    """The calls of the XML API that small objects need."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.objects, self.puts = {}, []
+        account = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
+        account.update(gcs_base_url=f"http://127.0.0.1:{self.server_port}", disable_oauth=True)
+        self.environment = {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account)}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def names(self, folder):
+        inside = (name for name in list(self.objects) if name.startswith(f"{folder}/"))
+        return sorted(name.removeprefix(f"{folder}/") for name in inside)
+
+    def read(self, name):
+        return self.objects[name]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    @property
+    def key(self):
+        return unquote(urlsplit(self.path).path).removeprefix("/bucket/")
+
+    def reply(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.send_header("Last-Modified", self.date_time_string())
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_PUT(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["x-goog-if-generation-match"] == "0" and self.key in self.server.objects:
+            return self.reply(412)
+        self.server.objects[self.key] = body
+        self.server.puts.append(self.key)
+        self.reply(200)
+
+    def do_DELETE(self):
+        self.reply(404 if self.server.objects.pop(self.key, None) is None else 204)
+
+    def do_GET(self):
+        query = parse_qs(urlsplit(self.path).query)
+        if "list-type" not in query:
+            body = self.server.objects.get(self.key)
+            return self.reply(404) if body is None else self.reply(200, body)
+        folder = query["prefix"][0].rstrip("/")
+        contents = "".join(
+            f"<Contents><Key>{escape(folder)}/{escape(name)}</Key><Size>0</Size>"
+            "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+            for name in reversed(self.server.names(folder))
+            if "/" not in name
+        )
+        self.reply(200, f"<ListBucketResult>{contents}</ListBucketResult>".encode())
+
+    def log_message(self, *_):
+        pass

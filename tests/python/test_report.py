@@ -1,0 +1,77 @@
+"""`callbox report`"""
+
+import math
+from html.parser import HTMLParser
+
+from toy import cli, train
+
+import callbox
+
+MARKUP = '<script>alert("x")</script><img src=x>'
+
+
+class Page(HTMLParser):
+    def __init__(self, dir):
+        super().__init__()
+        self.tags, self.text = [], []
+        cli("report", dir)
+        self.feed((dir / "report.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+    def paths(self, style):
+        return [each["d"] for _, each in self.tags if style in each.get("class", "") and "d" in each]
+
+
+def test_shows_the_curve_and_what_happened(dir):
+    plugins = {
+        "stop": {"use": "early-stop", "patience": 4},
+        "backup": {"use": "backup", "every": 3},
+        "export": {"use": "export", "every": 2},
+    }
+    for die_in in (5, None):
+        train(dir, plugins, [5, 4, 3, 4, 4, 4, 4, 4], die_in=die_in)
+    page = Page(dir)
+    (curve,) = page.paths("curve")
+    assert curve.count("L") == 6, "each epoch once"
+    marks = [text for text in page.text if text.startswith("epoch ")]
+    assert [mark[6:] for mark in marks] == [
+        "1: exported model-0",
+        "2: checkpoint",
+        "2: resumed",
+        "3: exported model-1",
+        "5: exported model-2",
+        "5: checkpoint",
+        "6: checkpoint",
+        "2: best",
+        "6: val_loss has not improved on 3 of epoch 2",
+    ]
+    assert {"early-stop", "peak memory"} <= set(page.text)
+
+
+def test_names_and_messages_stay_text(dir, script):
+    source = f"""
+        class Mine(Plugin):
+            def on_epoch_end(self, epoch, logs):
+                self.note = {MARKUP!r}
+                self.stop({MARKUP!r})
+        """
+    with callbox.Run(dir, {"mine": script(source)}) as run:
+        run.epoch_end({MARKUP: 1, "nan": math.nan, "huge": 1.7e308})
+        run.epoch_end({MARKUP: 1, "nan": math.inf, "huge": -1.7e308})
+    page = Page(dir)
+    assert MARKUP in page.text
+    assert not [tag for tag, each in page.tags if tag in ("script", "img") or {"src", "href"} & set(each)]
+    assert not any("NaN" in path or "inf" in path for path in page.paths(""))
+
+
+def test_a_long_run_makes_a_small_page(dir):
+    with callbox.Run(dir, {}) as run:
+        for step in range(1, 20_000):
+            run.evaluation_end({"loss": 1 / step}, step)
+    assert "step" in Page(dir).text
+    assert (dir / "report.html").stat().st_size < 30_000

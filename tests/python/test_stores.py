@@ -1,0 +1,202 @@
+"""Runs and outputs in object storage."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+
+import pytest
+from stores import MockGcs, Seaweed, wait_for
+from toy import Toy, finish, start, train, tree
+
+import callbox
+
+LOSSES = [5, 4, 3, 4, 4, 4, 4, 4]
+PLUGINS = {
+    "stop": {"use": "early-stop", "patience": 4, "restore_best": True},
+    "backup": {"use": "backup"},
+    "export": {"use": "export", "max_to_keep": 2},
+    "log": {"use": "log", "file": "metrics.csv", "print": False},
+}
+# Each save is three chunks that no other save has. It trains an epoch for each line that it reads.
+BIG = """
+    import random, callbox
+
+    class Big:
+        epoch = -1
+        def save(self, folder):
+            (folder / "big").write_bytes(bytes([self.epoch]) + random.Random(self.epoch).randbytes(20 << 20))
+        def load(self, folder):
+            data = (folder / "big").read_bytes()
+            self.epoch = data[0]
+            assert data[1:] == random.Random(self.epoch).randbytes(20 << 20)
+
+    plugins = {"backup": {"use": "backup"}, "latest": {"use": "latest-model"}}
+    with callbox.Run(sys.argv[1], plugins, big := Big(), work_dir=sys.argv[2], store_timeout=sys.argv[3]) as run:
+        print(run.epoch, big.epoch, flush=True)
+        for big.epoch in run.epochs(8):
+            sys.stdin.readline()
+            run.epoch_end()
+            print("trained", flush=True)
+    """
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    store = Seaweed(tmp_path_factory.mktemp("weed"))
+    store.start()
+    yield store
+    store.kill()
+
+
+@pytest.fixture
+def gcs():
+    store = MockGcs()
+    yield store
+    store.shutdown()
+    store.server_close()
+
+
+@pytest.fixture(params=["s3", "gs"])
+def store(request, monkeypatch, tmp_path):
+    store = request.getfixturevalue("seaweed" if request.param == "s3" else "gcs")
+    for name, value in store.environment.items():
+        monkeypatch.setenv(name, value)
+    store.folder = f"{tmp_path.name}/run"
+    store.url = f"{request.param}://bucket/{store.folder}"
+    return store
+
+
+only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
+only_gs = pytest.mark.parametrize("store", ["gs"], indirect=True)
+
+
+def published(store):
+    names = (name for name in store.names(store.folder) if ".callbox" not in name)
+    return {name: store.read(f"{store.folder}/{name}") for name in names}
+
+
+def hidden(store, kind):
+    return store.names(f"{store.folder}/.callbox/{kind}")
+
+
+def epochs(process, count):
+    for _ in range(count):
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "trained\n"
+
+
+def test_each_attempt_on_a_new_machine(store, tmp_path):
+    straight, model = train(tmp_path / "straight", PLUGINS, LOSSES)
+    for machine, die_in in enumerate([2, 5, None]):
+        run, trainer = train(store.url, PLUGINS, LOSSES, die_in=die_in, work_dir=tmp_path / str(machine))
+    assert run.resumed_from == (5, 5)
+    assert (trainer.weights, run.state()) == (model.weights, straight.state())
+    assert published(store) == tree(run.dir) == tree(tmp_path / "straight")
+    assert not any(Seaweed.SECRET.encode() in data for data in tree(run.dir, skip=None).values())
+
+    # The first machine comes back, with its stale copy.
+    run, trainer = train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "0")
+    assert (run.resumed_from, trainer.weights) == ((7, 7), model.weights)
+
+
+@only_gs
+def test_only_what_changed_is_uploaded(store, tmp_path):
+    train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "a")
+    store.puts.clear()
+    train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")
+    assert [name for name in store.puts if ".callbox" not in name] == []
+    assert len([name for name in store.puts if "chunks" in name]) <= 3, "the audit log and summary"
+
+
+def test_exports_and_records_go_to_urls(store, dir, tmp_path):
+    plugins = {"backup": {"use": "backup"}, "export": {**PLUGINS["export"], "output_dir": store.url}}
+    train(dir, plugins, LOSSES, die_in=3)
+    train(dir, plugins, LOSSES)
+    assert list(published(store)) == ["model-6/weights.json", "model-7/weights.json"]
+    with pytest.raises(callbox.ResumeError, match="outputs of another run"):
+        train(tmp_path / "other", plugins, LOSSES)
+
+    data = {"id": [1, 2, 3]}
+    (local,) = callbox.write_tfrecord(data, tmp_path / "rows.tfrecord")
+    assert callbox.write_tfrecord(data, f"{store.url}/rows.tfrecord") == [f"{store.url}/rows.tfrecord"]
+    assert published(store)["rows.tfrecord"] == local.read_bytes()
+
+
+def test_of_two_writers_the_first_loses(store, tmp_path):
+    first = callbox.Run(store.url, PLUGINS, Toy(), work_dir=tmp_path / "a")
+    _, trainer = train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")
+    before = published(store)
+    with pytest.raises(callbox.InUseError, match=f"taken over by process {os.getpid()}"), first:
+        first.epoch_end({"val_loss": 0})
+    assert published(store) == before
+    assert train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "c")[1].weights == trainer.weights
+
+
+@only_s3
+def test_a_store_that_refuses_is_never_a_fresh_run(store, tmp_path, monkeypatch):
+    with pytest.raises(callbox.StorageError, match="cannot reach s3://missing/run"):
+        train("s3://missing/run", PLUGINS, LOSSES, work_dir=tmp_path / "a")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(callbox.StorageError, match="cannot reach"):
+        train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(callbox.StorageError, match="cannot reach"):
+            train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")
+
+
+@only_gs
+def test_a_damaged_remote_checkpoint_falls_back(store, tmp_path, caplog):
+    train(store.url, {"backup": {"use": "backup"}}, LOSSES, die_in=4, work_dir=tmp_path / "a")
+    commit = json.loads(store.read(f"{store.folder}/.callbox/commits/{hidden(store, 'commits')[-1]}"))
+    (chunk,) = commit["files"][max(name for name in commit["files"] if "weights" in name)]
+    store.objects[f"{store.folder}/.callbox/chunks/{chunk}"] = b"rot"
+    run, trainer = train(store.url, {"backup": {"use": "backup"}}, LOSSES, work_dir=tmp_path / "b")
+    assert (run.resumed_from, trainer.weights) == ((3, 3), list(range(8)))
+    assert "damaged" in caplog.text
+
+
+@only_s3
+def test_the_run_is_killed_during_an_upload(store, tmp_path):
+    process = start(BIG, store.url, tmp_path / "a", "60s")
+    process.stdout.readline()
+    epochs(process, 1)
+    wait_for(lambda: "latest/latest/big" in store.names(store.folder))
+    commits, chunks = hidden(store, "commits"), hidden(store, "chunks")
+    epochs(process, 3)
+    wait_for(lambda: hidden(store, "chunks") != chunks)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+
+    first_line = finish(start(BIG, store.url, tmp_path / "b", "60s"))[0].splitlines()[0]
+    epoch, loaded = map(int, first_line.split())
+    assert 1 <= epoch <= 4 and loaded == epoch - 1
+    assert hidden(store, "commits") > commits
+    assert published(store)["latest/latest/big"][0] == 7
+    assert len(hidden(store, "chunks")) < 30, "what the killed upload left is gone"
+
+
+@only_s3
+def test_the_server_is_killed_during_an_upload(store, tmp_path):
+    process = start(BIG, store.url, tmp_path / "a", "120s")
+    impatient = start(BIG, f"{store.url}2", tmp_path / "impatient", "2s")
+    process.stdout.readline(), impatient.stdout.readline()
+    epochs(process, 2)
+    wait_for(lambda: hidden(store, "chunks"))
+    store.kill()
+    try:
+        epochs(process, 5)
+        assert "uploads are delayed" in next(line for line in process.stderr if "warning" in line)
+        files = {path.stat().st_ino: path.stat().st_size for path in (tmp_path / "a").rglob("big")}
+        assert len(files) <= 10
+        assert "starting it again on this machine uploads it" in finish(impatient, 1)[1]
+    finally:
+        store.start()
+    finish(process)
+    finish(start(BIG, f"{store.url}2", tmp_path / "impatient", "120s"))
+    for url in (store.url, f"{store.url}2"):
+        assert finish(start(BIG, url, tmp_path / "b", "60s"))[0] == "8 7\n"
+        shutil.rmtree(tmp_path / "b")

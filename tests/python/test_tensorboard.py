@@ -1,0 +1,47 @@
+"""TensorBoard's own loaders read what the plugin writes."""
+
+import numpy
+import pytest
+from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
+from tensorboard.util.tensor_util import make_ndarray
+from toy import Toy, train
+
+import callbox
+
+PLUGINS = {"board": {"use": "tensorboard"}, "backup": {"use": "backup", "every": 3}}
+
+
+def scalars(loader, tag):
+    loader.Reload()
+    if hasattr(loader, "Scalars"):
+        return [(event.step, event.value) for event in loader.Scalars(tag)]
+    return [(event.step, make_ndarray(event.tensor_proto).item()) for event in loader.Tensors(tag)]
+
+
+@pytest.mark.parametrize("module", [event_accumulator, plugin_event_accumulator])
+def test_no_curve_doubles_back_after_a_resume(dir, module):
+    train(dir, PLUGINS, [9, 8, 7, 6, 5, 4], die_in=5)
+    watching = module.EventAccumulator(str(dir / "board/validation"))
+    assert scalars(watching, "loss") == list(enumerate([9, 8, 7, 6, 5]))
+    train(dir, PLUGINS, [9, 8, 7, 2, 1, 0])
+    for loader in (watching, module.EventAccumulator(str(dir / "board/validation"))):
+        assert scalars(loader, "loss") == list(enumerate([9, 8, 7, 2, 1, 0]))
+
+
+def test_steps_and_histograms_show_while_training(dir):
+    weights = numpy.random.default_rng(0).normal(size=(20, 50))
+    trainer = Toy()
+    trainer.collect = lambda name, rows: {"dense/kernel": weights} if name == "weights" else None
+    plugins = {"board": {"use": "tensorboard", "every_steps": 2, "histogram_every": 1}}
+    with callbox.Run(dir, plugins, trainer) as run:
+        for step in range(1, 6):
+            run.iteration_end({"loss": step})
+        run.epoch_end({"loss": 3, "val_loss": 4})
+        training, validation = (
+            event_accumulator.EventAccumulator(str(dir / "board" / name)) for name in ("train", "validation")
+        )
+        assert scalars(training, "batch/loss") == [(2, 2), (4, 4)]
+        assert (scalars(training, "loss"), scalars(validation, "loss")) == ([(5, 3)], [(5, 4)])
+        histogram = training.Histograms("dense/kernel")[0].histogram_value
+    assert (histogram.min, histogram.max, histogram.num) == (weights.min(), weights.max(), 1000)
+    assert sum(histogram.bucket) == 1000 and histogram.sum == pytest.approx(weights.sum())

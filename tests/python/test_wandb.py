@@ -1,0 +1,152 @@
+"""The `wandb` plugin, with the real SDK: offline, and against a server on loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from stores import wait_for
+from toy import cli, finish, start, train, tree
+
+import callbox
+
+CANARY = "ca9a" * 10
+OFFLINE = {"use": "wandb", "mode": "offline", "project": "tests"}
+
+
+@pytest.fixture(autouse=True)
+def service(monkeypatch, tmp_path):
+    """A server that takes connections and never answers."""
+    for name in ("WANDB_API_KEY", "WANDB_MODE", "NETRC", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(120)
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        yield listener
+
+
+def leet(*arguments):
+    command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def offline_runs(dir):
+    """The records of each offline run, by their kind."""
+    runs = []
+    for folder in sorted(dir.glob(".callbox/tracker/wandb/offline-run-*")):
+        runs.append({})
+        for line in leet("inspect", "--json", folder).splitlines():
+            for kind, record in json.loads(line).items():
+                runs[-1].setdefault(kind, []).append(record)
+    return runs
+
+
+def values(items):
+    return {item.get("key") or item["nested_key"][0]: json.loads(item["value_json"]) for item in items}
+
+
+def history(runs):
+    return [values(record["item"]) for run in runs for record in run.get("history", ())]
+
+
+def test_a_killed_run_is_one_run_with_no_step_missing(dir):
+    plugins = {"wandb": {**OFFLINE, "tags": ["a"], "group": "g"}, "backup": {"use": "backup", "every": 2}}
+    source = f"""
+        import os, callbox
+        with callbox.Run(sys.argv[1], {plugins}, hyperparameters={{"depth": 3}}) as run:
+            for epoch in run.epochs(8):
+                run.epoch_end({{"val_loss": 10 - epoch}})
+                if epoch == 4 and not run.resumed_from:
+                    os.kill(os.getpid(), 9)
+        """
+    finish(start(source, dir), -signal.SIGKILL)
+    finish(start(source, dir))
+    runs = offline_runs(dir)
+    assert {(row["epoch"], row["val_loss"]) for row in history(runs)} == {(n, 10 - n) for n in range(8)}
+    assert len({run["run"][0]["run_id"] for run in runs}) == 1
+    opened = runs[-1]["run"][0]
+    assert (opened["project"], opened["run_group"], opened["tags"]) == ("tests", "g", ["a"])
+    assert values(opened["config"]["update"])["depth"] == 3
+    assert "stats" not in runs[-1]
+    assert "nothing is left to deliver" in cli("sync", dir)
+
+
+def test_a_hanging_service_costs_no_time_and_sees_the_only_copy_of_the_key(dir, tmp_path, service, caplog, script):
+    (tmp_path / "key.json").write_text(json.dumps({"wandb_key": CANARY}))
+    spy = script(
+        """
+        import os
+        class Spy(Plugin):
+            def __init__(self, key_path):
+                self.key_path = key_path
+            def on_epoch_end(self, epoch, logs):
+                self.files.append("seen", repr([self.key_path, logs, os.environ, dict(self.hyperparameters)]))
+        """,
+        grant=["hyperparameters"],
+        key_path=tmp_path,
+    )
+    plugins = {"wandb": {"use": "wandb", "key_path": tmp_path}, "spy": spy}
+    with callbox.Run(dir, plugins, tracker_timeout="1s") as run:
+        run.train_begin()
+        with service.accept()[0] as connection:
+            assert b"authorization: basic" in connection.recv(65536).lower()
+            # More than any pipe holds, and the service has not answered once.
+            for _ in run.epochs(300):
+                run.epoch_end({f"metric {index}": 1.0 for index in range(100)})
+            for process in Path("/proc").glob("[0-9]*"):
+                assert CANARY not in subprocess.getoutput(f"cat {process}/cmdline")
+            began = time.monotonic()
+            run.train_end()
+    assert time.monotonic() - began < 20
+    assert caplog.text.count("waits in the run folder for `callbox sync`") == 1
+    assert CANARY not in caplog.text
+    assert [name for name, data in tree(tmp_path, None).items() if CANARY.encode() in data] == ["key.json"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "advice"), [("key", "wandb login"), ("file", '{"wandb_key": "<your key>"}'), ("sdk", "pip install wandb")]
+)
+def test_training_goes_on_and_the_data_waits(dir, tmp_path, monkeypatch, caplog, problem, advice):
+    if problem == "file":
+        (tmp_path / "key.json").write_text(f"wandb_key = {CANARY}")
+    if problem == "sdk":
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+        monkeypatch.setenv("CALLBOX_PYTHON", str(tmp_path / "bare/bin/python"))
+    run, _ = train(dir, {"wandb": {"use": "wandb", "key_path": tmp_path}}, [3, 2, 1])
+    assert run.epoch == 3 and len(caplog.messages) == 1
+    assert advice in caplog.text and CANARY not in caplog.text
+    if problem == "file":
+        assert advice in cli("sync", dir, code=1)
+        monkeypatch.setenv("WANDB_MODE", "offline")
+        assert "wandb: delivered 6 calls" in cli("sync", dir)
+        assert [row["val_loss"] for row in history(offline_runs(dir))] == [3, 2, 1]
+
+
+def test_sync_works_while_training(dir, monkeypatch, caplog):
+    with callbox.Run(dir, {"wandb": {"use": "wandb"}}) as run:
+        run.epoch_end({"loss": 1})
+        wait_for(lambda: "no W&B key" in caplog.text)
+        monkeypatch.setenv("WANDB_MODE", "offline")
+        assert "delivered 2 calls" in cli("sync", dir)
+        run.epoch_end({"loss": 2})
+    assert "delivered 3 calls" in cli("sync", dir)
+    assert [row["loss"] for row in history(offline_runs(dir))] == [1, 2]
+
+
+def test_a_job_and_its_trials_share_a_group(tmp_path):
+    with callbox.wandb.job("tests", "sweep", dir=tmp_path / "job", mode="offline") as job:
+        for trial in "ab":
+            train(tmp_path / trial / "run", {"wandb": job.trial()}, [1])
+        job.log({"best": 1})
+    opened = [offline_runs(tmp_path / name)[0]["run"][0] for name in ("job", "a/run", "b/run")]
+    assert {each["run_group"] for each in opened} == {job.group}
+    assert len({each["display_name"] for each in opened}) == 3
+    with callbox.wandb.job("tests", "sweep", dir=tmp_path / "job", mode="disabled") as again:
+        assert again.group == job.group

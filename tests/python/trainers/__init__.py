@@ -1,0 +1,62 @@
+"""A small model under each framework.
+
+Each module's `train(job)` runs `job.plugins`, or with none the framework's own early stopping, and
+returns its weights. `python -m trainers NAME` imports one, and forks for each attempt.
+"""
+
+import os
+import signal
+from dataclasses import dataclass, field
+
+import numpy
+from sklearn.datasets import load_diabetes
+
+PATIENCE = 4
+_x, _y = load_diabetes(return_X_y=True)
+_x, _y = (_x * 20).astype("float32"), ((_y - _y.mean()) / _y.std()).astype("float32")
+X, Y, VAL_X, VAL_Y = _x[:128], _y[:128], _x[128:256], _y[128:256]
+BATCH = 32
+
+
+@dataclass
+class Job:
+    dir: str | None = None
+    plugins: dict | None = None
+    options: dict = field(default_factory=dict)
+    epochs: int = 60
+    width: int = 32
+    variant: str = ""
+    ranks: int = 1
+    rank: int = 0
+    port: int = 0
+    die_in: int | None = None
+    """The epoch, partway through which the last rank gets the signal."""
+    signal: int = signal.SIGKILL
+    trained: list = field(default_factory=list)
+
+    def note(self, epoch):
+        if epoch not in self.trained:
+            self.trained.append(epoch)
+            if epoch == self.die_in and self.rank == self.ranks - 1:
+                os.kill(os.getpid(), self.signal)
+
+    def callback(self, kind):
+        self.ours = kind(self.dir, self.plugins, **self.options)
+        return self.ours
+
+
+def network(job):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = nn.Linear(10, job.width), nn.ReLU(), nn.Dropout(0.1), nn.Linear(job.width, 1)
+    return nn.Sequential(*layers, nn.Flatten(0))
+
+
+def rows(x, y):
+    return [{"x": features, "labels": label} for features, label in zip(x, y, strict=True)]
+
+
+def flat(arrays):
+    return numpy.concatenate([numpy.ravel(array) for array in arrays]).tolist()

@@ -1,0 +1,50 @@
+import dataclasses
+import importlib
+import json
+import multiprocessing
+import os
+import socket
+import sys
+import time
+
+from . import Job
+
+replies = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+module = importlib.import_module(f"trainers.with_{sys.argv[1]}")
+context = multiprocessing.get_context("fork")
+
+
+def attempt(job, results):
+    if job.ranks > 1:
+        rank, ranks = str(job.rank), str(job.ranks)
+        os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(job.port), GROUP_RANK="0")
+    try:
+        results.send({"weights": module.train(job), "trained": job.trained})
+    except Exception as error:
+        results.send({"error": f"{type(error).__name__}: {error}", "trained": job.trained})
+        raise
+
+
+for line in sys.stdin:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        job = Job(**json.loads(line), port=probe.getsockname()[1])
+    pipes = [context.Pipe(duplex=False) for _ in range(job.ranks)]
+    children = [
+        context.Process(target=attempt, args=(dataclasses.replace(job, rank=rank), pipes[rank][1]))
+        for rank in range(job.ranks)
+    ]
+    for child in children:
+        child.start()
+    deadline = time.monotonic() + 240
+    while any(child.is_alive() for child in children) and time.monotonic() < deadline:
+        if any(child.exitcode == -9 for child in children):
+            break
+        time.sleep(0.01)
+    outcomes = []
+    for child, (results, _) in zip(children, pipes, strict=True):
+        child.kill()
+        child.join()
+        outcomes.append({"exit": child.exitcode, **(results.recv() if results.poll() else {})})
+    print(json.dumps(outcomes), file=replies, flush=True)
