@@ -18,6 +18,7 @@ from ._collections import collect
 FILE = "model.ubj"
 # These differ from machine to machine without changing the model.
 _INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
+_LINEAR = ("eta", "learning_rate", "alpha", "reg_alpha", "lambda", "reg_lambda", "feature_selector", "top_k")
 
 
 class Collective:
@@ -74,6 +75,11 @@ class BoosterTrainer:
         config = self.booster.save_config()
         self.booster.load_model(model)
         self.booster.load_config(config)
+        if self._params.get("booster") == "gblinear":
+            # Its updater ignores a loaded config.
+            for name, value in {**self._params, **self._values}.items():
+                if name in _LINEAR and value is not None:
+                    self.booster.set_param(name, value)
 
 
 class TreeTrainer(BoosterTrainer):

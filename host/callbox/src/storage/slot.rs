@@ -217,13 +217,18 @@ impl Slot {
     /// Deletes what is here, atomically and durably, along with what an earlier kill left beside it.
     pub fn discard(&self) -> Result {
         let temporary = self.sibling(TEMPORARY);
-        temporary.remove()?;
-        self.sibling(DISPLACED).remove()?;
+        temporary.remove_durably()?;
+        self.sibling(DISPLACED).remove_durably()?;
         if found(self.rename(&temporary)).to("remove", &self.path)?.is_some() {
             self.sync_parent()?;
-            temporary.remove()?;
+            temporary.remove_durably()?;
         }
         Ok(())
+    }
+
+    /// Nothing would clear away a leftover that a power cut brought back after a checkpoint.
+    fn remove_durably(&self) -> Result {
+        if self.exists()? { self.remove().and_then(|()| self.sync_parent()) } else { Ok(()) }
     }
 
     /// Deletes what is here, piece by piece.
@@ -250,7 +255,7 @@ impl Slot {
                 result.to("write", &target.path)?;
                 target.sync_parent()?;
                 // After an exchange, the old entry is here.
-                self.remove()
+                self.remove_durably()
             }
         }
     }
