@@ -3,8 +3,10 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 export VIRTUAL_ENV := $(CURDIR)/.venv
+# The same for every cargo call, or each would rebuild the Python module.
+export PYO3_BUILD_EXTENSION_MODULE := 1
 
-.PHONY: demo test lint bench plugins fuzz release-check install build
+.PHONY: demo test lint bench plugins snapshots fuzz release-check install build
 
 demo: .venv/group-demo install
 	python examples/demo.py
@@ -13,24 +15,28 @@ test: lint install
 	scripts/build-plugins --check
 	cd plugins && ../scripts/plugin-toolchain cargo test --locked --quiet --target-dir target
 	cargo test --locked --release --workspace --quiet
-	npm ci --prefix examples/js --silent
 	pytest
 
 lint: .venv/group-test
-	for project in . plugins fuzz; do (cd $$project && cargo fmt --all --check) || exit; done
-	cargo clippy --locked --release --workspace --all-targets --quiet -- -D warnings
+	cargo fmt --all --check
+	cd plugins && cargo fmt --all --check
+	cargo clippy --locked --release --workspace --all-targets --all-features --quiet -- -D warnings
 	cd plugins && cargo clippy --locked --all-targets --quiet -- -D warnings
-	cd fuzz && cargo clippy --locked --release --quiet -- -D warnings
 	ruff format --check --quiet
 	ruff check --quiet
 	mypy
 
+# tfx-bsl's encoder needs none of the Beam and TensorFlow that its package asks for.
 bench: .venv/group-bench install
+	uv pip install --quiet --no-deps --only-binary :all: tfx-bsl==1.21.0
 	python bench/run.py
 
-# Rebuilds the standard plugins' committed components.
 plugins: build
 	scripts/build-plugins
+
+snapshots: .venv/group-test install
+	UPDATE_SNAPSHOTS=1 cargo test --locked --release --workspace --quiet header
+	UPDATE_SNAPSHOTS=1 pytest tests/python/test_cli.py
 
 fuzz:
 	scripts/fuzz
@@ -38,11 +44,11 @@ fuzz:
 release-check: .venv/group-demo
 	scripts/release-check
 
-install: build | .venv/bin/uv
+install: build | .venv/group-demo
 	uv pip install --quiet --no-build-isolation --reinstall-package callbox .
 
 build:
-	PYO3_BUILD_EXTENSION_MODULE=1 cargo build --locked --release --workspace
+	cargo build --locked --release --workspace
 
 .venv/group-%: pyproject.toml | .venv/bin/uv
 	uv pip install --quiet --group $*

@@ -86,7 +86,9 @@ def compare(root: Path) -> None:
         print(f"{name:16}{value!s:30}{resumed[name]}")
     if resumed != straight:
         sys.exit("the outcomes differ")
-    print(f"\nIdentical. Look further with: callbox status {root / 'killed'}")
+    print("\nIdentical.", flush=True)
+    report = ["report", root / "killed", "--output", root / "report.html"]
+    subprocess.run([sys.executable, "-m", "callbox", *report], check=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A sweep on Ray Tune with a run folder for each trial. One trial is killed, and resumes.
 
-    python examples/tune.py FOLDER
+python examples/tune.py FOLDER
 """
 
 import os

@@ -1,4 +1,4 @@
-// Generated from host/c/src by `make header`.
+// Generated from host/c/src by `make snapshots`.
 //
 // Strings are UTF-8 and end in a NUL. A pointer must be valid or null, and a null one is an error
 // unless its description allows it. A run may move between threads, but takes one call at a time.

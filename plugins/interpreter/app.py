@@ -10,10 +10,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import stdlib
-import wit_host
 from wit_world.imports import log, script
 
+import stdlib
+import wit_host
 from callbox_plugin import Plugin, Tensor, _host
 from callbox_plugin._driver import Driver, SettingError
 
@@ -42,7 +42,9 @@ def load() -> None:
     leaves = [kind for kind in kinds - {Plugin} if not kinds.intersection(kind.__subclasses__())]
     if len(leaves) != 1:
         found = ", ".join(sorted(kind.__name__ for kind in leaves)) or "none"
-        raise SettingError(f"{name} must define one subclass of callbox_plugin.Plugin; it has {found}")
+        raise SettingError(
+            f"{name} must define one subclass of callbox_plugin.Plugin; it has {found}"
+        )
     driver = Driver(leaves[0])
     driver.describe()
 

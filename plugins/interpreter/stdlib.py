@@ -23,7 +23,7 @@ def import_all() -> None:
 
 
 def explain_missing_modules() -> None:
-    sys.meta_path[:] = [*sys.meta_path[:2], _Explainer]  # type: ignore[list-item]
+    sys.meta_path[:] = [*sys.meta_path[:2], _Explainer]
 
 
 def _import_tree(name: str) -> None:

@@ -155,7 +155,8 @@ def column_rows(column: Any, rows: int) -> list[Any]:
 
 
 def items(values: Any) -> list[Any]:
-    kind, content = type(values).__name__, getattr(values, "value", [])
+    kind = type(values).__name__
+    content: Any = getattr(values, "value", [])
     if kind in ("Values_Text", "Values_Binary"):
         strings = [content.data[start:end] for start, end in pairwise(content.offsets)]
         return strings if kind == "Values_Binary" else [s.decode(errors="replace") for s in strings]

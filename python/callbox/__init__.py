@@ -33,7 +33,17 @@ __all__ = [
     "write_tfrecord",
 ]
 
-_MODULES = ("debug", "keras", "lightgbm", "lightning", "ray", "torch", "transformers", "wandb", "xgboost")
+_MODULES = (
+    "debug",
+    "keras",
+    "lightgbm",
+    "lightning",
+    "ray",
+    "torch",
+    "transformers",
+    "wandb",
+    "xgboost",
+)
 
 
 def __getattr__(name: str) -> object:

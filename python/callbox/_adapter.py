@@ -74,15 +74,15 @@ class Adapter:
 
 
 def plain(values: Mapping[str, object], leave_out: Iterable[str] = ()) -> dict[str, object]:
-    """Hyperparameters in a form that is the same in every process, so without an address."""
-
-    def describe(value: object) -> object:
-        if isinstance(value, float | str) or (isinstance(value, int) and value.bit_length() < 64):
-            return value
-        return str(getattr(value, "__qualname__", value)).split(" at 0x")[0][:1000]
-
     names = (name for name in values if name not in leave_out and values[name] is not None)
     return {str(name): describe(values[name]) for name in names}
+
+
+def describe(value: object) -> object:
+    """A hyperparameter in a form that is the same in every process, so without an address."""
+    if isinstance(value, float | str) or (isinstance(value, int) and value.bit_length() < 64):
+        return value
+    return str(getattr(value, "__qualname__", value)).split(" at 0x")[0][:1000]
 
 
 def network_structure(shapes: Iterable[Iterable[int]]) -> str:

@@ -38,7 +38,13 @@ class Run:
         """Ends an iteration. The metrics are read only if a plugin is due."""
     def evaluation_end(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Reports an evaluation, at any step."""
-    def epoch_end(self, metrics: Mapping[str, Any] | None = None, step: int | None = None, *, resume_point: bool = True) -> None:
+    def epoch_end(
+        self,
+        metrics: Mapping[str, Any] | None = None,
+        step: int | None = None,
+        *,
+        resume_point: bool = True,
+    ) -> None:
         """Ends an epoch. A checkpoint may be taken here, so call it last in the epoch."""
     def resume_point(self) -> None:
         """Says that a checkpoint taken now would resume exactly. The loop helpers call this."""

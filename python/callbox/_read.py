@@ -25,7 +25,7 @@ class RunFolder:
         self.step: int = status["position"]["step"]
         self.stop_reason: str | None = (status["stop"] or {}).get("reason")
         self.best_model: Path | None = status["best_model"] and Path(status["best_model"])
-        """The folder of the model that a plugin marked as best, or of the weights that one holds."""
+        """The folder of the model marked as best, or else of the weights that a plugin holds."""
         self.exports: list[Path] = [
             Path(model["path"])
             for plugin in self._plugins

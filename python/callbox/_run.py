@@ -27,8 +27,8 @@ class Run(_native.Run):
     Args:
         dir: The run folder. It may be None if `plugins` is a config file that gives it.
         plugins: Each plugin's `use` and settings by its name, or the path of a config file.
-        trainer: An object with `save(folder)` and `load(folder)`, and optionally
-            `export(folder)`, `snapshot()` with `restore(token)`, `get(name)` and `set(name, value)`.
+        trainer: An object with `save(folder)` and `load(folder)`, and optionally `export(folder)`,
+            `snapshot()` with `restore(token)`, `get(name)` and `set(name, value)`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
             run aside.
         key: What makes this run this run, such as the fold. Resuming another is an error.
@@ -60,7 +60,7 @@ class Run(_native.Run):
         **keys: Any,
     ) -> None:
         _check_trainer(trainer)
-        own = getattr(trainer, "callbox_options", dict)()
+        own: dict[str, Any] = getattr(trainer, "callbox_options", dict)()
         facts = {
             "boosting": boosting,
             "structure": structure or own.get("structure"),

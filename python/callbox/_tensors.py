@@ -12,13 +12,17 @@ def flatten(arrays: Mapping[str, Any]) -> Iterator[tuple[str, list[int], str, ob
         if hasattr(values, "detach"):
             values = values.detach().cpu()
             # NumPy lacks torch's narrow floats.
-            values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
+            values = (
+                values.float() if values.is_floating_point() and values.itemsize < 4 else values
+            )
             values = values.numpy()
         array = numpy.asarray(values)
         if array.dtype.kind in "OSU":
             yield name, list(array.shape), "str", [str(item) for item in array.flat]
         else:
-            element = "<i8" if array.dtype.kind in "biu" else "<f4" if array.itemsize <= 4 else "<f8"
+            element = (
+                "<i8" if array.dtype.kind in "biu" else "<f4" if array.itemsize <= 4 else "<f8"
+            )
             yield name, list(array.shape), element, array.astype(element).tobytes()
 
 

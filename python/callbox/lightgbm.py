@@ -11,7 +11,7 @@ import lightgbm
 from lightgbm.basic import _ConfigAliases
 from lightgbm.callback import CallbackEnv, EarlyStopException
 
-from ._adapter import Adapter, plain
+from ._adapter import Adapter, describe, plain
 from ._boosting import booster_options, importance_shares, warn_of_sampling
 from ._errors import UsageError
 
@@ -138,8 +138,11 @@ class _Trainer:
         data, params = self._data, self.params
         # Building the data set now would keep a resume from setting its first scores.
         is_built = data._handle is not None
-        shape = (data.num_data(), data.num_feature()) if is_built else getattr(data.data, "shape", ())
-        kind = f"{_param(params, 'boosting', 'gbdt')} for {plain({'': _param(params, 'objective', 'regression')})['']}"
+        shape = (
+            (data.num_data(), data.num_feature()) if is_built else getattr(data.data, "shape", ())
+        )
+        objective = describe(_param(params, "objective", "regression"))
+        kind = f"{_param(params, 'boosting', 'gbdt')} for {objective}"
         return booster_options(kind, shape, data.label, plain(params, _INCIDENTAL))
 
     def save(self, folder: Path) -> None:
@@ -147,7 +150,9 @@ class _Trainer:
 
     def load(self, folder: Path) -> None:
         if self.is_opening and self.booster:
-            raise UsageError("to resume, call `callbox.lightgbm.train` in place of `lightgbm.train`")
+            raise UsageError(
+                "to resume, call `callbox.lightgbm.train` in place of `lightgbm.train`"
+            )
         self._replace((folder / _FILE).read_text())
 
     def get(self, name: str) -> object:

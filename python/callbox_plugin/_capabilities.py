@@ -44,7 +44,9 @@ class Files:
 class Records:
     """TFRecord files in the plugin's folder, which the host frames and checksums."""
 
-    def write(self, path: Path, records: Iterable[bytes], compression: Compression = "none") -> None:
+    def write(
+        self, path: Path, records: Iterable[bytes], compression: Compression = "none"
+    ) -> None:
         """Adds records to an unfinished file."""
         records = list(records)
         lengths = [len(record) for record in records]
@@ -111,7 +113,7 @@ class Hyperparameters(Mapping[str, Any]):
         call("hyperparameters.set", name, value)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(call("hyperparameters.names"))
+        return iter(list(call("hyperparameters.names")))
 
     def __len__(self) -> int:
         return len(call("hyperparameters.names"))

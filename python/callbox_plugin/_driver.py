@@ -38,7 +38,9 @@ class Driver:
 
     def __init__(self, kind: type[Plugin]) -> None:
         self._kind = kind
-        self._defined = [name for name in _HOOKS if getattr(kind, name) is not getattr(Plugin, name)]
+        self._defined = [
+            name for name in _HOOKS if getattr(kind, name) is not getattr(Plugin, name)
+        ]
         self._settings, self._takes_any = settings_of(kind)
         self._restored: dict[str, Any] = {}
         self._methods: dict[str, list[Callable[..., None]]] = {}

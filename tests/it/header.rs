@@ -12,5 +12,5 @@ fn the_c_header_is_up_to_date() {
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         std::fs::write(root.join("callbox.h"), &header).unwrap();
     }
-    assert!(std::fs::read(root.join("callbox.h")).unwrap() == header, "run `make header`");
+    assert!(std::fs::read(root.join("callbox.h")).unwrap() == header, "run `make snapshots`");
 }

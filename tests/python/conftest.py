@@ -1,3 +1,4 @@
+import json
 import os
 import textwrap
 
@@ -6,6 +7,23 @@ import pytest
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", RAY_USAGE_STATS_ENABLED="0")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_ERROR_REPORTING="false")
 os.environ.pop("CALLBOX_POLICY", None)
+
+# A storage client without credentials asks the cloud's metadata address for some. These keep every
+# test on loopback, and away from the developer's own accounts.
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+    del os.environ[name]
+NOWHERE = "http://127.0.0.1:1"
+ACCOUNT = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
+os.environ.update(
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_ENDPOINT=NOWHERE,
+    AWS_EC2_METADATA_DISABLED="true",
+    GOOGLE_SERVICE_ACCOUNT_KEY=json.dumps(
+        ACCOUNT | {"gcs_base_url": NOWHERE, "disable_oauth": True}
+    ),
+    WANDB_BASE_URL=NOWHERE,
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 from pyarrow import fs
+
 from toy import ROOT
 
 
@@ -46,8 +47,9 @@ class Seaweed:
         self._folder = folder
         self._command = [
             subprocess.check_output(ROOT / "scripts/seaweedfs", text=True).strip(),
-            *f"server -s3 -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false".split(),
-            *f"-master.peers=none -master.port={master} -volume.port={volume} -filer.port={filer}".split(),
+            *["server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"],
+            *["-master.telemetry=false", "-master.peers=none", f"-master.port={master}"],
+            *[f"-volume.port={volume}", f"-filer.port={filer}"],
             *f"-s3.port={self._port} -s3.port.iceberg=0 -s3.config={folder}/s3.json".split(),
             *["-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"],
         ]

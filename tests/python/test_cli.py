@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from toy import cli, train
 
 LOSSES = [0.9, 0.5, 0.6, 0.7, 0.8]
@@ -31,7 +32,9 @@ def replay(tmp_path):
 
 def test_help():
     top = cli("--help")
-    commands = [line.split()[0] for line in top.split("Commands:\n")[1].split("\n\n")[0].split("\n")]
+    commands = [
+        line.split()[0] for line in top.split("Commands:\n")[1].split("\n\n")[0].split("\n")
+    ]
     pages = [cli(command, "--help") for command in commands if command != "help"]
     assert_snapshot("help.txt", "\n".join([top, *pages]))
 
@@ -71,7 +74,10 @@ def test_a_header_in_another_case_names_the_cause(replay):
 
 
 def test_lightning_sparse_log(replay):
-    rows = (f"{e},{e * 2},1.5,\n{e},{e * 2 + 1},,{x}\n{e},{e * 2 + 1},1.4,\n" for e, x in enumerate(LOSSES))
+    rows = (
+        f"{e},{e * 2},1.5,\n{e},{e * 2 + 1},,{x}\n{e},{e * 2 + 1},1.4,\n"
+        for e, x in enumerate(LOSSES)
+    )
     state = json.loads(replay("epoch,step,loss,val_loss\n" + "".join(rows), "--json"))["state"]
     assert (state["stop"]["best_epoch"], state["stop"]["wait"]) == (1, 2)
 

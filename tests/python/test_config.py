@@ -1,9 +1,9 @@
 """Each mistake beside the exact message that it gets."""
 
 import pytest
-from toy import Toy
 
 import callbox
+from toy import Toy
 
 CORE_MODULE = b"\0asm\1\0\0\0"
 EMPTY_COMPONENT = b"\0asm\r\0\1\0"
@@ -13,7 +13,8 @@ IMPORTING_COMPONENT = EMPTY_COMPONENT + b"\7\5\1\x40\0\1\0" + b"\n\t\1\0\4evil\1
 MISTAKES = [
     (
         {"use": "gone.wasm"},
-        "plugin `p`: cannot use gone.wasm: there is no file HERE/gone.wasm; correct the path in `use`",
+        "plugin `p`: cannot use gone.wasm: there is no file HERE/gone.wasm; "
+        "correct the path in `use`",
     ),
     (
         {"use": "text.wasm"},
@@ -90,8 +91,8 @@ MISTAKES = [
         "`output_dir` of its own",
     ),
     (
-        {"use": "export", "output_dir": "s3://bucket/x"},
-        "`plugins.p.output_dir`: s3://bucket/x is a URL; give a local path",
+        {"use": "export", "output_dir": "ftp://bucket/x"},
+        "`plugins.p.output_dir`: a URL must start with s3:// or gs://",
     ),
 ]
 
@@ -138,7 +139,9 @@ def test_a_name_is_a_plain_word(dir, name):
 
 
 def test_models_need_a_trainer(dir):
-    with pytest.raises(callbox.ConfigError, match="`p` works with models, so the run needs a trainer"):
+    with pytest.raises(
+        callbox.ConfigError, match="`p` works with models, so the run needs a trainer"
+    ):
         callbox.Run(dir, {"p": {"use": "export"}})
 
 

@@ -1,9 +1,9 @@
 import math
 
 import pytest
-from toy import SnapshotToy, Toy, cases, train, weights_in
 
 import callbox
+from toy import SnapshotToy, Toy, cases, train, weights_in
 
 
 def watch(dir, settings, evaluations):

@@ -8,13 +8,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from toy import CALLBOX, RELEASE, ROOT, tree
 
 import callbox
+from toy import CALLBOX, RELEASE, ROOT, tree
 
 EXAMPLES = ROOT / "examples/embed"
 LANGUAGES = ["rust", "python", "c", "node"]
-VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect", "--show-leak-kinds=definite,indirect", "--undef-value-errors=no"]
+VALGRIND = [
+    "valgrind",
+    "-q",
+    "--error-exitcode=9",
+    "--leak-check=full",
+    "--errors-for-leak-kinds=definite,indirect",
+    "--show-leak-kinds=definite,indirect",
+    "--undef-value-errors=no",
+]
 
 
 def compile_c(source, program):

@@ -1,7 +1,7 @@
 import pytest
-from toy import Toy, cases, train, tree, weights_in
 
 import callbox
+from toy import Toy, cases, train, tree, weights_in
 
 
 class Exporter(Toy):
@@ -59,7 +59,9 @@ def test_a_failed_save_deletes_nothing(dir):
             if len(self.weights) == 2:
                 raise OSError("quota")
 
-    with pytest.raises(callbox.PluginError, match=r"cannot save the model `model-1`.*quota") as info:
+    with pytest.raises(
+        callbox.PluginError, match=r"cannot save the model `model-1`.*quota"
+    ) as info:
         train(dir, {"export": {"use": "export", "max_to_keep": 1}}, [1, 1], trainer=Failing())
     assert isinstance(info.value.__cause__, OSError)
     assert tree(dir) == {"export/model-0/weights.json": b"[0]"}

@@ -5,11 +5,11 @@ import signal
 
 import numpy
 import pytest
+
+import callbox
 from toy import tree
 from trainers import PATIENCE, VAL_X
 from trainers.launcher import Launcher
-
-import callbox
 
 ALL = ["keras", "keras-torch", "xgboost", "lightgbm", "lightning", "transformers", "torch"]
 STOP = {"use": "early-stop", "patience": PATIENCE, "restore_best": True}
@@ -39,7 +39,9 @@ def under(*names):
 def outputs(dir):
     """All but the models, whose files hold times and addresses."""
     files = {name: data for name, data in tree(dir).items() if name.endswith((".csv", ".tfrecord"))}
-    return {name: data for name, data in files.items() if ".callbox" not in name}, callbox.read(dir).state()
+    return {name: data for name, data in files.items() if ".callbox" not in name}, callbox.read(
+        dir
+    ).state()
 
 
 def assert_resumes_exactly(train, tmp_path, plugins=PLUGINS, **job):
@@ -68,7 +70,9 @@ def test_a_killed_run_ends_as_a_straight_one(train, tmp_path):
     assert_resumes_exactly(train, tmp_path)
     assert "set learning_rate" in (tmp_path / "straight/.callbox/audit.jsonl").read_text()
     rows = list(csv.DictReader((tmp_path / "killed/log/metrics.csv").open()))
-    assert [int(row["epoch"]) for row in rows] == list(range(callbox.read(tmp_path / "killed").epoch))
+    assert [int(row["epoch"]) for row in rows] == list(
+        range(callbox.read(tmp_path / "killed").epoch)
+    )
 
 
 @under("lightning", "transformers")
@@ -79,7 +83,9 @@ def test_evaluations_inside_an_epoch(train, tmp_path):
 
 @under("keras")
 def test_a_model_that_is_not_built_yet(train, tmp_path):
-    assert_resumes_exactly(train, tmp_path, {"stop": STOP, "backup": {"use": "backup"}}, variant="unbuilt")
+    assert_resumes_exactly(
+        train, tmp_path, {"stop": STOP, "backup": {"use": "backup"}}, variant="unbuilt"
+    )
 
 
 @under("keras")
@@ -88,7 +94,10 @@ def test_keras_callbacks_resume_too(train, tmp_path):
 
 
 def test_sigterm_saves_and_another_model_is_refused(train, dir):
-    plugins = {"backup": {"use": "backup", "every": 100}, "latest": {"use": "latest-model", "every": 100}}
+    plugins = {
+        "backup": {"use": "backup", "every": 100},
+        "latest": {"use": "latest-model", "every": 100},
+    }
     train(dir, plugins, exit=-signal.SIGTERM, die_in=2, signal=signal.SIGTERM, epochs=5)
     assert any((dir / "latest/latest").iterdir())
     assert "holds another run" in train(dir, plugins, exit=1, width=5)["error"]
@@ -138,7 +147,10 @@ def test_exports_load_without_callbox(train, dir):
 @under("keras", "lightning", "transformers", "torch")
 def test_a_stop_inside_an_epoch_leaves_it_partial(train, dir):
     debug = {"use": "debug", "collections": ["weight_statistics"], "every": 1}
-    train(dir, {"guard": {"use": "guard", "max_steps": 6}, "backup": {"use": "backup"}, "debug": debug})
+    train(
+        dir,
+        {"guard": {"use": "guard", "max_steps": 6}, "backup": {"use": "backup"}, "debug": debug},
+    )
     run = callbox.read(dir)
     assert (run.epoch, run.step) == (1, 6)
     assert len(callbox.debug.read(dir).names("/std$")) == 4
@@ -175,7 +187,9 @@ def test_a_plugin_that_fails_on_one_rank_fails_all(train, dir, script):
             def on_batch_end(self, batch, logs):
                 assert self.epoch < 2
         """
-    first, second = train.ranks(dir, {"mine": script(source), "backup": {"use": "backup", "every": 1}}, ranks=2)
+    first, second = train.ranks(
+        dir, {"mine": script(source), "backup": {"use": "backup", "every": 1}}, ranks=2
+    )
     assert first["error"].startswith("PluginError: plugin `mine` failed in iteration-end")
     assert second["error"].startswith("RankError: rank 0 failed: plugin `mine`")
     assert first["trained"] == second["trained"]

@@ -6,9 +6,9 @@ import signal
 import threading
 
 import pytest
-from toy import cli, finish, start
 
 import callbox
+from toy import cli, finish, start
 
 SPINNER = """
     class Spinner(Plugin):
@@ -18,7 +18,8 @@ SPINNER = """
     """
 ONE_RUN = """
     import sys, tempfile, callbox
-    with tempfile.TemporaryDirectory() as dir, callbox.Run(dir, {"p": {"use": "early-stop"}}) as run:
+    plugins = {"p": {"use": "early-stop"}}
+    with tempfile.TemporaryDirectory() as dir, callbox.Run(dir, plugins) as run:
         run.epoch_end({"val_loss": 1.0})
         print(run.state()["p"]["best"])
     """

@@ -7,10 +7,10 @@ import keras
 import numpy
 import pytest
 import tensorflow
-from toy import CASES
 
 import callbox
 from callbox.keras import Callback, add_backup_callback
+from toy import CASES
 
 X = numpy.linspace(0, 1, 8, dtype="float32").reshape(4, 2)
 
@@ -27,9 +27,22 @@ def fit(model, callbacks, epochs):
 
 
 def test_signatures_and_options_are_passed_on(model, dir):
-    double = tensorflow.function(lambda x: {"twice": 2 * model(x)}, input_signature=[tensorflow.TensorSpec([None, 2])])
+    double = tensorflow.function(
+        lambda x: {"twice": 2 * model(x)}, input_signature=[tensorflow.TensorSpec([None, 2])]
+    )
     options = tensorflow.saved_model.SaveOptions(save_debug_info=True)
-    fit(model, [Callback(dir, {"export": {"use": "export"}}, signatures={"double": double}, save_options=options)], 1)
+    fit(
+        model,
+        [
+            Callback(
+                dir,
+                {"export": {"use": "export"}},
+                signatures={"double": double},
+                save_options=options,
+            )
+        ],
+        1,
+    )
     (export,) = callbox.read(dir).exports
     served = tensorflow.saved_model.load(str(export)).signatures["double"](x=X)["twice"]
     assert served.numpy() == pytest.approx(2 * model(X).numpy())
@@ -40,18 +53,26 @@ def test_batch_hooks_exist_only_for_plugins_that_want_them(dir):
     from keras.src.utils import is_default
 
     assert is_default(Callback(dir, {"backup": {"use": "backup"}}).on_train_batch_end)
-    assert not is_default(Callback(dir, {"backup": {"use": "backup", "every_steps": 5}}).on_train_batch_end)
+    assert not is_default(
+        Callback(dir, {"backup": {"use": "backup", "every_steps": 5}}).on_train_batch_end
+    )
 
 
 def test_a_second_fit_neither_skips_epochs_nor_gives_the_old_model(model, dir):
     callback = Callback(dir, {"backup": {"use": "backup"}})
-    assert (fit(model, [callback], 2), fit(model, [callback], 3), callback.run.step) == ([0, 1], [2], 6)
+    assert (fit(model, [callback], 2), fit(model, [callback], 3), callback.run.step) == (
+        [0, 1],
+        [2],
+        6,
+    )
     with pytest.raises(callbox.ResumeError, match="would give the old model"):
         fit(model, [callback], 3)
     assert fit(model, [], 2) == [0, 1]
 
 
-@pytest.mark.parametrize("callbacks", [[keras.callbacks.History()], {"a": print}, {1: keras.callbacks.History()}, None])
+@pytest.mark.parametrize(
+    "callbacks", [[keras.callbacks.History()], {"a": print}, {1: keras.callbacks.History()}, None]
+)
 def test_only_a_dict_of_native_callbacks_is_taken(dir, callbacks):
     with pytest.raises(ValueError, match="`callbacks` must"):
         add_backup_callback(callbacks, dir)
@@ -75,15 +96,26 @@ def test_state_comes_back_and_settings_do_not(model, dir):
     assert (counter.total, counter.step) == (12, 10)
 
 
-@pytest.mark.parametrize("case", sorted((CASES / "callbacks_json").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "case", sorted((CASES / "callbacks_json").iterdir()), ids=lambda path: path.stem
+)
 def test_takes_over_a_callbacks_json(model, dir, case):
     dir.mkdir()
     shutil.copy(case, dir / "callbacks.json")
     stop = keras.callbacks.EarlyStopping(patience=9, min_delta=0.5)
     best = keras.callbacks.ModelCheckpoint(dir / "best.keras")
-    fit(model, add_backup_callback({"early_stop": stop, "best": best, "new": keras.callbacks.History()}, dir), 0)
+    fit(
+        model,
+        add_backup_callback(
+            {"early_stop": stop, "best": best, "new": keras.callbacks.History()}, dir
+        ),
+        0,
+    )
     stored = json.loads(case.read_text())
-    assert (stop.wait, stop.best) == (stored["early_stop"]["wait"], stored["early_stop"].get("best"))
+    assert (stop.wait, stop.best) == (
+        stored["early_stop"]["wait"],
+        stored["early_stop"].get("best"),
+    )
     assert best.best == stored["best"].get("best")
     assert (stop.patience, stop.min_delta, best.save_best_only) == (9, 0.5, False)
     assert not hasattr(best, "period")

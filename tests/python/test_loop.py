@@ -5,9 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
-from toy import Killed, SnapshotToy, Toy, tree
 
 import callbox
+from toy import Killed, SnapshotToy, Toy, tree
 
 PLUGINS = {
     "stop": {"use": "early-stop", "patience": 2, "restore_best": True},

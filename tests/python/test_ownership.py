@@ -7,9 +7,9 @@ import socket
 import time
 
 import pytest
-from toy import Toy, finish, start, train
 
 import callbox
+from toy import Toy, finish, start, train
 
 PLUGINS = {"backup": {"use": "backup"}, "export": {"use": "export", "id": "epoch"}}
 WRITER = f"""

@@ -3,9 +3,9 @@ import os
 import socket
 
 import pytest
-from toy import Toy, cli, finish, start, train, tree, weights_in
 
 import callbox
+from toy import Toy, cli, finish, start, train, tree, weights_in
 
 BACKUP = {"backup": {"use": "backup"}}
 
@@ -147,7 +147,9 @@ def test_mistakes_show_before_training(dir, script):
 
 def test_the_standard_library_is_there(dir, script, caplog):
     modules = "csv, dataclasses, datetime, decimal, fractions, heapq, json, re, statistics, struct"
-    train(dir, {"mine": script(f"import {modules}\n" + hook("print(statistics.mean([1, 2]))"))}, [1])
+    train(
+        dir, {"mine": script(f"import {modules}\n" + hook("print(statistics.mean([1, 2]))"))}, [1]
+    )
     assert "[mine] 1.5" in caplog.text
 
 

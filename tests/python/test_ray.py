@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from toy import ROOT, finish, start
 
 # A process of its own, since Ray installs signal handlers and threads.
@@ -44,7 +45,9 @@ PROGRAM = """
     inside = pyarrow.fs.SubTreeFileSystem(str(root), pyarrow.fs.LocalFileSystem())
     gzip = {"compression": "gzip"}
     data.write_datasink(
-        TFRecordDatasink("named", filesystem=inside, filename_provider=Names(), open_stream_args=gzip)
+        TFRecordDatasink(
+            "named", filesystem=inside, filename_provider=Names(), open_stream_args=gzip
+        )
     )
     assert sorted(os.listdir(root / "named")) == [f"part-{n}.tfrecords.gz" for n in range(4)]
     assert read_back(root / "named", arrow_open_stream_args=gzip) == expected
@@ -53,7 +56,7 @@ PROGRAM = """
     tensors = ray.data.from_numpy(np.arange(12, dtype=np.float32).reshape(2, 2, 3))
     tensors.write_datasink(TFRecordDatasink(root / "ours", tf_schema=root / "schema.pbtxt"))
     tensors.write_tfrecords(str(root / "rays"))
-    ours, rays = ([file.read_bytes() for file in (root / name).iterdir()] for name in ("ours", "rays"))
+    ours, rays = ([f.read_bytes() for f in (root / name).iterdir()] for name in ("ours", "rays"))
     assert ours == rays
     print("checked")
 """
@@ -74,7 +77,9 @@ def test_on_a_local_cluster(tmp_path):
 
 def test_a_killed_trial_of_a_sweep_resumes(tmp_path):
     example = [sys.executable, ROOT / "examples/tune.py", tmp_path]
-    lines = subprocess.run(example, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    lines = subprocess.run(
+        example, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.splitlines()
     results = sorted(line for line in lines if line.startswith("depth"))
     assert [line.endswith("resumed") for line in results] == [True, False]
     assert len(list((tmp_path / "trials").iterdir())) == 2

@@ -3,9 +3,8 @@
 import math
 from html.parser import HTMLParser
 
-from toy import cli, train
-
 import callbox
+from toy import cli, train
 
 MARKUP = '<script>alert("x")</script><img src=x>'
 
@@ -24,7 +23,9 @@ class Page(HTMLParser):
         self.text.append(data)
 
     def paths(self, style):
-        return [each["d"] for _, each in self.tags if style in each.get("class", "") and "d" in each]
+        return [
+            each["d"] for _, each in self.tags if style in each.get("class", "") and "d" in each
+        ]
 
 
 def test_shows_the_curve_and_what_happened(dir):
@@ -65,7 +66,9 @@ def test_names_and_messages_stay_text(dir, script):
         run.epoch_end({MARKUP: 1, "nan": math.inf, "huge": -1.7e308})
     page = Page(dir)
     assert MARKUP in page.text
-    assert not [tag for tag, each in page.tags if tag in ("script", "img") or {"src", "href"} & set(each)]
+    assert not [
+        tag for tag, each in page.tags if tag in ("script", "img") or {"src", "href"} & set(each)
+    ]
     assert not any("NaN" in path or "inf" in path for path in page.paths(""))
 
 

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from toy import SnapshotToy, Toy, train, tree, weights_in
 
 import callbox
+from toy import SnapshotToy, Toy, train, tree, weights_in
 
 LOSSES = [5, 4, 3, 4, 4, 4, 2, 4, 4, 4, 4, 4, 4]
 PLUGINS = {
@@ -77,7 +77,7 @@ def flip(path):
 
 @pytest.mark.parametrize("damage", [flip, Path.unlink, lambda path: path.write_bytes(b"")])
 @pytest.mark.parametrize(
-    "file", ["manifest.json", "callbacks.json", "checksums.json", "trainer/0/weights.json"]
+    "file", ["manifest.json", "callbacks.json", "checksums.json", "trainer/weights.json"]
 )
 def test_a_damaged_checkpoint_falls_back(dir, expected, damage, file, caplog):
     train(dir, PLUGINS, LOSSES, die_in=5)
@@ -94,7 +94,7 @@ def raise_format(checkpoint):
 @pytest.mark.parametrize(
     ("damage", "options", "message"),
     [
-        (lambda each: flip(each / "trainer/0/weights.json"), {}, "no checkpoint is whole"),
+        (lambda each: flip(each / "trainer/weights.json"), {}, "no checkpoint is whole"),
         (raise_format, {}, "has format 99.*upgrade callbox"),
         (str, {"key": {"fold": 2}}, 'its `key` is null, not {"fold":2}; use a new folder'),
         (str, {"structure": "wide"}, "its model is deep, not wide; use a new folder"),

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from toy import cli
 
 import callbox
+from toy import cli
 
 OPEN = {"call": "open", "protocol": 1}
 
@@ -14,7 +14,9 @@ OPEN = {"call": "open", "protocol": 1}
 def serve(tmp_path, dir):
     def serve(*lines, **plugins):
         config = tmp_path / "config.json"
-        config.write_text(json.dumps({"dir": str(dir), "plugins": {"backup": {"use": "backup"}, **plugins}}))
+        config.write_text(
+            json.dumps({"dir": str(dir), "plugins": {"backup": {"use": "backup"}, **plugins}})
+        )
         text = "".join(f"{line if isinstance(line, str) else json.dumps(line)}\n" for line in lines)
         return [json.loads(line) for line in cli("serve", config, input=text).splitlines()]
 
@@ -31,14 +33,20 @@ def serve(tmp_path, dir):
         ({"call": "epoch_end", "metric": {}}, "protocol", "unknown field `metric`"),
         ({"call": "epoch_end", "metrics": {"loss": "low"}}, "protocol", "is not a number"),
         ({"call": "iteration_end", "step": 2}, "usage", "cannot go back"),
-        ({"call": "write_records", "columns": {"a": {"integers": [1]}, "b": {"text": []}}}, "data", "columns"),
+        (
+            {"call": "write_records", "columns": {"a": {"integers": [1]}, "b": {"text": []}}},
+            "data",
+            "columns",
+        ),
         ({"call": "write_tensors", "tensors": {"w": {"shape": [2], "floats": [1]}}}, "data", "`w`"),
         (OPEN, "usage", "opened already"),
     ],
     ids=range(10),
 )
 def test_a_bad_line_gets_an_error_and_the_run_carries_on(serve, line, kind, words):
-    *_, refusal, last = serve(OPEN, {"call": "iteration_end", "step": 3}, line, "", {"call": "epoch_end"})
+    *_, refusal, last = serve(
+        OPEN, {"call": "iteration_end", "step": 3}, line, "", {"call": "epoch_end"}
+    )
     assert (refusal["error"]["kind"], refusal["error"]["closed"]) == (kind, False)
     assert words in refusal["error"]["message"]
     assert (last["ok"]["epoch"], last["ok"]["step"]) == (1, 3)
@@ -61,10 +69,17 @@ def test_a_pipe_that_closes_during_a_save_leaves_the_run_resumable(serve, dir):
 
     load, opened, _, failed = serve(opening, {"ok": None}, end, {"error": "no room"})
     assert (load["request"], opened["ok"]["epoch"], opened["ok"]["resumed"]) == ("load", 1, True)
-    assert failed["error"] == {"kind": "trainer", "message": "the trainer's `save` failed: no room", "closed": True}
+    assert failed["error"] == {
+        "kind": "trainer",
+        "message": "the trainer's `save` failed: no room",
+        "closed": True,
+    }
 
 
 @pytest.mark.parametrize("value", [None, "NaN", "-Infinity", {"$float": "Infinity"}])
 def test_numbers_that_json_lacks(serve, value):
     step = {"call": "iteration_end", "metrics": {"loss": value}}
-    assert serve(OPEN, step, guard={"use": "guard", "non_finite": "loss"})[1]["ok"]["stop"]["plugin"] == "guard"
+    assert (
+        serve(OPEN, step, guard={"use": "guard", "non_finite": "loss"})[1]["ok"]["stop"]["plugin"]
+        == "guard"
+    )

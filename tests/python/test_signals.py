@@ -3,9 +3,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from toy import Toy, finish, start
 
 import callbox
+from toy import Toy, finish, start
 
 PLUGINS = {"backup": {"use": "backup", "every": 1000}}
 # The program says "ready" in epoch 2, and then waits for a line.
@@ -48,7 +48,9 @@ def test_checkpoints_and_dies_by_the_signal(dir, number, options):
 
 
 def test_the_whole_process_group(dir):
-    worker = "w = multiprocessing.get_context('fork').Process(target=time.sleep, args=[99]); w.start()"
+    worker = (
+        "w = multiprocessing.get_context('fork').Process(target=time.sleep, args=[99]); w.start()"
+    )
     process = ready(dir, inside=worker)
     os.killpg(process.pid, signal.SIGTERM)
     # The pipes close only when the worker has died too.
@@ -96,7 +98,8 @@ def test_a_handler_is_installed_only_while_it_is_wanted(dir):
         from test_signals import PLUGINS, catches_sigterm
 
         def look(name, plugins):
-            with callbox.Run(f"{sys.argv[1]}/{name}", plugins):
+            with callbox.Run(f"{sys.argv[1]}/{name}", plugins) as run:
+                run.train_begin()
                 print(catches_sigterm(), end=" ")
 
         look("unwanted", {"stop": {"use": "early-stop"}})

@@ -5,9 +5,9 @@ import math
 import time
 
 import pytest
-from toy import Toy, cases, train, weights_in
 
 import callbox
+from toy import Toy, cases, train, weights_in
 
 BACKUP = {"use": "backup"}
 
@@ -53,7 +53,10 @@ def test_log_prints_and_keeps_every_row(dir, caplog):
     with callbox.Run(dir, plugins) as run:
         for metrics in [{"loss": 0.5}, {"loss": math.nan, "=cmd(), x": 1}, {"loss": 1e-9}]:
             run.epoch_end(metrics)
-    assert caplog.messages == ["[csv] epoch 0, step 0  loss 0.50000", "[csv] epoch 2, step 0  loss 1.000e-9"]
+    assert caplog.messages == [
+        "[csv] epoch 0, step 0  loss 0.50000",
+        "[csv] epoch 2, step 0  loss 1.000e-9",
+    ]
     header = """epoch,step,loss,"'=cmd(), x\""""
     assert (dir / "csv/m.csv").read_text() == f"{header}\n0,0,0.5,\n1,0,NaN,1.0\n2,0,1e-9,\n"
     rows = [json.loads(line) for line in (dir / "lines/m.jsonl").open()]
@@ -74,7 +77,11 @@ def test_guard_stops_at_the_iteration_that_is_not_finite(dir):
 @pytest.mark.parametrize(
     ("settings", "epochs", "finding"),
     [
-        ({"not_decreasing": "val_loss", "window": 3}, 6, "val_loss has not fallen in 3 evaluations"),
+        (
+            {"not_decreasing": "val_loss", "window": 3},
+            6,
+            "val_loss has not fallen in 3 evaluations",
+        ),
         ({"overfit": ["loss", "val_loss"]}, 4, "val_loss is 17% above loss"),
     ],
 )

@@ -7,10 +7,10 @@ import signal
 import socket
 
 import pytest
-from stores import MockGcs, Seaweed, wait_for
-from toy import Toy, finish, start, train, tree
 
 import callbox
+from stores import MockGcs, Seaweed, wait_for
+from toy import Toy, finish, start, train, tree
 
 LOSSES = [5, 4, 3, 4, 4, 4, 4, 4]
 PLUGINS = {
@@ -26,14 +26,16 @@ BIG = """
     class Big:
         epoch = -1
         def save(self, folder):
-            (folder / "big").write_bytes(bytes([self.epoch]) + random.Random(self.epoch).randbytes(20 << 20))
+            noise = random.Random(self.epoch).randbytes(20 << 20)
+            (folder / "big").write_bytes(bytes([self.epoch]) + noise)
         def load(self, folder):
             data = (folder / "big").read_bytes()
             self.epoch = data[0]
             assert data[1:] == random.Random(self.epoch).randbytes(20 << 20)
 
     plugins = {"backup": {"use": "backup"}, "latest": {"use": "latest-model"}}
-    with callbox.Run(sys.argv[1], plugins, big := Big(), work_dir=sys.argv[2], store_timeout=sys.argv[3]) as run:
+    keys = {"work_dir": sys.argv[2], "store_timeout": sys.argv[3]}
+    with callbox.Run(sys.argv[1], plugins, big := Big(), **keys) as run:
         print(run.epoch, big.epoch, flush=True)
         for big.epoch in run.epochs(8):
             sys.stdin.readline()
@@ -90,7 +92,9 @@ def epochs(process, count):
 def test_each_attempt_on_a_new_machine(store, tmp_path):
     straight, model = train(tmp_path / "straight", PLUGINS, LOSSES)
     for machine, die_in in enumerate([2, 5, None]):
-        run, trainer = train(store.url, PLUGINS, LOSSES, die_in=die_in, work_dir=tmp_path / str(machine))
+        run, trainer = train(
+            store.url, PLUGINS, LOSSES, die_in=die_in, work_dir=tmp_path / str(machine)
+        )
     assert run.resumed_from == (5, 5)
     assert (trainer.weights, run.state()) == (model.weights, straight.state())
     assert published(store) == tree(run.dir) == tree(tmp_path / "straight")
@@ -111,7 +115,10 @@ def test_only_what_changed_is_uploaded(store, tmp_path):
 
 
 def test_exports_and_records_go_to_urls(store, dir, tmp_path):
-    plugins = {"backup": {"use": "backup"}, "export": {**PLUGINS["export"], "output_dir": store.url}}
+    plugins = {
+        "backup": {"use": "backup"},
+        "export": {**PLUGINS["export"], "output_dir": store.url},
+    }
     train(dir, plugins, LOSSES, die_in=3)
     train(dir, plugins, LOSSES)
     assert list(published(store)) == ["model-6/weights.json", "model-7/weights.json"]
@@ -120,7 +127,9 @@ def test_exports_and_records_go_to_urls(store, dir, tmp_path):
 
     data = {"id": [1, 2, 3]}
     (local,) = callbox.write_tfrecord(data, tmp_path / "rows.tfrecord")
-    assert callbox.write_tfrecord(data, f"{store.url}/rows.tfrecord") == [f"{store.url}/rows.tfrecord"]
+    assert callbox.write_tfrecord(data, f"{store.url}/rows.tfrecord") == [
+        f"{store.url}/rows.tfrecord"
+    ]
     assert published(store)["rows.tfrecord"] == local.read_bytes()
 
 
@@ -151,7 +160,9 @@ def test_a_store_that_refuses_is_never_a_fresh_run(store, tmp_path, monkeypatch)
 @only_gs
 def test_a_damaged_remote_checkpoint_falls_back(store, tmp_path, caplog):
     train(store.url, {"backup": {"use": "backup"}}, LOSSES, die_in=4, work_dir=tmp_path / "a")
-    commit = json.loads(store.read(f"{store.folder}/.callbox/commits/{hidden(store, 'commits')[-1]}"))
+    commit = json.loads(
+        store.read(f"{store.folder}/.callbox/commits/{hidden(store, 'commits')[-1]}")
+    )
     (chunk,) = commit["files"][max(name for name in commit["files"] if "weights" in name)]
     store.objects[f"{store.folder}/.callbox/chunks/{chunk}"] = b"rot"
     run, trainer = train(store.url, {"backup": {"use": "backup"}}, LOSSES, work_dir=tmp_path / "b")

@@ -4,9 +4,9 @@ import numpy
 import pytest
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 from tensorboard.util.tensor_util import make_ndarray
-from toy import Toy, train
 
 import callbox
+from toy import Toy, train
 
 PLUGINS = {"board": {"use": "tensorboard"}, "backup": {"use": "backup", "every": 3}}
 
@@ -38,7 +38,8 @@ def test_steps_and_histograms_show_while_training(dir):
             run.iteration_end({"loss": step})
         run.epoch_end({"loss": 3, "val_loss": 4})
         training, validation = (
-            event_accumulator.EventAccumulator(str(dir / "board" / name)) for name in ("train", "validation")
+            event_accumulator.EventAccumulator(str(dir / "board" / name))
+            for name in ("train", "validation")
         )
         assert scalars(training, "batch/loss") == [(2, 2), (4, 4)]
         assert (scalars(training, "loss"), scalars(validation, "loss")) == ([(5, 3)], [(5, 4)])

@@ -15,9 +15,9 @@ import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
-from toy import CASES, Killed, cases, cli, finish, start
 
 import callbox
+from toy import CASES, Killed, cases, cli, finish, start
 
 ERRORS = {
     "extra_feature": "column `.*` is not in the schema",
@@ -38,7 +38,10 @@ def examples(paths, compression=""):
     """What real TensorFlow reads: for each row, each feature's kind and values."""
     rows = [tf.train.Example.FromString(r).features.feature for r in records(paths, compression)]
     return [
-        {name: (kind := f.WhichOneof("kind"), list(getattr(f, kind).value)) for name, f in r.items()}
+        {
+            name: (kind := f.WhichOneof("kind"), list(getattr(f, kind).value))
+            for name, f in r.items()
+        }
         for r in rows
     ]
 
@@ -80,23 +83,43 @@ def random_column(rng, rows):
     bits, size = rng.choice([8, 16, 32, 64]), rng.choice([3, 200])
     kind, type, item = rng.choice(
         [
-            ("int64_list", getattr(pa, f"int{bits}")(), lambda: rng.getrandbits(bits) - 2 ** (bits - 1) >> rng.randrange(bits)),
-            ("int64_list", getattr(pa, f"uint{bits}")(), lambda: rng.getrandbits(rng.randrange(1, bits))),
+            (
+                "int64_list",
+                getattr(pa, f"int{bits}")(),
+                lambda: rng.getrandbits(bits) - 2 ** (bits - 1) >> rng.randrange(bits),
+            ),
+            (
+                "int64_list",
+                getattr(pa, f"uint{bits}")(),
+                lambda: rng.getrandbits(rng.randrange(1, bits)),
+            ),
             ("int64_list", pa.bool_(), lambda: rng.random() < 0.5),
             ("float_list", rng.choice([pa.float32(), pa.float64()]), lambda: rng.gauss(0, 1e3)),
-            ("bytes_list", rng.choice([pa.binary(), pa.large_binary(), pa.binary_view()]), lambda: rng.randbytes(rng.randrange(size))),
-            ("bytes_list", rng.choice([pa.string(), pa.large_string(), pa.string_view()]), lambda: "é" * rng.randrange(size)),
+            (
+                "bytes_list",
+                rng.choice([pa.binary(), pa.large_binary(), pa.binary_view()]),
+                lambda: rng.randbytes(rng.randrange(size)),
+            ),
+            (
+                "bytes_list",
+                rng.choice([pa.string(), pa.large_string(), pa.string_view()]),
+                lambda: "é" * rng.randrange(size),
+            ),
         ]
     )
     nulls = rng.choice([0, 0.3])
-    shape = rng.choice([None, None, pa.list_, pa.large_list, pa.list_view, "fixed", "dictionary", "runs"])
+    shape = rng.choice(
+        [None, None, pa.list_, pa.large_list, pa.list_view, "fixed", "dictionary", "runs"]
+    )
     is_list = callable(shape) or shape == "fixed"
     length = (lambda: 2) if shape == "fixed" else (lambda: rng.randrange(rng.choice([3, 70])))
     cells = [
         None if rng.random() < nulls else [item() for _ in range(length())] if is_list else item()
         for _ in range(rows)
     ]
-    array = pa.array(cells, pa.list_(type, 2) if shape == "fixed" else shape(type) if is_list else type)
+    array = pa.array(
+        cells, pa.list_(type, 2) if shape == "fixed" else shape(type) if is_list else type
+    )
     if shape == "dictionary":
         array = pa.DictionaryArray.from_arrays(pa.array(range(rows), pa.int32()), array)
     elif shape == "runs":
@@ -108,7 +131,9 @@ def random_column(rng, rows):
 def test_random_tables_agree_with_tensorflow(path, seed):
     rng = random.Random(seed)
     rows, omit = rng.choice([1, 10, 40, 700]), rng.random() < 0.3
-    names = [f"{index}{'n' * rng.choice([0, 18, 19, 20, 130])}" for index in range(rng.randint(1, 6))]
+    names = [
+        f"{index}{'n' * rng.choice([0, 18, 19, 20, 130])}" for index in range(rng.randint(1, 6))
+    ]
     columns = {name: random_column(rng, rows) for name in names}
     table = pa.table({name: array for name, (array, _, _) in columns.items()})
     first, cut = sorted(rng.choices(range(rows), k=2))
@@ -121,7 +146,9 @@ def test_random_tables_agree_with_tensorflow(path, seed):
             if cells[row] is not None or not omit:
                 convert = {str: str.encode, bool: int}
                 values = [convert.get(type(v), lambda v: v)(v) for v in cells[row] or []]
-                example.features.feature[name].CopyFrom(tf.train.Feature(**{kind: {"value": values}}))
+                example.features.feature[name].CopyFrom(
+                    tf.train.Feature(**{kind: {"value": values}})
+                )
         expected.append(example)
     callbox.write_tfrecord(table, path, nulls="omit" if omit else "empty")
     written = records(path)
@@ -246,7 +273,9 @@ def test_records_during_training_survive_resumes(dir, compression):
     shards, compression = sorted(dir.glob("out/records-*")), compression.replace("none", "")
     assert column(shards, "id", compression) == list(range(21))
     assert examples(shards, compression)[0]["embedding"] == ("float_list", [1] * 4)
-    assert column(dir / "out/metrics-00000.tfrecord", "loss", compression) == [e / 2 for e in range(7)]
+    assert column(dir / "out/metrics-00000.tfrecord", "loss", compression) == [
+        e / 2 for e in range(7)
+    ]
 
 
 def test_the_command_converts_and_shows(tmp_path, path):

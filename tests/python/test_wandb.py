@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from stores import wait_for
-from toy import cli, finish, start, train, tree
 
 import callbox
+from stores import wait_for
+from toy import cli, finish, start, train, tree
 
 CANARY = "ca9a" * 10
 OFFLINE = {"use": "wandb", "mode": "offline", "project": "tests"}
@@ -49,7 +49,9 @@ def offline_runs(dir):
 
 
 def values(items):
-    return {item.get("key") or item["nested_key"][0]: json.loads(item["value_json"]) for item in items}
+    return {
+        item.get("key") or item["nested_key"][0]: json.loads(item["value_json"]) for item in items
+    }
 
 
 def history(runs):
@@ -57,7 +59,10 @@ def history(runs):
 
 
 def test_a_killed_run_is_one_run_with_no_step_missing(dir):
-    plugins = {"wandb": {**OFFLINE, "tags": ["a"], "group": "g"}, "backup": {"use": "backup", "every": 2}}
+    plugins = {
+        "wandb": {**OFFLINE, "tags": ["a"], "group": "g"},
+        "backup": {"use": "backup", "every": 2},
+    }
     source = f"""
         import os, callbox
         with callbox.Run(sys.argv[1], {plugins}, hyperparameters={{"depth": 3}}) as run:
@@ -69,7 +74,9 @@ def test_a_killed_run_is_one_run_with_no_step_missing(dir):
     finish(start(source, dir), -signal.SIGKILL)
     finish(start(source, dir))
     runs = offline_runs(dir)
-    assert {(row["epoch"], row["val_loss"]) for row in history(runs)} == {(n, 10 - n) for n in range(8)}
+    assert {(row["epoch"], row["val_loss"]) for row in history(runs)} == {
+        (n, 10 - n) for n in range(8)
+    }
     assert len({run["run"][0]["run_id"] for run in runs}) == 1
     opened = runs[-1]["run"][0]
     assert (opened["project"], opened["run_group"], opened["tags"]) == ("tests", "g", ["a"])
@@ -78,7 +85,9 @@ def test_a_killed_run_is_one_run_with_no_step_missing(dir):
     assert "nothing is left to deliver" in cli("sync", dir)
 
 
-def test_a_hanging_service_costs_no_time_and_sees_the_only_copy_of_the_key(dir, tmp_path, service, caplog, script):
+def test_a_hanging_service_costs_no_time_and_sees_the_only_copy_of_the_key(
+    dir, tmp_path, service, caplog, script
+):
     (tmp_path / "key.json").write_text(json.dumps({"wandb_key": CANARY}))
     spy = script(
         """
@@ -87,7 +96,8 @@ def test_a_hanging_service_costs_no_time_and_sees_the_only_copy_of_the_key(dir, 
             def __init__(self, key_path):
                 self.key_path = key_path
             def on_epoch_end(self, epoch, logs):
-                self.files.append("seen", repr([self.key_path, logs, os.environ, dict(self.hyperparameters)]))
+                seen = [self.key_path, logs, os.environ, dict(self.hyperparameters)]
+                self.files.append("seen", repr(seen))
         """,
         grant=["hyperparameters"],
         key_path=tmp_path,
@@ -107,17 +117,22 @@ def test_a_hanging_service_costs_no_time_and_sees_the_only_copy_of_the_key(dir, 
     assert time.monotonic() - began < 20
     assert caplog.text.count("waits in the run folder for `callbox sync`") == 1
     assert CANARY not in caplog.text
-    assert [name for name, data in tree(tmp_path, None).items() if CANARY.encode() in data] == ["key.json"]
+    assert [name for name, data in tree(tmp_path, None).items() if CANARY.encode() in data] == [
+        "key.json"
+    ]
 
 
 @pytest.mark.parametrize(
-    ("problem", "advice"), [("key", "wandb login"), ("file", '{"wandb_key": "<your key>"}'), ("sdk", "pip install wandb")]
+    ("problem", "advice"),
+    [("key", "wandb login"), ("file", '{"wandb_key": "<your key>"}'), ("sdk", "pip install wandb")],
 )
 def test_training_goes_on_and_the_data_waits(dir, tmp_path, monkeypatch, caplog, problem, advice):
     if problem == "file":
         (tmp_path / "key.json").write_text(f"wandb_key = {CANARY}")
     if problem == "sdk":
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True
+        )
         monkeypatch.setenv("CALLBOX_PYTHON", str(tmp_path / "bare/bin/python"))
     run, _ = train(dir, {"wandb": {"use": "wandb", "key_path": tmp_path}}, [3, 2, 1])
     assert run.epoch == 3 and len(caplog.messages) == 1

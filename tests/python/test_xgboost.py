@@ -5,9 +5,9 @@ import sys
 import pytest
 import xgboost
 from sklearn.datasets import load_diabetes
-from toy import ROOT, Killed, tree
 
 import callbox
+from toy import ROOT, Killed, tree
 
 X, Y = load_diabetes(return_X_y=True)
 PARAMS = {"learning_rate": 0.15, "max_depth": 3, "monotone_constraints": (0, 0, 1), "nthread": 1}
@@ -33,7 +33,14 @@ def fit(callback, rounds=200, after=None, columns=10, **params):
     evals = [(train, "train"), (xgboost.DMatrix(X[300:, :columns], Y[300:]), "val")]
     callbacks = [callback, Interrupter(after)]
     try:
-        return xgboost.train({**PARAMS, **params}, train, rounds, evals=evals, verbose_eval=False, callbacks=callbacks)
+        return xgboost.train(
+            {**PARAMS, **params},
+            train,
+            rounds,
+            evals=evals,
+            verbose_eval=False,
+            callbacks=callbacks,
+        )
     except Killed:
         return None
 
@@ -54,7 +61,11 @@ def test_stops_where_xgboost_does(dir):
 
 @pytest.mark.parametrize(
     ("params", "options"),
-    [({}, {}), ({"subsample": 0.7, "colsample_bytree": 0.7}, {"reseed_every": 3}), ({"booster": "gblinear"}, {})],
+    [
+        ({}, {}),
+        ({"subsample": 0.7, "colsample_bytree": 0.7}, {"reseed_every": 3}),
+        ({"booster": "gblinear"}, {}),
+    ],
     ids=["trees", "sampled", "linear"],
 )
 @pytest.mark.filterwarnings("ignore:.*Parameters", "ignore:(?s).*are not used")
@@ -78,7 +89,9 @@ def test_holding_the_best_saves_nothing(dir, monkeypatch):
     save = xgboost.Booster.save_model
     monkeypatch.setattr(xgboost.Booster, "save_model", lambda *a: saves.append(save(*a)))
     fit(callback := ours(dir, {"stop": PLUGINS["stop"], "backup": {"use": "backup"}}))
-    assert len(saves) == -(-callback.run.epoch // 10) + 1, "each checkpoint, and the best at the end"
+    assert len(saves) == -(-callback.run.epoch // 10) + 1, (
+        "each checkpoint, and the best at the end"
+    )
 
 
 def test_a_rate_that_a_plugin_set_survives_a_resume(tmp_path, dir, script):
@@ -130,6 +143,7 @@ def test_the_demo_and_tensorflow_reads_its_records(tmp_path):
 
     demo = [sys.executable, ROOT / "examples/demo.py", "--root", tmp_path]
     assert "Identical." in subprocess.run(demo, capture_output=True, text=True, check=True).stdout
+    assert "val-logloss" in (tmp_path / "report.html").read_text()
     run, records = callbox.read(tmp_path / "killed"), tmp_path / "killed/metrics/metrics.tfrecord"
     assert column(records, "epoch") == list(range(run.epoch))
     assert min(column(records, "val-logloss")) == pytest.approx(run.state()["stop"]["best"])

@@ -91,7 +91,9 @@ def cli(*arguments, code=0, **options):
 
 def start(source, *arguments, **options):
     """Starts a Python program that can import this module."""
-    source = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n" + textwrap.dedent(source)
+    source = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n" + textwrap.dedent(
+        source
+    )
     return subprocess.Popen(
         [sys.executable, "-c", source, *map(str, arguments)],
         stdin=subprocess.PIPE,

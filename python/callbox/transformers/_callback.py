@@ -122,7 +122,9 @@ class Callback(Adapter, transformers.TrainerCallback):
         else:
             load(folder)
 
-    def _training_step(self, step: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
+    def _training_step(
+        self, step: Callable[..., Any], *arguments: object, **keywords: object
+    ) -> Any:
         loss = step(*arguments, **keywords)
         if self._is_in_epoch and self.run._wants_iterations:
             self._loss = loss if self._loss is None else self._loss + loss

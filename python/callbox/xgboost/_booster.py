@@ -18,7 +18,16 @@ from ._collections import collect
 FILE = "model.ubj"
 # These differ from machine to machine without changing the model.
 _INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
-_LINEAR = ("eta", "learning_rate", "alpha", "reg_alpha", "lambda", "reg_lambda", "feature_selector", "top_k")
+_LINEAR = (
+    "eta",
+    "learning_rate",
+    "alpha",
+    "reg_alpha",
+    "lambda",
+    "reg_lambda",
+    "feature_selector",
+    "top_k",
+)
 
 
 class Collective:

@@ -41,7 +41,9 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
     ) -> None:
         super().__init__(dir, plugins, boosting=True, **options)
         if reseed_every is not None and not (isinstance(reseed_every, int) and reseed_every > 0):
-            raise ConfigError(f"`reseed_every` must be a whole number above 0, not {reseed_every!r}")
+            raise ConfigError(
+                f"`reseed_every` must be a whole number above 0, not {reseed_every!r}"
+            )
         self._reseed_every = reseed_every
         # For the SageMaker helpers: rounds that `num_boost_round` leaves out, and more to inspect.
         self._first_round: int | None = 0
@@ -57,7 +59,9 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
         self._rounds: int = first + call["num_boost_round"]
         self._seed = int(params.get("seed") or params.get("random_state") or 0)
         data = {name: each for each, name in call["evals"] if each is not call["dtrain"]}
-        run = self._open(trainer_for(params)(model, params, self._more_data or {"": call["dtrain"], **data}))
+        run = self._open(
+            trainer_for(params)(model, params, self._more_data or {"": call["dtrain"], **data})
+        )
         if not run.resumed_from:
             run._move_to(first, first)
         self._earlier_rounds: int = model.num_boosted_rounds() - run.epoch

@@ -17,9 +17,13 @@ _IMPORTANCES = ("weight", "gain", "cover", "total_gain", "total_cover")
 def collect(
     name: str, booster: xgboost.Booster, data: Mapping[str, xgboost.DMatrix], rows: int
 ) -> dict[str, Any] | None:
-    has_trees = json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] != "gblinear"
+    has_trees = (
+        json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] != "gblinear"
+    )
     if name == "feature_importance" and has_trees:
-        return importance_shares({kind: booster.get_score(importance_type=kind) for kind in _IMPORTANCES})
+        return importance_shares(
+            {kind: booster.get_score(importance_type=kind) for kind in _IMPORTANCES}
+        )
     if name == "trees" and has_trees:
         return _trees(booster)
     # Only rank 0 is here, and making a DMatrix would wait for the others.
@@ -52,7 +56,9 @@ def _shap(booster: xgboost.Booster, data: xgboost.DMatrix) -> dict[str, Any]:
     names = data.feature_names or [f"f{index}" for index in range(data.num_col())]
     means = {"average_shap": values.mean(0), "average_abs_shap": numpy.abs(values).mean(0)}
     return {
-        f"{kind}/{name}": mean[index] for kind, mean in means.items() for index, name in enumerate(names)
+        f"{kind}/{name}": mean[index]
+        for kind, mean in means.items()
+        for index, name in enumerate(names)
     }
 
 

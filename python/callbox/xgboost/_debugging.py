@@ -59,7 +59,10 @@ def add_debugging(
     callback = next((each for each in ours if isinstance(each._plugins, Mapping)), None)
     if callback and isinstance(callback._plugins, Mapping):
         # First, so that at the end it sees the last round and not a restored best.
-        callback._plugins = {"debug": {**plugin, "output_dir": output / "debug"}, **callback._plugins}
+        callback._plugins = {
+            "debug": {**plugin, "output_dir": output / "debug"},
+            **callback._plugins,
+        }
     else:
         callback = Callback(output, {"debug": plugin})
         callback._first_round = None

@@ -14,7 +14,11 @@ def train(job):
     model.compile(keras.optimizers.Adam(0.02), "mse")
 
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: job.note(epoch))]
-    natives = {"stop": keras.callbacks.EarlyStopping(patience=PATIENCE, min_delta=1e-4, restore_best_weights=True)}
+    natives = {
+        "stop": keras.callbacks.EarlyStopping(
+            patience=PATIENCE, min_delta=1e-4, restore_best_weights=True
+        )
+    }
     if job.variant == "natives":
         natives["plateau"] = keras.callbacks.ReduceLROnPlateau(patience=2, factor=0.7)
         callbacks += callbox.keras.add_backup_callback(natives, job.dir, every=2)
@@ -22,5 +26,7 @@ def train(job):
         callbacks.append(job.callback(callbox.keras.Callback) if job.plugins else natives["stop"])
     # TensorFlow's shuffling has a random state that cannot be saved.
     shuffle = keras.backend.backend() == "torch"
-    model.fit(X, Y, BATCH, job.epochs, 0, callbacks, validation_data=(VAL_X, VAL_Y), shuffle=shuffle)
+    model.fit(
+        X, Y, BATCH, job.epochs, 0, callbacks, validation_data=(VAL_X, VAL_Y), shuffle=shuffle
+    )
     return flat(model.get_weights())

@@ -40,7 +40,11 @@ def train(job):
         callbacks = [pl.callbacks.EarlyStopping("val_loss", patience=PATIENCE), best]
     limits = {"max_epochs": job.epochs}
     if job.variant == "steps":
-        limits = {"max_steps": job.epochs * 2, "accumulate_grad_batches": 2, "val_check_interval": 2}
+        limits = {
+            "max_steps": job.epochs * 2,
+            "accumulate_grad_batches": 2,
+            "val_check_interval": 2,
+        }
     trainer = pl.Trainer(
         accelerator="cpu",
         devices=job.ranks,

@@ -36,7 +36,12 @@ def train(job):
         return mse_loss(module.eval()(torch.tensor(VAL_X)), torch.tensor(VAL_Y))
 
     if job.plugins:
-        state = callbox.torch.State(model, optimizer, scheduler, example_inputs=torch.ones(2, 10) if job.variant == "program" else None)
+        state = callbox.torch.State(
+            model,
+            optimizer,
+            scheduler,
+            example_inputs=torch.ones(2, 10) if job.variant == "program" else None,
+        )
         with callbox.Run(job.dir, job.plugins, state, **job.options) as run:
             for epoch in run.epochs(job.epochs):
                 for batch in run.batches(loader):

@@ -4,34 +4,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use wasmtime::{Config, Engine};
+use wasmtime::Engine;
 
+use super::tuning::{GUEST_STACK_BYTES, config};
 use crate::Result;
 use crate::process::Periodic;
 
 pub const TICK: Duration = Duration::from_millis(10);
-const GUEST_STACK_BYTES: usize = 512 << 10;
 
 static TICKS: AtomicU64 = AtomicU64::new(0);
 
 pub fn engine() -> &'static Engine {
     static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
-        let mut config = Config::new();
-        config
-            // A handler installed after ours, such as Python's faulthandler, would turn a
-            // plugin's trap into the trainer's death.
-            .signals_based_traps(false)
-            .epoch_interruption(true)
-            .max_wasm_stack(GUEST_STACK_BYTES)
-            // The default reserves 4 GiB of address space a memory.
-            .memory_reservation(16 << 20)
-            .memory_reservation_for_growth(32 << 20)
-            .memory_guard_size(64 << 10)
-            .wasm_memory64(false)
-            .relaxed_simd_deterministic(true)
-            // Nothing unwinds through guest frames, and registering them slows every load.
-            .native_unwind_info(false);
-        Engine::new(&config).expect("these settings are valid wherever wasmtime compiles")
+        Engine::new(&config()).expect("these settings are valid wherever wasmtime compiles")
     });
     &ENGINE
 }

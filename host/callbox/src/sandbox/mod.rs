@@ -13,6 +13,7 @@ mod meter;
 mod program;
 mod script;
 mod standard;
+mod tuning;
 mod vet;
 mod wasi;
 

@@ -1,0 +1,55 @@
+"""What one event costs."""
+
+import subprocess
+import timeit
+from collections.abc import Callable
+
+import extism
+
+import callbox
+from measure import MEMORY, TARGET, faster, interleave, scratch, slower
+
+METRICS = {"accuracy": 0.9, "learning_rate": 0.001, "loss": 0.3, "precision": 0.8, "recall": 0.7}
+EMPTY_MODULE = b'(module (func (export "empty") (result i32) i32.const 0))'
+PYTHON_PLUGIN = """
+from callbox_plugin import Plugin
+
+class Last(Plugin):
+    def on_train_batch_end(self, batch, logs):
+        self.loss = logs["loss"]
+"""
+
+
+class Empty:
+    def iteration_end(self, metrics: dict[str, float]) -> None:
+        pass
+
+
+def per_call(statement: str, calls: int, **names: object) -> Callable[[], float]:
+    timer = timeit.Timer(statement, globals=names)
+    return lambda: timer.timeit(calls) / calls
+
+
+def event(run: object, calls: int) -> Callable[[], float]:
+    return per_call("run.iteration_end(metrics)", calls, run=run, metrics=METRICS)
+
+
+with scratch(MEMORY) as root:
+    command = [TARGET / "release/hook-bench", root / "rust"]
+    ours, theirs = map(float, subprocess.check_output(command).split())
+    slower("iteration hook from Rust", ours, "an empty component call", theirs, 3)
+
+    plugin = extism.Plugin(EMPTY_MODULE)
+    peer = per_call("plugin.call('empty', b'')", 2_000, plugin=plugin)
+    with callbox.Run(root / "a", {"guard": {"use": "guard", "non_finite": "loss"}}) as run:
+        ours, theirs = interleave(31, event(run, 50_000), peer)
+    faster("iteration hook from Python", ours, "Extism, an empty call", theirs, 12)
+
+    with callbox.Run(root / "b", {"stop": {"use": "early-stop"}}) as run:
+        ours, theirs = interleave(31, event(run, 200_000), event(Empty(), 200_000))
+    slower("event that no plugin wants", ours, "an empty Python method", theirs, 3)
+
+    (root / "last.py").write_text(PYTHON_PLUGIN)
+    with callbox.Run(root / "c", {"last": {"use": root / "last.py"}}) as run:
+        ours, theirs = interleave(31, event(run, 2_000), peer)
+    faster("a Python plugin's iteration hook", ours, "Extism, an empty call", theirs, 1)

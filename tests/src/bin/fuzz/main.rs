@@ -1,0 +1,68 @@
+//! A libFuzzer target for each parser. `scripts/fuzz` chooses one with `FUZZ_TARGET`.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../../../host/callbox/src/storage/name.rs"]
+mod name;
+mod schema;
+
+use std::io::Cursor;
+use std::path::{Component, Path};
+use std::sync::LazyLock;
+
+use callbox::tfrecord::Reader;
+use callbox::{Config, Policy};
+use callbox_tests::{config, quiet};
+use serde_json::json;
+
+// What `name` takes from its own crate.
+const HOST_DIR: &str = ".callbox";
+mod text {
+    pub use callbox::printable;
+}
+
+static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap());
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let text = &*String::from_utf8_lossy(input);
+    match TARGET.as_str() {
+        "config" => {
+            drop((Config::from_toml(text), Config::from_json(text), Policy::from_toml(text)))
+        }
+        "metric-log" => drop(callbox_cli::metric_log::parse(input, &mut drop)),
+        "tfrecord" => read_records(input),
+        "example" => drop(callbox_cli::tfrecord::example::decode(input)),
+        "schema" => drop((schema::binary::features(input), schema::text::features(text))),
+        "path" => check_path(text),
+        "serve" => serve(input),
+        other => panic!("there is no target {other}"),
+    }
+});
+
+fn read_records(input: &[u8]) {
+    let Ok(mut reader) = Reader::new(Cursor::new(input.to_vec()), Path::new("input")) else {
+        return;
+    };
+    while let Ok(Some(_)) = reader.next_record() {}
+}
+
+fn check_path(path: &str) {
+    let Ok(name) = name::Name::entry(path) else { return };
+    let is_plain = |part| matches!(part, Component::Normal(part) if !part.to_string_lossy().starts_with(HOST_DIR));
+    assert!(Path::new(name.as_str()).components().all(is_plain));
+    assert_eq!(name::Name::entry(name.as_str()), Ok(name));
+}
+
+/// The run is open before the input comes, so the input cannot choose a folder or a URL.
+fn serve(input: &[u8]) {
+    let dir = tempfile::tempdir().unwrap();
+    let plugins = json!({ "rows": { "use": "tfrecord" }, "board": { "use": "tensorboard" } });
+    let lines = [br#"{"call": "open", "protocol": 1}"#, &b"\n"[..], input].concat();
+    let mut replies = Vec::new();
+    callbox_cli::serve::serve(config(dir.path(), plugins), quiet(), &mut &lines[..], &mut replies)
+        .unwrap();
+    let replies = String::from_utf8(replies).unwrap();
+    assert!(replies.starts_with(r#"{"ok""#));
+    assert!(replies.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+}
