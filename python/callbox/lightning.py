@@ -133,7 +133,8 @@ class _Fit(Network):
 
     def save(self, folder: Path) -> None:
         # `save_checkpoint` has a barrier, and only rank 0 is here.
-        torch.save(self._trainer._checkpoint_connector.dump_checkpoint(), folder / _FILE)
+        checkpoint = self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        torch.save(checkpoint, folder / _FILE)
 
     def load(self, folder: Path) -> None:
         self._loaded = folder / _FILE
@@ -162,6 +163,8 @@ class _Fit(Network):
             # With `max_steps`, Lightning takes every checkpoint to be from inside an epoch.
             loop = self._trainer.fit_loop
             loop._restarting = loop.epoch_loop.restarting = False
+            # It would keep the iterator that it made before the random state was restored.
+            loop._resuming_from_checkpoint = False
         if self._random:
             _random.restore(self._random)
 

@@ -107,7 +107,7 @@ def test_sigterm_leaves_the_model(tmp_path, is_master):
                     os.kill(os.getpid(), 15)
         arguments = sys.argv[1], None, None, None, None, True, {is_master}
         _, _, callbacks = callbox.xgboost.get_callbacks(*arguments)
-        data = xgboost.DMatrix(numpy.eye(9), range(9))
+        data = xgboost.DMatrix(numpy.eye(9), numpy.arange(9))
         xgboost.train({{}}, data, 50, callbacks=[*callbacks, Term()])
         """
     finish(start(source, tmp_path), -signal.SIGTERM)

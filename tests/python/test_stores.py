@@ -207,7 +207,8 @@ def test_the_server_is_killed_during_an_upload(store, tmp_path):
     finally:
         store.start()
     finish(process)
-    finish(start(BIG, f"{store.url}2", tmp_path / "impatient", "120s"))
+    again = finish(start(BIG, f"{store.url}2", tmp_path / "impatient", "120s"))[0]
+    assert again == "8 7\n", "what was trained during the outage is kept"
     for url in (store.url, f"{store.url}2"):
         assert finish(start(BIG, url, tmp_path / "b", "60s"))[0] == "8 7\n"
         shutil.rmtree(tmp_path / "b")

@@ -48,14 +48,8 @@ def offline_runs(dir):
     return runs
 
 
-def values(items):
-    return {
-        item.get("key") or item["nested_key"][0]: json.loads(item["value_json"]) for item in items
-    }
-
-
 def history(runs):
-    return [values(record["item"]) for run in runs for record in run.get("history", ())]
+    return [record["item"] for run in runs for record in run.get("history", ())]
 
 
 def test_a_killed_run_is_one_run_with_no_step_missing(dir):
@@ -80,7 +74,7 @@ def test_a_killed_run_is_one_run_with_no_step_missing(dir):
     assert len({run["run"][0]["run_id"] for run in runs}) == 1
     opened = runs[-1]["run"][0]
     assert (opened["project"], opened["run_group"], opened["tags"]) == ("tests", "g", ["a"])
-    assert values(opened["config"]["update"])["depth"] == 3
+    assert opened["config"]["update"]["depth"] == 3
     assert "stats" not in runs[-1]
     assert "nothing is left to deliver" in cli("sync", dir)
 

@@ -11,7 +11,7 @@ def train(job):
     inputs = [] if job.variant == "unbuilt" else [keras.Input([10])]
     hidden = [layers.Dense(job.width, "relu"), layers.Dropout(0.1), layers.Dense(1)]
     model = keras.Sequential(inputs + hidden)
-    model.compile(keras.optimizers.Adam(0.02), "mse")
+    model.compile(keras.optimizers.Adam(0.01), "mse")
 
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: job.note(epoch))]
     natives = {

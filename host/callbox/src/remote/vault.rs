@@ -54,9 +54,15 @@ impl Vault {
         vault.settle().map(|()| vault)
     }
 
-    /// Names the local folder that later commits are made from. True if the last one was too.
-    pub fn adopt_source(&mut self, source: &str) -> bool {
-        std::mem::replace(&mut self.commit.source, source.into()) == source
+    /// Whether the newest commit was made from this local folder.
+    pub fn is_from(&self, source: &str) -> bool {
+        self.commit.source == source
+    }
+
+    /// Records whose copy is now the newest, so that it is kept even if no upload lands.
+    pub fn hand_to(&mut self, source: &str) -> Result {
+        self.unsettled = Some(Commit { source: source.into(), ..self.commit.clone() });
+        self.settle()
     }
 
     /// Fills an empty folder, and returns the digests of what it wrote.

@@ -63,12 +63,14 @@ pub fn claim(
         staged.move_to(&Slot::at(&path)?)
     };
     let mut vault = Vault::claim(store)?;
-    if vault.adopt_source(&source) {
+    if vault.is_from(&source) {
         return Ok((vault, Digests::new()));
     }
     write_mark(None)?;
     contents.iter().try_for_each(|slot| lease.throw_away(slot))?;
+    lease.finish_sweeping();
     let digests = vault.download(dir, interrupted)?;
-    write_mark(Some(source))?;
+    write_mark(Some(source.clone()))?;
+    vault.hand_to(&source)?;
     Ok((vault, digests))
 }
