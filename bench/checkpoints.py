@@ -24,6 +24,9 @@ def settle() -> None:
     """Stands for the training between two checkpoints, in which an old one is deleted."""
     time.sleep(1)
     os.sync()
+    # A virtual machine hands idle pages back to its host, after which a save takes ten times as
+    # long. Touching them gives both sides their fastest save.
+    b"x".ljust(3 * 10**9)
 
 
 def large_model(root: Path) -> None:

@@ -1,5 +1,6 @@
 """What it costs to have callbox at all: start-up time and idle memory."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -35,7 +36,8 @@ with scratch(DISK) as root:
     # The packages of this environment would slow Python's own start, and so flatter callbox.
     venv.create(root / "venv", symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": root / "venv"}))
-    (packages / "callbox").symlink_to(Path(callbox.__file__).parent)
+    shutil.copytree(Path(callbox.__file__).parent, packages / "callbox")
+    compileall.compile_dir(packages, quiet=1)  # as pip does
     environment = os.environ | {"CALLBOX_CACHE_DIR": str(root / "cache"), "PYTHONPATH": ""}
 
     def python(source: str, place: Path = MEMORY, cold: bool = False) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import threading
 import weakref
@@ -71,6 +72,17 @@ class Adapter:
     def _has_stopped(self) -> bool:
         # Unlike `should_stop`, this leaves it to the adapter to say which epochs are whole.
         return self.run.stop_reason is not None
+
+
+def caller_variables(package: str, function: str) -> dict[str, Any] | None:
+    """The variables of a framework's training function, for what it does not tell its callbacks."""
+    frame = inspect.currentframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == function and module.partition(".")[0] == package:
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return None
 
 
 def plain(values: Mapping[str, object], leave_out: Iterable[str] = ()) -> dict[str, object]:

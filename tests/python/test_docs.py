@@ -42,7 +42,7 @@ def test_the_plugin_guide_word_for_word(tmp_path):
             assert code == (128 + 9 if "Killed" in expected else 0), output
             assert all(line in output for line in expected), output
 
-    with pytest.raises(callbox.PluginError, match="(?s)lib.rs.*the trainer reports accuracy"):
+    with pytest.raises(callbox.PluginError, match=r"(?s)lib\.rs.*the trainer reports accuracy"):
         train(tmp_path / "panic", {"good": {"use": tmp_path / "good/good.wasm"}}, [0.5])
 
 

@@ -1,5 +1,6 @@
 import gzip
 import io
+import itertools
 import os
 import random
 import struct
@@ -154,6 +155,16 @@ def test_random_tables_agree_with_tensorflow(path, seed):
     written = records(path)
     assert [tf.train.Example.FromString(record) for record in written] == expected
     assert [len(record) for record in written] == [example.ByteSize() for example in expected]
+
+
+def test_every_mix_of_short_varints(path):
+    edges = [0, 127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21, 2**28 - 1]
+    ids = [value for four in itertools.product(edges, repeat=4) for value in four]
+    rows = [ids, [*ids[:21], 2**28, *ids[-20:], -1, *ids[:30]]]
+    callbox.write_tfrecord({"ids": rows}, path)
+    features = [{"ids": tf.train.Feature(int64_list={"value": row})} for row in rows]
+    expected = [tf.train.Example(features={"feature": each}) for each in features]
+    assert records(path) == [example.SerializeToString() for example in expected]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int32", "uint64"])

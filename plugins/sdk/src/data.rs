@@ -56,7 +56,7 @@ data!(std::num::NonZeroU64: "a whole number, 1 or more", |n| n.get().into(), {
     Value::Integer(number) => u64::try_from(*number).ok().and_then(Self::new),
     _ => None,
 });
-data!(f32, f64: "a number", |n| Value::Float(*n as f64), {
+data!(f32, f64: "a number", |n| Value::Float(*n as _), {
     Value::Float(number) => Some(*number as Self),
     Value::Integer(number) => Some(*number as Self),
     _ => None,

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 
 from .. import _random
-from .._adapter import network_structure, plain
+from .._adapter import caller_variables, network_structure, plain
 from .._tensors import weight_collection
 
 WEIGHTS = "model.weights.h5"
@@ -50,12 +50,15 @@ class ModelTrainer:
         model.load_weights(folder / WEIGHTS)
 
     def save_local(self, folder: Path) -> None:
-        _random.save(folder, seeds=[seed.numpy() for seed in self._seeds()])
+        seeds = [seed.numpy() for seed in self._seeds()]
+        _random.save(folder, seeds=seeds, shuffles=getattr(_training_data(), "_epoch", None))
 
     def load_local(self, folder: Path) -> None:
         local = _random.load(folder)
         for seed, value in zip(self._seeds(), local["seeds"], strict=False):
             seed.assign(value)
+        if local["shuffles"] is not None and hasattr(data := _training_data(), "_epoch"):
+            data._epoch = local["shuffles"]
         _random.restore(local["random"])
 
     def export(self, folder: Path) -> None:
@@ -97,3 +100,9 @@ class ModelTrainer:
     def _seeds(self) -> list[Any]:
         """The state of dropout, which a weights file leaves out."""
         return [each for each in self.model.variables if "seed_generator" in each.path]
+
+
+def _training_data() -> Any:
+    """Keras seeds each epoch's shuffle with a count that this keeps."""
+    iterator = (caller_variables("keras", "fit") or {}).get("epoch_iterator")
+    return getattr(iterator, "data_adapter", None)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import TYPE_CHECKING, Any
 
 import xgboost
 
-from .._adapter import Adapter
+from .._adapter import Adapter, caller_variables
 from .._boosting import warn_of_sampling
 from .._errors import ConfigError, UsageError
 from ._booster import trainer_for
@@ -53,7 +52,9 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
         return {**super().__getstate__(), "_more_data": {}}
 
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
-        call = _train_arguments()
+        call = caller_variables("xgboost", "train")
+        if call is None:
+            raise UsageError("this callback is for `xgboost.train` and the estimators, not `cv`")
         params = dict(call["params"])
         first = model.num_boosted_rounds() if self._first_round is None else self._first_round
         self._rounds: int = first + call["num_boost_round"]
@@ -113,15 +114,3 @@ class Callback(Adapter, xgboost.callback.TrainingCallback):
 
     def _is_over(self) -> bool:
         return self.run.should_stop or self.run.epoch >= self._rounds
-
-
-def _train_arguments() -> dict[str, Any]:
-    """XGBoost tells a callback neither the number of rounds nor the parameters."""
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_globals.get("__name__") == "xgboost.training":
-            if frame.f_code.co_name != "train":
-                break
-            return dict(frame.f_locals)
-        frame = frame.f_back
-    raise UsageError("this callback works with `xgboost.train` and the estimators, not with `cv`")

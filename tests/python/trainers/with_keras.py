@@ -24,9 +24,5 @@ def train(job):
         callbacks += callbox.keras.add_backup_callback(natives, job.dir, every=2)
     else:
         callbacks.append(job.callback(callbox.keras.Callback) if job.plugins else natives["stop"])
-    # TensorFlow's shuffling has a random state that cannot be saved.
-    shuffle = keras.backend.backend() == "torch"
-    model.fit(
-        X, Y, BATCH, job.epochs, 0, callbacks, validation_data=(VAL_X, VAL_Y), shuffle=shuffle
-    )
+    model.fit(X, Y, BATCH, job.epochs, 0, callbacks, validation_data=(VAL_X, VAL_Y))
     return flat(model.get_weights())

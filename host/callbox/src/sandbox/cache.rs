@@ -3,12 +3,13 @@
 //! The cache is optional: whatever goes wrong with it, the caller compiles instead.
 
 use std::fs::{DirBuilder, File, Metadata};
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Options;
+use crate::storage::Sum;
 
 pub fn location() -> Option<PathBuf> {
     let variable =
@@ -43,15 +44,9 @@ impl Cache {
             file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
         let len = metadata.len().checked_sub(4)?;
 
-        let mut contents = BufReader::with_capacity(128 << 10, (&file).take(len));
-        let (mut crc, mut stored) = (crc32c::crc32c(name.as_bytes()), [0; 4]);
-        while let chunk @ [_, ..] = contents.fill_buf().ok()? {
-            crc = crc32c::crc32c_append(crc, chunk);
-            let used = chunk.len();
-            contents.consume(used);
-        }
+        let (actual, mut stored) = (checksum(name, (&file).take(len)).ok()?, [0; 4]);
         file.read_exact(&mut stored).and_then(|()| file.rewind()).ok()?;
-        (stored == crc.to_le_bytes()).then_some((file, len))
+        (stored == actual).then_some((file, len))
     }
 
     pub fn put(&self, name: &str, contents: &[u8]) {
@@ -62,14 +57,17 @@ impl Cache {
             let permissions = PermissionsExt::from_mode(0o644);
             let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(dir)?;
             file.write_all(contents)?;
-            file.write_all(
-                &crc32c::crc32c_append(crc32c::crc32c(name.as_bytes()), contents).to_le_bytes(),
-            )?;
+            file.write_all(&checksum(name, contents)?)?;
             file.persist(dir.join(name))?;
             Ok(())
         };
         let _ = write();
     }
+}
+
+/// It covers the name, so that one entry cannot pass for another.
+fn checksum(name: &str, contents: impl Read) -> io::Result<[u8; 4]> {
+    Ok(Sum::of(name.as_bytes().chain(contents))?.crc32c.to_le_bytes())
 }
 
 fn is_trusted(metadata: &Metadata) -> bool {

@@ -224,13 +224,17 @@ impl Sandbox {
         (context.phase, context.received) = (phase, 0);
         context.meter.start();
         context.console.begin_call();
+        // Reading the clock would be a tenth of an iteration hook. Ticks add up to the same.
+        let is_frequent = matches!(context.hook, Hook::IterationBegin | Hook::IterationEnd);
+        let started = (phase != Phase::Hook || !is_frequent).then(Instant::now);
         self.store.set_epoch_deadline(1);
 
-        let started = Instant::now();
         let result = with_stack(|| call(&mut self.store));
-        self.busy += started.elapsed();
 
         let context = self.store.data_mut();
+        if let Some(time) = started.map(|start| start.elapsed()).or(context.meter.ticked()) {
+            self.busy += time;
+        }
         match result.and_then(|value| context.flush_console().map(|()| value)) {
             // Its last act may have been a slow host call.
             Ok(_) if context.meter.is_overdue() => {

@@ -37,6 +37,13 @@ impl Meter {
         ticks() - self.started > self.allowed_ticks
     }
 
+    /// The time of the ticks in this call, if there were any.
+    #[inline]
+    pub fn ticked(&self) -> Option<Duration> {
+        let count = ticks() - self.started;
+        (count > 0).then(|| TICK * count as u32)
+    }
+
     /// Whether the guest may go on running.
     pub fn check(&self) -> Result<(), Halt> {
         if self.is_overdue() {

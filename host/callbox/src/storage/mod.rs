@@ -19,7 +19,7 @@ pub use lease::{ATTEMPTS, Lease};
 pub use lines::JsonLines;
 pub use name::Name;
 pub use slot::{Kind, Sharing, Slot};
-pub use sums::Sums;
+pub use sums::{Sum, Sums};
 
 use crate::Result;
 use crate::error::{IoContext, found};

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Slot};
@@ -15,9 +16,9 @@ use crate::error::{IoContext, found};
 const OVERLAP_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Sum {
+pub struct Sum {
     bytes: u64,
-    crc32c: u32,
+    pub crc32c: u32,
 }
 
 /// By relative path.
@@ -84,16 +85,13 @@ impl Sums {
 }
 
 fn sum(path: &Path) -> io::Result<Sum> {
-    let mut reader = BufReader::with_capacity(256 << 10, File::open(path)?);
-    let mut sum = Sum { bytes: 0, crc32c: 0 };
-    loop {
-        let chunk = reader.fill_buf()?;
-        let len = chunk.len();
-        if len == 0 {
-            return Ok(sum);
-        }
-        sum =
-            Sum { bytes: sum.bytes + len as u64, crc32c: crc32c::crc32c_append(sum.crc32c, chunk) };
-        reader.consume(len);
+    Sum::of(File::open(path)?)
+}
+
+impl Sum {
+    pub fn of(input: impl Read) -> io::Result<Self> {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        let bytes = io::copy(&mut BufReader::with_capacity(128 << 10, input), &mut digest)?;
+        Ok(Self { bytes, crc32c: digest.finalize() as u32 })
     }
 }

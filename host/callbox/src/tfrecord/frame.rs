@@ -4,7 +4,7 @@ pub const HEADER_BYTES: usize = 12;
 pub const FOOTER_BYTES: usize = 4;
 
 pub fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+    crc_fast::crc32_iscsi(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
 /// The length in a header, if its checksum is right.

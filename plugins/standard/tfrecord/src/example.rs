@@ -49,7 +49,7 @@ impl Encoder {
             let start = out.len;
             out.reserve(gap);
             out.len += gap;
-            for feature in &features {
+            for feature in &mut features {
                 if !feature.is_null(row) {
                     feature.write(out, row);
                 } else if nulls == Nulls::Empty {

@@ -6,11 +6,12 @@
 //! list    { 1: packed numbers, or one field for each byte string }
 //! ```
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use callbox_plugin::{Column, Result, Strings, TensorValues, Values, bail};
 
-use crate::wire::{Buffer, SLACK, field_len, sized, varint_len};
+use crate::wire::{Buffer, Prefix, field_len, sized, varint_len, write_varint};
 
 /// The three kinds of list, numbered as their fields are.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,71 +36,84 @@ impl Kind {
 pub struct Feature<'a> {
     column: &'a Column,
     kind: Kind,
-    /// For a column of single numbers: all that precedes one, by its encoded length.
-    prefixes: Vec<([u8; SLACK], usize)>,
+    present: &'a [u8],
+    shortcut: Shortcut<'a>,
     /// For a column of tensors: the start of each TensorProto.
     tensor_header: Buffer,
+    /// For a column of integers: one row's, whose length must be known before they are written.
+    packed: Buffer,
+}
+
+/// In a column of single numbers, all that precedes one depends only on its encoded length.
+enum Shortcut<'a> {
+    Integers(&'a [i64], Vec<Prefix>),
+    Floats(Cow<'a, [f32]>, Prefix),
+    None,
 }
 
 impl<'a> Feature<'a> {
     pub fn new(column: &'a Column, kind: Kind, rows: usize) -> Result<Self> {
-        let mut feature =
-            Self { column, kind, prefixes: Vec::new(), tensor_header: Buffer::default() };
-        // An entry has 12 bytes of tags and lengths.
-        let fits = column.name.len() + 12 <= SLACK;
+        let mut feature = Self {
+            column,
+            kind,
+            present: &column.present,
+            shortcut: Shortcut::None,
+            tensor_header: Buffer::default(),
+            packed: Buffer::default(),
+        };
         if let Values::Tensors(tensors) = &column.values {
             feature.tensor_header = tensor_header(&column.name, tensors)?;
-        } else if fits && column.offsets.is_empty() && kind != Kind::Bytes && rows > 16 {
-            let mut buffer = Buffer::default();
-            for len in 1..=10 {
-                buffer.len = 0;
-                feature.begin_packed(&mut buffer, len);
-                let mut padded = [0; SLACK];
-                padded[..buffer.len].copy_from_slice(buffer.as_slice());
-                feature.prefixes.push((padded, buffer.len));
-            }
+        } else if column.offsets.is_empty() && rows > 16 {
+            feature.shortcut = feature.shortcut().unwrap_or(Shortcut::None);
         }
         Ok(feature)
     }
 
+    fn shortcut(&self) -> Option<Shortcut<'a>> {
+        let mut buffer = Buffer::default();
+        let mut prefix = |len| {
+            buffer.len = 0;
+            self.begin_packed(&mut buffer, len);
+            Prefix::new(buffer.as_slice())
+        };
+        Some(match &self.column.values {
+            Values::Integers(values) => {
+                Shortcut::Integers(values, (1..=10).map(prefix).collect::<Option<_>>()?)
+            }
+            Values::Floats(values) => Shortcut::Floats(values.into(), prefix(4)?),
+            Values::Doubles(values) => {
+                Shortcut::Floats(values.iter().map(|&value| value as f32).collect(), prefix(4)?)
+            }
+            _ => return None,
+        })
+    }
+
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
-        self.column.present.get(row) == Some(&0)
+        self.present.get(row) == Some(&0)
     }
 
     pub fn write_null(&self, out: &mut Buffer) {
         self.begin(out, 0);
     }
 
-    #[inline]
-    pub fn write(&self, out: &mut Buffer, row: usize) {
-        match &self.column.values {
-            Values::Integers(values) if !self.prefixes.is_empty() => {
+    #[inline(always)]
+    pub fn write(&mut self, out: &mut Buffer, row: usize) {
+        match &self.shortcut {
+            Shortcut::Integers(values, prefixes) => {
                 let value = values[row] as u64;
-                self.put_prefix(out, varint_len(value));
-                out.varint(value);
+                out.prefixed(&prefixes[varint_len(value) - 1], |room| write_varint(room, value));
             }
-            Values::Floats(values) if !self.prefixes.is_empty() => {
-                self.put_prefix(out, 4);
-                out.put(&values[row].to_le_bytes());
-            }
-            Values::Doubles(values) if !self.prefixes.is_empty() => {
-                self.put_prefix(out, 4);
-                out.put(&(values[row] as f32).to_le_bytes());
-            }
-            _ => self.write_list(out, row),
+            Shortcut::Floats(values, prefix) => out.prefixed(prefix, |room| {
+                room[..4].copy_from_slice(&values[row].to_le_bytes());
+                4
+            }),
+            Shortcut::None => self.write_list(out, row),
         }
     }
 
-    #[inline]
-    fn put_prefix(&self, out: &mut Buffer, len: usize) {
-        let (padded, prefix_len) = &self.prefixes[len - 1];
-        out.reserve(SLACK);
-        out.put_padded(padded, *prefix_len);
-    }
-
     #[inline(never)]
-    fn write_list(&self, out: &mut Buffer, row: usize) {
+    fn write_list(&mut self, out: &mut Buffer, row: usize) {
         let span = match self.column.offsets.get(row..row + 2) {
             Some(ends) => ends[0] as usize..ends[1] as usize,
             None => row..row + 1,
@@ -107,9 +121,10 @@ impl<'a> Feature<'a> {
         match &self.column.values {
             Values::Untyped => self.write_null(out),
             Values::Integers(values) => {
-                let values = &values[span];
-                self.begin_packed(out, values.iter().map(|&value| varint_len(value as u64)).sum());
-                out.varints(values);
+                self.packed.len = 0;
+                self.packed.varints(&values[span]);
+                self.begin_packed(out, self.packed.len);
+                out.put(self.packed.as_slice());
             }
             Values::Floats(values) => {
                 self.begin_packed(out, 4 * span.len());

@@ -4,6 +4,8 @@ mod example;
 mod feature;
 mod schema;
 mod shards;
+#[cfg(target_feature = "simd128")]
+mod simd;
 mod wire;
 
 use std::num::NonZeroU64;

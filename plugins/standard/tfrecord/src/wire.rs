@@ -4,7 +4,7 @@
 //! overwrites the excess.
 
 /// How far a write may run past its end.
-pub const SLACK: usize = 32;
+const SLACK: usize = 32;
 
 /// The tag of field `number` when it holds a length and that many bytes.
 pub const fn sized(number: u8) -> u8 {
@@ -19,6 +19,24 @@ pub fn varint_len(value: u64) -> usize {
 /// The size of a field with a one-byte tag and `len` bytes of content.
 pub fn field_len(len: usize) -> usize {
     1 + varint_len(len as u64) + len
+}
+
+/// The most that a prefix and its number take.
+const CELL: usize = SLACK + 10;
+
+/// Fewer than [`SLACK`] bytes that precede a number.
+#[derive(Clone, Copy)]
+pub struct Prefix {
+    padded: [u8; SLACK],
+    len: u8,
+}
+
+impl Prefix {
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        let mut padded = [0; SLACK];
+        padded[..SLACK - 1].get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(Self { padded, len: bytes.len() as u8 })
+    }
 }
 
 #[derive(Default)]
@@ -37,11 +55,16 @@ impl Buffer {
     pub fn reserve(&mut self, extra: usize) {
         let needed = self.len + extra + SLACK;
         if needed > self.bytes.len() {
-            // Doubling would waste most of the memory limit on one huge record.
-            let size = needed + (needed / 2).min(1 << 20);
-            self.bytes.reserve_exact(size - self.bytes.len());
-            self.bytes.resize(size, 0);
+            self.grow(needed);
         }
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) {
+        // Doubling would waste most of the memory limit on one huge record.
+        let size = needed + (needed / 2).min(1 << 20);
+        self.bytes.reserve_exact(size - self.bytes.len());
+        self.bytes.resize(size, 0);
     }
 
     #[inline]
@@ -50,11 +73,14 @@ impl Buffer {
         self.len += bytes.len();
     }
 
-    /// Writes the first `len` bytes of a padded piece.
-    #[inline]
-    pub fn put_padded(&mut self, padded: &[u8; SLACK], len: usize) {
-        self.bytes[self.len..][..SLACK].copy_from_slice(padded);
-        self.len += len;
+    /// Makes room for and writes a prefix, and the number that `write` puts after it.
+    #[inline(always)]
+    pub fn prefixed(&mut self, prefix: &Prefix, write: impl FnOnce(&mut [u8]) -> usize) {
+        self.reserve(CELL);
+        let cell: &mut [u8; CELL] = self.bytes[self.len..].first_chunk_mut().expect("it has room");
+        cell[..SLACK].copy_from_slice(&prefix.padded);
+        let len = usize::from(prefix.len) % SLACK;
+        self.len += len + write(&mut cell[len..]);
     }
 
     #[inline]
@@ -62,10 +88,19 @@ impl Buffer {
         self.len += write_varint(&mut self.bytes[self.len..], value);
     }
 
+    /// Makes room for, and writes, packed integers.
     pub fn varints(&mut self, values: &[i64]) {
+        self.reserve(10 * values.len());
         let (bytes, mut at) = (&mut self.bytes[..], self.len);
-        for &value in values {
-            at += write_varint(&mut bytes[at..], value as u64);
+        for group in values.chunks(16) {
+            #[cfg(target_feature = "simd128")]
+            if let Some(len) = crate::simd::short_varints(&mut bytes[at..], group) {
+                at += len;
+                continue;
+            }
+            for &value in group {
+                at += write_varint(&mut bytes[at..], value as u64);
+            }
         }
         self.len = at;
     }
@@ -101,8 +136,8 @@ impl Buffer {
     }
 }
 
-#[inline]
-fn write_varint(out: &mut [u8], value: u64) -> usize {
+#[inline(always)]
+pub fn write_varint(out: &mut [u8], value: u64) -> usize {
     let out: &mut [u8; 10] = out.first_chunk_mut().expect("room was reserved");
     let len = varint_len(value);
     // Spreads 56 bits over 8 bytes without a branch on the length, which data makes unpredictable.
