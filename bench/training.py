@@ -66,10 +66,10 @@ def fit(callbacks: list[Any], watch: Stopwatch) -> None:
     model.fit(x[:10_000], y[:10_000], 64, EPOCHS, 0, callbacks, validation_data=held_out)
 
 
-def plugins(every: int, patience: int, **log: object) -> dict[str, dict[str, object]]:
+def plugins(cadence: int, patience: int, **log: object) -> dict[str, dict[str, object]]:
     return {
         "stop": {"use": "early-stop", "patience": patience, "restore_best": True},
-        "backup": {"use": "backup", "every": every},
+        "backup": {"use": "backup", "every": cadence},
         "log": {"use": "log", **log},
     }
 

@@ -75,11 +75,11 @@ def compare(root: Path) -> None:
 
     kill_at = straight["best round"] + PATIENCE * 2 // 3
     title = f"The same run, killed in round {kill_at}, inside the patience window"
-    if launch(title, root / "killed", "--kill-at", str(kill_at)) != -signal.SIGKILL:
+    if launch(title, root / "resumed", "--kill-at", str(kill_at)) != -signal.SIGKILL:
         sys.exit("the run was not killed")
-    if launch("The same command again", root / "killed") != 0:
+    if launch("The same command again", root / "resumed") != 0:
         sys.exit("resuming failed")
-    resumed = outcome(root / "killed")
+    resumed = outcome(root / "resumed")
 
     print(f"\n{'':16}{'uninterrupted':30}killed and resumed")
     for name, value in straight.items():
@@ -87,7 +87,7 @@ def compare(root: Path) -> None:
     if resumed != straight:
         sys.exit("the outcomes differ")
     print("\nIdentical.", flush=True)
-    report = ["report", root / "killed", "--output", root / "report.html"]
+    report = ["report", root / "resumed", "--output", root / "report.html"]
     subprocess.run([sys.executable, "-m", "callbox", *report], check=True)
 
 

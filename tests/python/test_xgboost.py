@@ -144,6 +144,6 @@ def test_the_demo_and_tensorflow_reads_its_records(tmp_path):
     demo = [sys.executable, ROOT / "examples/demo.py", "--root", tmp_path]
     assert "Identical." in subprocess.run(demo, capture_output=True, text=True, check=True).stdout
     assert "val-logloss" in (tmp_path / "report.html").read_text()
-    run, records = callbox.read(tmp_path / "killed"), tmp_path / "killed/metrics/metrics.tfrecord"
+    run, records = callbox.read(tmp_path / "resumed"), tmp_path / "resumed/metrics/metrics.tfrecord"
     assert column(records, "epoch") == list(range(run.epoch))
     assert min(column(records, "val-logloss")) == pytest.approx(run.state()["stop"]["best"])

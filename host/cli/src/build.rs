@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use callbox::Options;
+use wit_component::StringEncoding;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,18 +19,21 @@ pub struct Args {
     /// The target for a Rust project; wasm32-wasip2 works too
     #[arg(long, default_value = "wasm32-unknown-unknown")]
     target: String,
+    /// The folder of the world that a core module implements, unless its toolchain embedded that
+    #[arg(long)]
+    wit: Option<PathBuf>,
 }
 
 pub fn run(
-    Args { source, output, target }: Args,
+    Args { source, output, target, wit }: Args,
     options: &Options,
     out: &mut dyn Write,
 ) -> Result<()> {
     let (component, default_output) = if source.join("Cargo.toml").is_file() {
         let module = cargo_build(&source, &target)?;
-        (componentize(&module)?, source.join(module.file_name().unwrap_or_default()))
+        (componentize(&module, None)?, source.join(module.file_name().unwrap_or_default()))
     } else if source.extension().is_some_and(|extension| extension == "wasm") {
-        (componentize(&source)?, source.with_extension("component.wasm"))
+        (componentize(&source, wit.as_deref())?, source.with_extension("component.wasm"))
     } else {
         let script = find_script(&source)?;
         // A mistake is better found here than on the machine that is to run it.
@@ -68,21 +72,32 @@ fn cargo_build(project: &Path, target: &str) -> Result<PathBuf> {
     )
 }
 
-fn componentize(path: &Path) -> Result<Vec<u8>> {
+fn componentize(path: &Path, wit: Option<&Path>) -> Result<Vec<u8>> {
     const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\0\x01\0";
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut bytes =
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     // wasm32-wasip2 gives a component already.
     if bytes.starts_with(COMPONENT_HEADER) {
         return Ok(bytes);
+    }
+    if let Some(wit) = wit {
+        embed_world(&mut bytes, wit).with_context(|| format!("cannot use {}", wit.display()))?;
     }
     let encode =
         || wit_component::ComponentEncoder::default().validate(true).module(&bytes)?.encode();
     encode().with_context(|| {
         format!(
-            "cannot make a component of {}; was it built against callbox's WIT?",
+            "cannot make a component of {}; build it against callbox's WIT, or give `--wit`",
             path.display()
         )
     })
+}
+
+fn embed_world(module: &mut Vec<u8>, wit: &Path) -> Result<()> {
+    let mut resolve = wit_parser::Resolve::default();
+    let (package, _) = resolve.push_path(wit)?;
+    let world = resolve.select_world(&[package], None)?;
+    wit_component::embed_component_metadata(module, &resolve, world, StringEncoding::UTF8)
 }
 
 fn find_script(source: &Path) -> Result<PathBuf> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use callbox::{Hook, Trainer, Value};
 use pyo3::prelude::*;
@@ -32,35 +32,46 @@ type Event = fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox:
 type Metrics<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 impl Run {
-    #[inline]
+    #[inline(always)]
     fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<Open>>> {
         thread_local!(static THREAD: u8 = const { 0 });
         let thread = THREAD.with(|marker| std::ptr::from_ref(marker).addr());
         let guard = match self.open.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::WouldBlock) if self.holder.load(Ordering::Relaxed) == thread => {
-                return Err(errors::usage(
-                    "the run cannot be used from inside its own call to the trainer".into(),
-                ));
-            }
-            Err(_) => self.open.lock_py_attached(py).ok(),
+            Ok(guard) => guard,
+            Err(_) => self.wait(py, thread)?,
         };
         self.holder.store(thread, Ordering::Relaxed);
-        guard.ok_or_else(|| errors::usage("the run is unusable after an internal error".into()))
+        Ok(guard)
+    }
+
+    #[cold]
+    fn wait(&self, py: Python<'_>, thread: usize) -> PyResult<MutexGuard<'_, Option<Open>>> {
+        let problem = if self.open.is_poisoned() || self.holder.load(Ordering::Relaxed) != thread {
+            match self.open.lock_py_attached(py) {
+                Ok(guard) => return Ok(guard),
+                Err(_) => "the run is unusable after an internal error",
+            }
+        } else {
+            "the run cannot be used from inside its own call to the trainer"
+        };
+        Err(errors::usage(problem.into()))
     }
 
     /// For quick work, which keeps the GIL.
-    #[inline]
+    #[inline(always)]
     fn with<T>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut callbox::Run, &mut PyTrainer) -> PyResult<T>,
     ) -> PyResult<T> {
         let mut open = self.lock(py)?;
-        let result = open.as_mut().map(|Open { run, trainer }| work(run, trainer));
+        let result = match &mut *open {
+            Some(Open { run, trainer }) => work(run, trainer),
+            None => Err(errors::usage("the run is not open".into())),
+        };
         // The next thread to win the lock cannot name itself at the same instant.
         self.holder.store(0, Ordering::Relaxed);
-        result.unwrap_or_else(|| Err(errors::usage("the run is not open".into())))
+        result
     }
 
     /// For work that may wait for the disk, during which other threads run.
@@ -147,7 +158,9 @@ impl Run {
     ) -> PyResult<()> {
         self.with(py, |run, trainer| {
             let step = step.unwrap_or(run.position().step.saturating_add(1));
-            let metrics = metrics.filter(|_| run.wants_iteration(step));
+            if !run.wants_iteration(step) {
+                return run.iteration_end_at(trainer, step, &[]).map_err(errors::raise);
+            }
             with_metrics(metrics, |metrics| run.iteration_end_at(trainer, step, metrics))?
                 .map_err(errors::raise)
         })

@@ -82,7 +82,8 @@ impl Plugin for EarlyStop {
         } else if state.wait >= self.patience && !(first && run.epoch == 0) {
             run.stop(&match state.best.zip(state.best_epoch) {
                 Some((best, epoch)) => {
-                    format!("{metric} has not improved on {best} of epoch {epoch}")
+                    let unit = if run.boosting() { "round" } else { "epoch" };
+                    format!("{metric} has not improved on {} of {unit} {epoch}", best as f32)
                 }
                 None => format!("{metric} has only been NaN"),
             })?;
