@@ -49,6 +49,10 @@ MISTAKES = [
         'plugin `p`: `patience` must be a whole number, 0 or more, not "3"',
     ),
     (
+        {"use": "early-stop", "patience": 2.5},
+        "plugin `p`: `patience` must be a whole number, 0 or more, not 2.5",
+    ),
+    (
         {"use": "early-stop", "mode": "lowest"},
         'plugin `p`: `mode` must be one of "auto", "min", "max", not "lowest"',
     ),
@@ -143,6 +147,18 @@ def test_models_need_a_trainer(dir):
         callbox.ConfigError, match="`p` works with models, so the run needs a trainer"
     ):
         callbox.Run(dir, {"p": {"use": "export"}})
+
+
+def test_a_count_may_be_written_as_a_float(dir):
+    guard = {"use": "guard", "max_steps": 1e1, "sandbox": {"memory": 1e8}}
+    with callbox.Run(dir, {"guard": guard}) as run:
+        assert len(list(run.steps(100))) == 10
+
+
+def test_an_empty_file_is_refused(here):
+    (here / "callbox.toml").touch()
+    with pytest.raises(callbox.ConfigError, match=r"callbox\.toml: it is empty"):
+        callbox.Run("run", "callbox.toml")
 
 
 def test_paths_in_a_file_are_relative_to_it(tmp_path, monkeypatch):

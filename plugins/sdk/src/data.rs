@@ -44,17 +44,23 @@ macro_rules! data {
     )+};
 }
 
+/// People write a large count as `1e6`, which is a float.
+fn whole(value: &Value) -> Option<i128> {
+    match *value {
+        Value::Integer(number) => Some(number),
+        Value::Float(number) if number.fract() == 0.0 => Some(number as i128),
+        _ => None,
+    }
+}
+
 data!(i8, i16, i32, i64: "a whole number", |n| Value::Integer(*n as i128), {
-    Value::Integer(number) => (*number).try_into().ok(),
-    _ => None,
+    value => whole(value)?.try_into().ok(),
 });
 data!(u8, u16, u32, u64, usize: "a whole number, 0 or more", |n| Value::Integer(*n as i128), {
-    Value::Integer(number) => (*number).try_into().ok(),
-    _ => None,
+    value => whole(value)?.try_into().ok(),
 });
 data!(std::num::NonZeroU64: "a whole number, 1 or more", |n| n.get().into(), {
-    Value::Integer(number) => u64::try_from(*number).ok().and_then(Self::new),
-    _ => None,
+    value => Self::new(u64::from_value(value)?),
 });
 data!(f32, f64: "a number", |n| Value::Float(*n as _), {
     Value::Float(number) => Some(*number as Self),

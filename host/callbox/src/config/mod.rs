@@ -52,7 +52,13 @@ pub enum Resume {
 impl Config {
     /// Reads a TOML or JSON file. Paths in it are relative to the file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Table::read_file(path.as_ref(), Self::read)
+        // A file that was cut to nothing must not quietly mean training without backups.
+        Table::read_file(path.as_ref(), |table| {
+            if table.keys().is_empty() {
+                return Err("it is empty; list the plugins under `plugins`".into());
+            }
+            Self::read(table)
+        })
     }
 
     /// Reads a config from its keys. Paths are relative to the working directory.

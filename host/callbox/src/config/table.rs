@@ -204,6 +204,7 @@ fn whole(value: &Value) -> Option<u64> {
     match *value {
         Value::Int(number) => number.try_into().ok(),
         Value::Unsigned(number) => Some(number),
+        Value::Float(number) if number.fract() == 0.0 => (number as i128).try_into().ok(),
         _ => None,
     }
 }

@@ -37,6 +37,7 @@ pub fn parse(bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
     };
     let text = callbox::decode_text(bytes).map_err(|problem| anyhow!(problem))?;
     let text = text.trim_end_matches(['\0', '\x1a']).replace("\r\n", "\n").replace('\r', "\n");
+    ensure!(!text.trim().is_empty(), "it is empty");
     let is_json = text.lines().take(10).any(|line| line.trim_start().starts_with('{'));
     let rows = if is_json { jsonl::rows(&text, warn)? } else { csv::rows(&text, warn)? };
     ensure!(!rows.is_empty(), "there are no rows of numbers");
