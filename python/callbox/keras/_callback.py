@@ -9,7 +9,7 @@ import keras
 from .. import _native
 from .._adapter import Adapter
 from .._run import config
-from ._model import ModelTrainer
+from ._model import ModelTrainer, training_data
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
@@ -48,6 +48,7 @@ class Callback(Adapter, keras.callbacks.Callback):
             self.on_train_batch_end = self._end_batch
 
     def on_train_begin(self, logs: Logs = None) -> None:
+        self._trainer.data = training_data()
         run, epochs = self._open(self._trainer), self.params["epochs"]
         is_over = self._is_finished() or run.epoch >= epochs
         self._begin(epochs, self.params.get("steps"), is_over)
@@ -84,6 +85,7 @@ class Callback(Adapter, keras.callbacks.Callback):
     def on_train_end(self, logs: Logs = None) -> None:
         self.model._initial_epoch = None
         self._finish()
+        self._trainer.data = None
 
     def _end_batch(self, batch: int, logs: Logs = None) -> None:
         done = min(batch + 1, self.params.get("steps") or batch + 1)

@@ -20,6 +20,8 @@ BUILD = "build.json"
 class ModelTrainer:
     def __init__(self, callback: Any, signatures: object, save_options: object) -> None:
         self._callback, self._signatures, self._save_options = callback, signatures, save_options
+        self.data: Any = None
+        """The `training_data` of the `fit` that is going on."""
 
     @property
     def model(self) -> Any:
@@ -51,14 +53,14 @@ class ModelTrainer:
 
     def save_local(self, folder: Path) -> None:
         seeds = [seed.numpy() for seed in self._seeds()]
-        _random.save(folder, seeds=seeds, shuffles=getattr(_training_data(), "_epoch", None))
+        _random.save(folder, seeds=seeds, shuffles=getattr(self.data, "_epoch", None))
 
     def load_local(self, folder: Path) -> None:
         local = _random.load(folder)
         for seed, value in zip(self._seeds(), local["seeds"], strict=False):
             seed.assign(value)
-        if local["shuffles"] is not None and hasattr(data := _training_data(), "_epoch"):
-            data._epoch = local["shuffles"]
+        if local["shuffles"] is not None and hasattr(self.data, "_epoch"):
+            self.data._epoch = local["shuffles"]
         _random.restore(local["random"])
 
     def export(self, folder: Path) -> None:
@@ -102,7 +104,10 @@ class ModelTrainer:
         return [each for each in self.model.variables if "seed_generator" in each.path]
 
 
-def _training_data() -> Any:
-    """Keras seeds each epoch's shuffle with a count that this keeps."""
+def training_data() -> Any:
+    """Keras seeds each epoch's shuffle with a count that this keeps.
+
+    Look before the first epoch: a look at `fit`'s variables keeps that epoch's pipeline alive.
+    """
     iterator = (caller_variables("keras", "fit") or {}).get("epoch_iterator")
     return getattr(iterator, "data_adapter", None)

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::error::{IoContext, found};
 
 /// Below this, a second thread costs more than it saves.
-const OVERLAP_BYTES: u64 = 1 << 20;
+const OVERLAP_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sum {
