@@ -46,6 +46,7 @@ impl Request {
         matches!(
             self,
             Self::File(_, Append(_) | AppendLive(_) | WriteRecords(..))
+                | Self::Hold
                 | Self::Collect(..)
                 | Self::Track("log", _)
         )

@@ -98,7 +98,9 @@ class TreeTrainer(BoosterTrainer):
         return int(self.booster.num_boosted_rounds())
 
     def restore(self, rounds: int) -> None:
-        self._replace(self.booster[:rounds].save_raw())
+        # The caller holds this very object. A slice keeps the parameters and attributes.
+        earlier = self.booster[:rounds]
+        self.booster.handle, earlier.handle = earlier.handle, self.booster.handle
         self.booster.best_iteration = rounds - 1
 
 

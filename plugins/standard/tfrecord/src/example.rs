@@ -18,6 +18,8 @@ pub struct Examples<'a> {
 pub struct Encoder {
     out: Buffer,
     lengths: Vec<u32>,
+    /// The size of the last record's header. Rows are alike, so it nearly always fits the next.
+    gap: usize,
 }
 
 impl Encoder {
@@ -43,12 +45,10 @@ impl Encoder {
         let out = &mut self.out;
         out.len = 0;
         self.lengths.clear();
-        // Rows are alike, so the last one's header size is nearly always right for the next.
-        let mut gap = 2;
         for row in 0..rows {
             let start = out.len;
-            out.reserve(gap);
-            out.len += gap;
+            out.reserve(self.gap);
+            out.len += self.gap;
             for feature in &mut features {
                 if !feature.is_null(row) {
                     feature.write(out, row);
@@ -56,7 +56,7 @@ impl Encoder {
                     feature.write_null(out);
                 }
             }
-            gap = out.close_field(sized(1), start, gap);
+            self.gap = out.close_field(sized(1), start, self.gap);
             self.lengths.push((out.len - start) as u32);
         }
         Ok(Examples { payloads: out.as_slice(), lengths: &self.lengths })
