@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::storage::{HOST_DIR, JsonLines};
 use crate::{Form, Map, Position, Result};
 
 /// The metrics of an evaluation or an epoch's end.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evaluation {
     /// The epoch that it came in.
@@ -137,8 +136,7 @@ impl MetricLog {
         if metrics.is_empty() {
             return Ok(());
         }
-        let metrics: Map =
-            metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        self.0.append(&JsonLines::line(json!({ "epoch": epoch, "step": step, "metrics": metrics })))
+        let metrics = metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        self.0.append(&JsonLines::line(Evaluation { epoch, step, metrics }))
     }
 }

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value as Json, json};
 
 use super::{FORMAT, create_dirs};
 use crate::Result;
@@ -36,12 +36,18 @@ impl JsonLines {
     }
 
     /// An object's line, which starts with the format and the time.
-    pub fn line(fields: Json) -> Vec<u8> {
-        let mut line = json!({ "format": FORMAT, "time": timestamp() });
-        if let (Some(line), Json::Object(fields)) = (line.as_object_mut(), fields) {
-            line.extend(fields);
+    pub fn line(fields: impl Serialize) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Line<T> {
+            format: u32,
+            time: String,
+            #[serde(flatten)]
+            fields: T,
         }
-        format!("{line}\n").into()
+        let line = Line { format: FORMAT, time: timestamp(), fields };
+        let mut line = serde_json::to_vec(&line).expect("a line is an object with text keys");
+        line.push(b'\n');
+        line
     }
 
     pub fn sync(&self) -> Result {

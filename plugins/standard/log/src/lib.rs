@@ -42,6 +42,11 @@ impl Plugin for Log {
     }
 
     fn evaluation_end(&self, written: &mut Written, run: &Run) -> Result {
+        let prints =
+            self.print && (run.epoch % self.every == 0 || Some(run.epoch + 1) == run.epochs());
+        if !prints && self.file.is_none() {
+            return Ok(());
+        }
         if written.at != [run.epoch, run.step] {
             (written.at, written.names) =
                 (vec![run.epoch, run.step], vec!["epoch".into(), "step".into()]);
@@ -53,7 +58,7 @@ impl Plugin for Log {
         }
         written.names.extend(metrics.iter().map(|(name, _)| name.clone()));
 
-        if self.print && (run.epoch % self.every == 0 || Some(run.epoch + 1) == run.epochs()) {
+        if prints {
             let shown: String =
                 metrics.iter().map(|(name, value)| format!("  {name} {}", short(*value))).collect();
             match run.boosting() {
