@@ -41,7 +41,9 @@ class _Explainer:
 
     @staticmethod
     def find_spec(name: str, *_: object) -> NoReturn:
-        if name.partition(".")[0] in sys.stdlib_module_names:
+        if name == "callbox":
+            why = "that is for the training script; a plugin imports `callbox_plugin`"
+        elif name.partition(".")[0] in sys.stdlib_module_names:
             why = "that part of the standard library needs what the sandbox does not have"
         else:
             why = (

@@ -76,6 +76,7 @@ class Driver:
                 call("log.warn", f"`{name}` is not a hook that callbox calls; see `{nearest}`")
         for name in self._defined:
             method = getattr(self.plugin, name)
+            _check_parameters(name, method)
             method = _as_keras_test(method) if name == "on_test_end" else method
             self._methods.setdefault(_HOOKS[name], []).append(method)
         for name, every in self.plugin.hook_intervals.items():
@@ -108,6 +109,15 @@ class Driver:
         if hook == "iteration-begin":
             return call("run.batch"), logs
         return (epoch, logs) if hook.startswith("epoch") else (logs,)
+
+
+def _check_parameters(name: str, method: Callable[..., None]) -> None:
+    """A wrong count would otherwise show only once an epoch has been trained."""
+    expected = list(inspect.signature(getattr(Plugin, name)).parameters)
+    try:
+        inspect.signature(method, follow_wrapped=False).bind(*expected[1:])
+    except TypeError:
+        raise SettingError(f"`{name}` must take ({', '.join(expected)})") from None
 
 
 def _as_keras_test(method: Callable[..., None]) -> Callable[..., None]:

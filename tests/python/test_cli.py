@@ -69,6 +69,16 @@ def test_logs_as_people_save_them(replay, log):
     assert replay(log) == replay(CLEAN)
 
 
+def test_replay_reads_a_run_folder_without_what_a_resume_undid(replay, dir, tmp_path):
+    plugins = {"backup": {"use": "backup", "every": 2}}
+    train(dir, plugins, [0.9, 0.5, 0.1, 0.1], die_in=3)
+    train(dir, plugins, LOSSES)
+    expected = replay(CLEAN)
+    for log in (dir, dir / ".callbox/metrics.jsonl"):
+        assert cli("replay", "callbox.toml", log, cwd=tmp_path) == expected
+    assert "not the folder of a run" in cli("replay", "callbox.toml", ".", cwd=tmp_path, code=1)
+
+
 def test_a_header_in_another_case_names_the_cause(replay):
     assert "Val_Loss" in replay(CLEAN.replace("val_loss", "Val_Loss"), code=1)
 
@@ -127,6 +137,7 @@ def test_status(dir):
     assert "peak memory" in text and "on disk" in text
     assert [each["position"]["epoch"] for each in status["checkpoints"]] == [3, 4]
     assert "is not a run folder" in cli("status", dir.parent, code=1)
+    assert "is a file" in cli("status", __file__, code=1)
 
 
 def test_plugins_and_inspect():

@@ -130,3 +130,10 @@ def test_a_trainer_that_holds_its_run_is_collected(dir):
     gc.collect()
     assert run() is None
     assert callbox.read(dir).condition == "interrupted"
+
+
+def test_a_loop_that_ignores_a_stop_is_warned_once(dir, caplog):
+    with callbox.Run(dir, PLUGINS, Toy()) as run:
+        for loss in range(6):
+            run.epoch_end({"val_loss": loss})
+            assert caplog.text.count("training goes on") == (loss > 2)

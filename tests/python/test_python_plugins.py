@@ -137,6 +137,8 @@ def test_mistakes_show_before_training(dir, script):
     for source, settings, says in [
         ("class Mine(Plugin)", {}, "SyntaxError"),
         ("", {}, "Plugin"),
+        ("import callbox", {}, "a plugin imports `callbox_plugin`"),
+        ("class Mine(Plugin):\n    def on_epoch_end(self, logs): pass", {}, "self, epoch, logs"),
         (typed, {"limt": 2}, "did you mean `limit`"),
         (typed, {"limit": "two"}, "`limit` must be"),
     ]:

@@ -201,6 +201,9 @@ impl Status {
             ));
         }
         let dir = &real_path(dir.as_ref())?;
+        if dir.is_file() {
+            return Err(Error::Usage(format!("{} is a file, not a run folder", dir.display())));
+        }
         let (mut checkpoints, mut newest) = (Vec::new(), None);
         for number in checkpoint::numbers(dir)? {
             let Some(checkpoint) = Checkpoint::read(checkpoint::path(dir, number), number)? else {

@@ -14,7 +14,7 @@ use crate::player::{Flags, Player, hushed};
 pub struct Args {
     /// A TOML or JSON config. Its `dir`, `output_dir`s and trackers are left alone
     config: PathBuf,
-    /// Metrics as JSON Lines, or as CSV with a header
+    /// Metrics as JSON Lines or as CSV with a header, or a run folder
     log: PathBuf,
     /// Keep the run in this new folder, where by default it is thrown away
     #[arg(long)]

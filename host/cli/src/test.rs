@@ -20,7 +20,7 @@ const NAME: &str = "plugin";
 pub struct Args {
     /// A standard plugin's name, or a .wasm or .py file
     plugin: String,
-    /// Metrics as JSON Lines, or as CSV with a header
+    /// Metrics as JSON Lines or as CSV with a header, or a run folder
     log: PathBuf,
     /// A setting, with its value as JSON or plain text
     #[arg(long = "set", value_name = "NAME=VALUE")]

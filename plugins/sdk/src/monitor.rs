@@ -122,7 +122,7 @@ impl Monitor {
             (Mode::Auto, Some(direction)) => Ok(direction),
             (Mode::Auto, None) => bail!(
                 "cannot tell whether a lower or a higher `{metric}` is better; \
-                 set `mode` to \"min\" or \"max\""
+                 check the name, or set `mode` to \"min\" or \"max\""
             ),
         }
     }

@@ -11,7 +11,7 @@ use crate::sandbox::Call;
 use crate::status::{PluginSummary, Summary};
 use crate::storage::{FORMAT, Slot, to_json};
 use crate::tracker::Tracker;
-use crate::{Condition, Error, Hook, Result, Trainer};
+use crate::{Condition, Error, Hook, Result, Stop, Trainer};
 
 impl Run {
     /// Ends training and closes the run.
@@ -148,10 +148,10 @@ impl Run {
     fn remark_on_ending(&self) {
         let (host, dir) = (&self.host, self.host.place());
         if self.resumed_from == Some(host.position) {
-            let why = host
-                .stop
-                .as_ref()
-                .map(|stop| format!(" (`{}` stopped it: {})", stop.plugin, stop.reason));
+            let why = host.stop.as_ref().map(|stop| {
+                let Stop { plugin, reason, .. } = stop;
+                format!(" (`{plugin}` stopped it, until its settings change: {reason})")
+            });
             host.options.warn(&format!(
                 "nothing is left to train in {dir}{}, so this gives that run's final model; \
                  for a new one, use a new folder or set `resume` to \"never\"",

@@ -151,6 +151,7 @@ impl Run {
         if self.progress.is_cut_short.get() {
             return self.guarded(|_| Ok(()));
         }
+        self.warn_of_ignored_stop();
         self.event(trainer, |run, trainer| {
             let Position { epoch, step, .. } = run.host.position;
             let calls = [Call::Plain(Hook::EvaluationEnd), Call::Plain(Hook::EpochEnd)];
@@ -280,6 +281,19 @@ impl Run {
             )));
         }
         Ok(())
+    }
+
+    fn warn_of_ignored_stop(&mut self) {
+        let host = &self.host;
+        if let Some(stop) = host.stop.as_ref().filter(|stop| stop.epoch < host.position.epoch)
+            && !std::mem::replace(&mut self.progress.has_warned_of_ignored_stop, true)
+        {
+            host.options.warn(&format!(
+                "`{}` asked to stop in epoch {}, but training goes on; have the loop check \
+                 `should_stop`",
+                stop.plugin, stop.epoch
+            ));
+        }
     }
 
     fn warn_of_stray_events(&mut self) {

@@ -108,6 +108,7 @@ struct Progress {
     /// Whether an epoch has ended as a resume point, and the next has not begun.
     is_between_epochs: bool,
     has_warned_of_stray_events: bool,
+    has_warned_of_ignored_stop: bool,
 }
 
 impl Run {

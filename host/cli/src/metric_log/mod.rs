@@ -8,7 +8,7 @@ mod jsonl;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use callbox::{Level, Options};
+use callbox::{Evaluation, History, Level, Options};
 
 pub use events::{Event, Kind};
 
@@ -19,14 +19,35 @@ struct Row {
 }
 
 pub fn read(path: &Path, options: &Options) -> Result<Vec<Event>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut warn = |warning: String| {
         (options.report)(
             Level::Warning,
             &callbox::printable(&format!("{}: {warning}", path.display())),
         );
     };
-    parse(&bytes, &mut warn).with_context(|| path.display().to_string())
+    let events = if path.is_dir() {
+        of_run(path, &mut warn)
+    } else if path.ends_with(".callbox/metrics.jsonl") {
+        of_run(&path.with_file_name(".."), &mut warn)
+    } else {
+        let bytes = std::fs::read(path);
+        parse(&bytes.with_context(|| format!("cannot read {}", path.display()))?, &mut warn)
+    };
+    events.with_context(|| path.display().to_string())
+}
+
+fn of_run(dir: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
+    let row = |(line, Evaluation { epoch, step, metrics, .. })| {
+        let position = [("epoch".into(), epoch as f64), ("step".into(), step as f64)];
+        let metrics = metrics
+            .into_iter()
+            .filter(|(name, _)| name != "epoch" && name != "step")
+            .filter_map(|(name, value)| Some((name, value.as_f64()?)));
+        Row { line, values: position.into_iter().chain(metrics).collect() }
+    };
+    let rows: Vec<_> = (1..).zip(History::read(dir)?.evaluations).map(row).collect();
+    ensure!(!rows.is_empty(), "it is not the folder of a run that has reported metrics");
+    events::from_rows(rows, warn)
 }
 
 pub fn parse(bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
