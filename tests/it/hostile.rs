@@ -189,6 +189,10 @@ fn faults() -> Vec<Case> {
             "(i32.store (i32.const 0) (i32.const -1)) (call $records {r} (i32.const 0) {x} (i32.const 0) (i32.const 1) {})",
             "lengths do not add up",
         ),
+        plain(
+            "(call $spliced {r} (i32.const 0) {x} (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 1) {})",
+            "a splice is not in the batch at hand",
+        ),
     ]
 }
 

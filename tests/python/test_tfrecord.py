@@ -224,6 +224,29 @@ def test_shards(tmp_path, path):
     assert sorted(os.listdir(tmp_path)) == [f"out-0000{n}.tfrecord" for n in range(3)]
 
 
+@pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])
+@pytest.mark.parametrize("seed", range(4))
+def test_long_values_among_short_ones(path, compression, seed):
+    rng = random.Random(seed)
+
+    def value():
+        return rng.randbytes(rng.choice([0, 5, 8191, 8192, 8193, 16_400, 70_000]))
+
+    lists = [[value() for _ in range(rng.randrange(4))] for _ in range(40)]
+    singles = [value() for _ in lists]
+    tensors = np.random.default_rng(seed).random((40, 32, 40))
+    table = {"lists": lists, "n": range(40), "one": singles, "t": tensors}
+    shards = callbox.write_tfrecord(
+        table, path, compression=compression, shard_rows=rng.choice([1, 3, 99])
+    )
+    written = records(shards, compression.replace("none", "").upper())
+    rows = [tf.train.Example.FromString(record).features.feature for record in written]
+    assert [list(row["lists"].bytes_list.value) for row in rows] == lists
+    assert [row["one"].bytes_list.value[0] for row in rows] == singles
+    parsed = [tf.io.parse_tensor(row["t"].bytes_list.value[0], tf.float64) for row in rows]
+    assert np.array_equal(parsed, tensors)
+
+
 def test_one_huge_record(path):
     blob = random.Random(0).randbytes(100_000_000)
     callbox.write_tfrecord({"x": [b"small", blob, b"small"]}, path)

@@ -37,6 +37,7 @@ const IMPORTS: &[(&str, &str, &str, &str)] = &[
     ("files", "read", "read", "i32 i32 i32"),
     ("files", "entries", "entries", "i32 i32 i32"),
     ("records", "write", "records", "i32 i32 i32 i32 i32 i32 i32 i32"),
+    ("records", "write-spliced", "spliced", "i32 i32 i32 i32 i32 i32 i32 i32 i32 i32"),
     ("records", "finish", "finish", "i32 i32 i32 i32"),
     ("models", "save", "save", "i32 i32 i32 i32"),
     ("models", "load", "load", "i32 i32 i32"),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::storage::Name;
-use crate::tfrecord::Compression;
+use crate::tfrecord::{Compression, Frames};
 use crate::{Form, Value};
 
 pub enum Request {
@@ -26,8 +26,7 @@ pub enum FileRequest {
     AppendLive(Vec<u8>),
     Publish(Vec<u8>),
     Remove,
-    /// Records that are already framed.
-    WriteRecords(Compression, Vec<u8>),
+    WriteRecords(Compression, Frames),
     FinishRecords(Compression),
 }
 

@@ -38,38 +38,43 @@ const SHARED: Files = &[
 ];
 
 macro_rules! sdk {
-    ($($path:literal),*) => {
-        [$((concat!("sdk/", $path), include_str!(concat!("../../../plugins/sdk/", $path)))),*]
+    ($($folder:literal: [$($path:literal),*]),*) => {
+        [$($((concat!("sdk/", $path), include_str!(concat!("../../../", $folder, $path)))),*),*]
     };
 }
 
 /// A project gets its own copy, so that it builds against the SDK that matches this host.
 const SDK: Files = &sdk![
-    "Cargo.toml",
-    "macros/Cargo.toml",
-    "macros/src/derive.rs",
-    "macros/src/fields.rs",
-    "macros/src/lib.rs",
-    "src/cadence.rs",
-    "src/capabilities.rs",
-    "src/data.rs",
-    "src/direction.rs",
-    "src/driver.rs",
-    "src/error.rs",
-    "src/exports.rs",
-    "src/lib.rs",
-    "src/monitor.rs",
-    "src/plugin.rs",
-    "src/run.rs",
-    "src/setup.rs",
-    "src/testing/host.rs",
-    "src/testing/mod.rs",
-    "src/value.rs",
-    "wit/basics.wit",
-    "wit/capabilities.wit",
-    "wit/hooks.wit",
-    "wit/types.wit",
-    "wit/world.wit"
+    "plugins/sdk/": [
+        "Cargo.toml",
+        "macros/Cargo.toml",
+        "macros/src/derive.rs",
+        "macros/src/fields.rs",
+        "macros/src/lib.rs",
+        "src/cadence.rs",
+        "src/capabilities.rs",
+        "src/data.rs",
+        "src/direction.rs",
+        "src/driver.rs",
+        "src/error.rs",
+        "src/exports.rs",
+        "src/lib.rs",
+        "src/monitor.rs",
+        "src/plugin.rs",
+        "src/run.rs",
+        "src/setup.rs",
+        "src/testing/host.rs",
+        "src/testing/mod.rs",
+        "src/value.rs"
+    ],
+    // The SDK reaches these by a link, which an sdist does not have.
+    "": [
+        "wit/basics.wit",
+        "wit/capabilities.wit",
+        "wit/hooks.wit",
+        "wit/types.wit",
+        "wit/world.wit"
+    ]
 ];
 
 pub fn run(Args { name: folder, lang }: Args, out: &mut dyn Write) -> Result<()> {

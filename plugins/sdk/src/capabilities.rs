@@ -1,6 +1,6 @@
 //! The capabilities with several operations. `wit/capabilities.wit` gives their rules.
 
-use crate::{Compression, Data, Form, Result, Value, host};
+use crate::{Compression, Data, Form, Result, Splice, Value, host};
 
 /// The plugin's own folder. A resume puts it back as it was at the checkpoint.
 #[non_exhaustive]
@@ -52,6 +52,18 @@ impl Records {
         lengths: &[u32],
     ) -> Result {
         Ok(host::records::write(path, compression, payloads, lengths)?)
+    }
+
+    /// The same from the `records` hook, with long values taken straight from the batch.
+    pub fn write_spliced(
+        &self,
+        path: &str,
+        compression: Compression,
+        payloads: &[u8],
+        lengths: &[u32],
+        splices: &[Splice],
+    ) -> Result {
+        Ok(host::records::write_spliced(path, compression, payloads, lengths, splices)?)
     }
 
     /// Finishes a file and gives it its name.

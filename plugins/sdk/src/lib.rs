@@ -73,7 +73,8 @@ use bindings::callbox::plugin as host;
 #[cfg(not(target_arch = "wasm32"))]
 use testing::host;
 
-pub use bindings::callbox::plugin::{models::Form, records::Compression};
+pub use bindings::callbox::plugin::models::Form;
+pub use bindings::callbox::plugin::records::{Compression, Splice};
 pub use bindings::exports::callbox::plugin::on_data::{
     Column, Strings, Tensor, TensorValues, Values,
 };

@@ -66,6 +66,15 @@ impl Values {
             _ => return None,
         })
     }
+
+    /// The bytes of strings or tensors. Numbers have none.
+    pub fn data(&self) -> Buffer {
+        match self {
+            Self::Text(strings) | Self::Binary(strings) => strings.data.clone(),
+            Self::Tensors { data, .. } => data.clone(),
+            _ => Buffer::default(),
+        }
+    }
 }
 
 fn widen<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array) -> Values {

@@ -19,7 +19,7 @@ impl Outputs {
     ) -> Result<(), Halt> {
         disk.lease.check()?;
         match request {
-            FileRequest::Append(data) => self.append(disk, name, None, data)?,
+            FileRequest::Append(data) => self.append(disk, name, None, &[data])?,
             FileRequest::AppendLive(data) => {
                 let is_new = self.folder.kind(name)?.is_none();
                 self.charge(
@@ -30,7 +30,7 @@ impl Outputs {
                 slot.open_to_append()?.write_all(data).to("write", &slot.path)?;
             }
             FileRequest::WriteRecords(compression, frames) => {
-                self.append(disk, &name.draft(), Some(*compression), frames)?
+                self.append(disk, &name.draft(), Some(*compression), &frames.pieces())?
             }
             FileRequest::FinishRecords(compression) => self.finish(disk, name, *compression)?,
             FileRequest::Publish(data) => {
@@ -55,18 +55,19 @@ impl Outputs {
         disk: &mut Disk,
         name: &Name,
         records: Option<Compression>,
-        data: &[u8],
+        pieces: &[&[u8]],
     ) -> Result<(), Halt> {
-        self.charge(data.len() as u64, 0)?;
+        let len = pieces.iter().map(|piece| piece.len() as u64).sum();
+        self.charge(len, 0)?;
         let mut log = match self.logs.remove(name) {
             Some(log) => log,
             None => self.open_log(disk, name, records)?,
         };
         let before = log.len;
-        log.write(data)?;
+        log.write(pieces)?;
         // Compression may have made it smaller.
         if let Some((bytes, _)) = &mut self.used {
-            *bytes = *bytes + (log.len - before) - data.len() as u64;
+            *bytes = *bytes + (log.len - before) - len;
         }
         self.logs.insert(name.clone(), log);
         Ok(())

@@ -51,10 +51,10 @@ impl Log {
         Self { slot, len: mark.bytes, packer: mark.clone().records, file: None }
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> Result {
+    pub fn write(&mut self, pieces: &[&[u8]]) -> Result {
         self.with_file(|file, packer| match packer {
-            Some(packer) => packer.write(bytes, file),
-            None => file.write_all(bytes),
+            Some(packer) => packer.write(pieces, file),
+            None => pieces.iter().try_for_each(|piece| file.write_all(piece)),
         })
     }
 

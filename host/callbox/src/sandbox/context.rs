@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use arrow_buffer::Buffer;
+
 use super::access::Access;
 use super::imports::Console;
 use super::meter::Meter;
@@ -84,6 +86,8 @@ pub struct Context {
     pub(super) received: u64,
     /// What has been denied, so that each is noted once.
     pub(super) denied: Vec<String>,
+    /// Each column's `data`, while the `records` hook runs.
+    pub(super) column_data: Vec<Buffer>,
     /// A buffer for framed records, kept because a fresh one costs page faults.
     pub(super) spare: Vec<u8>,
 }
@@ -118,6 +122,7 @@ impl Context {
             state: Map::new(),
             received: 0,
             denied: Vec::new(),
+            column_data: Vec::new(),
             spare: Vec::new(),
         }
     }
@@ -137,9 +142,9 @@ impl Context {
     /// Takes back a request that has been carried out.
     pub fn recycle(&mut self, request: Request) {
         if let Request::File(_, FileRequest::WriteRecords(_, frames)) = request
-            && frames.capacity() <= 16 << 20
+            && frames.own.capacity() <= 16 << 20
         {
-            self.spare = frames;
+            self.spare = frames.own;
         }
     }
 

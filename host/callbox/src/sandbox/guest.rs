@@ -142,12 +142,11 @@ impl Guest {
             },
             Call::Records(chunk) => {
                 let columns: Vec<_> = chunk.columns.iter().map(data::Column::from).collect();
-                self.invoke(
-                    Phase::Hook,
-                    "on-data",
-                    "records",
-                    (epoch, step, chunk.rows as u32, &columns[..]),
-                )
+                context.column_data.extend(chunk.columns.iter().map(|each| each.values.data()));
+                let arguments = (epoch, step, chunk.rows as u32, &columns[..]);
+                let result = self.invoke(Phase::Hook, "on-data", "records", arguments);
+                self.context_mut().column_data.clear();
+                result
             }
             Call::Tensors(tensors) => {
                 let tensors: Vec<_> = tensors.iter().map(data::Tensor::from).collect();

@@ -1,5 +1,8 @@
 //! A frame is a length, its checksum, the payload and its checksum, all little-endian.
 
+use arrow_buffer::Buffer;
+use crc_fast::{CrcAlgorithm, Digest};
+
 pub const HEADER_BYTES: usize = 12;
 pub const FOOTER_BYTES: usize = 4;
 
@@ -8,7 +11,11 @@ pub const FOOTER_BYTES: usize = 4;
 const COPY_BYTES: usize = 2 << 10;
 
 pub fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc_fast::crc32_iscsi(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+    mask(crc_fast::crc32_iscsi(bytes))
+}
+
+fn mask(crc: u32) -> [u8; 4] {
+    crc.rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
 /// The length in a header, if its checksum is right.
@@ -17,16 +24,98 @@ pub fn parse_header(header: &[u8]) -> Option<u64> {
     rest.starts_with(&checksum(len)).then(|| u64::from_le_bytes(*len))
 }
 
-/// Appends a frame for each payload. `None` unless the lengths add up.
-pub fn frame_all(out: &mut Vec<u8>, mut payloads: &[u8], lengths: &[u32]) -> Option<()> {
-    out.reserve(payloads.len() + lengths.len() * (HEADER_BYTES + FOOTER_BYTES));
-    for &len in lengths {
-        let payload = payloads.split_off(..len as usize)?;
-        let len = u64::from(len).to_le_bytes();
-        out.extend_from_slice(&len);
-        out.extend_from_slice(&checksum(&len));
-        payload.chunks(COPY_BYTES).for_each(|piece| out.extend_from_slice(piece));
-        out.extend_from_slice(&checksum(payload));
+/// Bytes of an Arrow buffer, and the offset in some other bytes at which they belong.
+pub type Splice = (usize, Buffer);
+
+/// Records in their frames. Long values stay in the buffers that they came from.
+pub struct Frames {
+    pub own: Vec<u8>,
+    splices: Vec<Splice>,
+}
+
+impl Frames {
+    /// Frames each payload in `buffer`. `None` unless the lengths and the splices add up.
+    pub fn new(
+        mut buffer: Vec<u8>,
+        payloads: &[u8],
+        lengths: &[u32],
+        splices: Vec<Splice>,
+    ) -> Option<Self> {
+        buffer.clear();
+        buffer.reserve(payloads.len() + lengths.len() * (HEADER_BYTES + FOOTER_BYTES));
+        let mut frames = Self { own: buffer, splices: Vec::new() };
+        let (mut splices, mut at) = (splices.into_iter().peekable(), 0);
+        for &len in lengths {
+            let header = u64::from(len).to_le_bytes();
+            frames.own.extend_from_slice(&header);
+            frames.own.extend_from_slice(&checksum(&header));
+            let (mut left, mut digest) = (len as usize, None);
+            while let Some((place, data)) = splices.next_if(|(place, _)| *place < at + left) {
+                let before = payloads.get(at..place)?;
+                (at, left) = (place, left.checked_sub(before.len() + data.len())?);
+                let digest = digest.get_or_insert_with(|| Digest::new(CrcAlgorithm::Crc32Iscsi));
+                digest.update(before);
+                digest.update(&data);
+                frames.copy(before);
+                frames.splices.push((frames.own.len(), data));
+            }
+            let rest = payloads.get(at..at + left)?;
+            at += left;
+            frames.copy(rest);
+            frames.own.extend_from_slice(&match &mut digest {
+                None => checksum(rest),
+                Some(digest) => {
+                    digest.update(rest);
+                    mask(digest.finalize() as u32)
+                }
+            });
+        }
+        (at == payloads.len() && splices.next().is_none()).then_some(frames)
     }
-    payloads.is_empty().then_some(())
+
+    /// The memory that it keeps in use.
+    pub fn footprint(&self) -> usize {
+        let splices = self.splices.iter().map(|(_, data)| size_of::<Splice>() + data.len());
+        self.own.len() + splices.sum::<usize>()
+    }
+
+    /// All the bytes, in order.
+    pub fn pieces(&self) -> Vec<&[u8]> {
+        let (mut pieces, mut at) = (Vec::new(), 0);
+        for (place, data) in &self.splices {
+            pieces.extend([&self.own[at..*place], data]);
+            at = *place;
+        }
+        pieces.push(&self.own[at..]);
+        pieces
+    }
+
+    fn copy(&mut self, bytes: &[u8]) {
+        bytes.chunks(COPY_BYTES).for_each(|piece| self.own.extend_from_slice(piece));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Frames;
+
+    fn framed(payloads: &str, lengths: &[u32], splices: &[(usize, &str)]) -> Option<Vec<u8>> {
+        let splices = splices.iter().map(|&(at, data)| (at, data.as_bytes().into())).collect();
+        Some(Frames::new(Vec::new(), payloads.as_bytes(), lengths, splices)?.pieces().concat())
+    }
+
+    #[test]
+    fn splices_give_the_same_frames() {
+        let plain = framed("abcdef", &[3, 0, 3], &[]);
+        assert!(plain.is_some());
+        assert_eq!(framed("bf", &[3, 0, 3], &[(0, "a"), (1, "c"), (1, "de")]), plain);
+    }
+
+    #[test]
+    fn a_misplaced_splice_is_refused() {
+        assert_eq!(framed("ab", &[4], &[(1, "x"), (0, "y")]), None, "out of order");
+        assert_eq!(framed("ab", &[2, 2], &[(1, "xy")]), None, "across two records");
+        assert_eq!(framed("ab", &[9], &[(3, "x")]), None, "past the payloads");
+        assert_eq!(framed("ab", &[2], &[(2, "x")]), None, "after the last record");
+    }
 }

@@ -5,7 +5,7 @@ mod packer;
 mod reader;
 mod writer;
 
-pub(crate) use frame::frame_all;
+pub(crate) use frame::Frames;
 pub(crate) use packer::{Compression, Packer};
 pub use reader::Reader;
 pub use writer::{Writer, Written};

@@ -3,7 +3,7 @@
 //! Each stretch of a gzip file is a member. A zlib file cannot have members, so its stretches are
 //! deflate blocks that end on a byte boundary, with the running Adler-32 carried between them.
 
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 
 use flate2::write::DeflateEncoder;
 
@@ -46,10 +46,14 @@ impl Packer {
         Self { stretch: None, ..*self }
     }
 
-    pub fn write(&mut self, mut frames: &[u8], out: &mut dyn Write) -> io::Result<()> {
+    pub fn write(&mut self, pieces: &[&[u8]], out: &mut dyn Write) -> io::Result<()> {
         if self.compression == Compression::None {
-            return out.write_all(frames);
+            return write_pieces(pieces, out);
         }
+        pieces.iter().try_for_each(|piece| self.deflate(piece, out))
+    }
+
+    fn deflate(&mut self, mut frames: &[u8], out: &mut dyn Write) -> io::Result<()> {
         let mut stretch = self.take_stretch(out)?;
         if self.compression == Compression::Gzip {
             stretch.crc.update(frames);
@@ -86,7 +90,7 @@ impl Packer {
                 out.write_all(&self.adler.to_be_bytes())
             }
             // Even without records, a gzip file has a member.
-            _ if !self.begun => self.write(&[], out).and_then(|()| self.pause(out)),
+            _ if !self.begun => self.write(&[&[]], out).and_then(|()| self.pause(out)),
             _ => self.pause(out),
         }
     }
@@ -122,4 +126,21 @@ impl Stretch {
         self.encoder.get_mut().clear();
         Ok(())
     }
+}
+
+fn write_pieces(pieces: &[&[u8]], out: &mut dyn Write) -> io::Result<()> {
+    if let [whole] = pieces {
+        return out.write_all(whole);
+    }
+    let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+    let mut left = &mut slices[..];
+    while !left.is_empty() {
+        match out.write_vectored(left) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut left, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }

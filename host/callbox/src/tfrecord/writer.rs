@@ -193,7 +193,7 @@ impl Sink {
         match request {
             FileRequest::WriteRecords(compression, frames) => {
                 let mut packer = self.packer.take().unwrap_or_else(|| Packer::new(*compression));
-                packer.write(frames, self.output(&path)?).to("write", &path)?;
+                packer.write(&frames.pieces(), self.output(&path)?).to("write", &path)?;
                 self.packer = Some(packer);
             }
             FileRequest::FinishRecords(compression) => {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Request;
 use crate::bindings::callbox::plugin::types::{Error, Part};
-use crate::{Compression, Form, Value, bail};
+use crate::{Column, Compression, Form, Splice, Value, Values, bail};
 
 thread_local! {
     pub static FAKE: RefCell<Fake> = RefCell::default();
@@ -18,6 +18,8 @@ pub struct Fake {
     pub requests: Vec<Request>,
     pub resumed: bool,
     pub batch: u64,
+    /// Those of the last record batch.
+    pub columns: Vec<Column>,
     settings: BTreeMap<String, Value>,
     declared: BTreeSet<String>,
     state: BTreeMap<String, Value>,
@@ -73,6 +75,27 @@ impl Fake {
         let names =
             inside.filter_map(|path| path[folder.len()..].split('/').find(|name| !name.is_empty()));
         names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn write_records(
+        &mut self,
+        path: &str,
+        payloads: &[u8],
+        lengths: &[u32],
+        splices: &[Splice],
+    ) -> Answer {
+        let mut whole = payloads.to_vec();
+        for &Splice { at, column, start, len } in splices.iter().rev() {
+            let data = match &self.columns[column as usize].values {
+                Values::Text(strings) | Values::Binary(strings) => &strings.data[..],
+                Values::Tensors(tensors) => &tensors.data,
+                _ => &[],
+            };
+            whole.splice(at as usize..at as usize, data[start as usize..][..len as usize].to_vec());
+        }
+        let mut rest = &whole[..];
+        let records = lengths.iter().filter_map(|&length| rest.split_off(..length as usize));
+        self.ask(Request::WriteRecords(path.into(), records.map(Vec::from).collect()))
     }
 
     fn ask(&mut self, request: Request) -> Answer {
@@ -156,9 +179,10 @@ interfaces! { fake;
     }
     records {
         fn write(path: &str, _: Compression, payloads: &[u8], lengths: &[u32]) -> Answer {
-            let mut rest = payloads;
-            let records = lengths.iter().filter_map(|&length| rest.split_off(..length as usize));
-            fake.ask(Request::WriteRecords(path.into(), records.map(Vec::from).collect()))
+            fake.write_records(path, payloads, lengths, &[])
+        }
+        fn write_spliced(path: &str, _: Compression, payloads: &[u8], lengths: &[u32], splices: &[Splice]) -> Answer {
+            fake.write_records(path, payloads, lengths, splices)
         }
         fn finish(path: &str, _: Compression) -> Answer { fake.ask(Request::FinishRecords(path.into())) }
         fn append_live(path: &str, record: &[u8], _: &[u32]) -> Answer {

@@ -89,6 +89,7 @@ impl<P: Plugin> Harness<P> {
     /// Sends a record batch.
     pub fn records(&mut self, rows: usize, columns: &[Column]) -> Result<Vec<Request>> {
         let run = Run::at(self.epoch, self.step);
+        self.fake.columns = columns.to_vec();
         self.enter(|driver| driver.records(&run, rows, columns))
     }
 

@@ -1,6 +1,6 @@
 //! Turns columns into serialized Examples.
 
-use callbox_plugin::{Column, Result, bail};
+use callbox_plugin::{Column, Result, Splice, bail};
 
 use crate::Nulls;
 use crate::feature::{Feature, Kind};
@@ -9,8 +9,28 @@ use crate::wire::{Buffer, sized};
 
 /// Records laid end to end.
 pub struct Examples<'a> {
-    pub payloads: &'a [u8],
+    payloads: &'a [u8],
     pub lengths: &'a [u32],
+    splices: &'a [Splice],
+    /// Where `payloads` starts, as the splices count.
+    offset: u32,
+}
+
+impl<'a> Examples<'a> {
+    /// Takes the first `count` records, as their payloads, lengths and splices.
+    pub fn take(&mut self, count: usize) -> (&'a [u8], &'a [u32], Vec<Splice>) {
+        let (lengths, later) = self.lengths.split_at(count);
+        let (mut own, mut splices) = (lengths.iter().sum::<u32>(), Vec::new());
+        while let Some((&first, rest)) = self.splices.split_first()
+            && first.at - self.offset < own
+        {
+            splices.push(Splice { at: first.at - self.offset, ..first });
+            (own, self.splices) = (own - first.len, rest);
+        }
+        let (payloads, rest) = self.payloads.split_at(own as usize);
+        (self.payloads, self.lengths, self.offset) = (rest, later, self.offset + own);
+        (payloads, lengths, splices)
+    }
 }
 
 /// Keeps its buffers from one batch to the next.
@@ -31,9 +51,9 @@ impl Encoder {
         nulls: Nulls,
     ) -> Result<Examples<'_>> {
         let mut features = Vec::new();
-        for column in columns {
+        for (index, column) in (0..).zip(columns) {
             match kind(column, schema)? {
-                Some(kind) => features.push(Feature::new(column, kind, rows)?),
+                Some(kind) => features.push(Feature::new(column, index, kind, rows)?),
                 None if rows == 0 => {}
                 None => bail!(
                     "column `{}` has only nulls or empty lists, so its type is unknown; \
@@ -44,6 +64,7 @@ impl Encoder {
         }
         let out = &mut self.out;
         out.len = 0;
+        out.splices.clear();
         self.lengths.clear();
         for row in 0..rows {
             let start = out.len;
@@ -56,10 +77,16 @@ impl Encoder {
                     feature.write_null(out);
                 }
             }
-            self.gap = out.close_field(sized(1), start, self.gap);
-            self.lengths.push((out.len - start) as u32);
+            let (header, content) = out.close_field(sized(1), start, self.gap);
+            self.gap = header;
+            self.lengths.push((header + content) as u32);
         }
-        Ok(Examples { payloads: out.as_slice(), lengths: &self.lengths })
+        Ok(Examples {
+            payloads: out.as_slice(),
+            lengths: &self.lengths,
+            splices: &out.splices,
+            offset: 0,
+        })
     }
 }
 

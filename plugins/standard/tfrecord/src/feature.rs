@@ -35,6 +35,8 @@ impl Kind {
 /// Writes the entries of one column.
 pub struct Feature<'a> {
     column: &'a Column,
+    /// The column's place in its batch.
+    index: u32,
     kind: Kind,
     present: &'a [u8],
     shortcut: Shortcut<'a>,
@@ -52,9 +54,10 @@ enum Shortcut<'a> {
 }
 
 impl<'a> Feature<'a> {
-    pub fn new(column: &'a Column, kind: Kind, rows: usize) -> Result<Self> {
+    pub fn new(column: &'a Column, index: u32, kind: Kind, rows: usize) -> Result<Self> {
         let mut feature = Self {
             column,
+            index,
             kind,
             present: &column.present,
             shortcut: Shortcut::None,
@@ -94,7 +97,7 @@ impl<'a> Feature<'a> {
     }
 
     pub fn write_null(&self, out: &mut Buffer) {
-        self.begin(out, 0);
+        self.begin(out, 0, 0);
     }
 
     #[inline(always)]
@@ -140,38 +143,39 @@ impl<'a> Feature<'a> {
             Values::Tensors(tensors) => {
                 let size = tensor_size(tensors);
                 let len = self.tensor_header.len + size;
-                self.begin(out, field_len(len));
+                self.begin(out, field_len(len), field_len(len) - size);
                 out.header(sized(1), len);
                 out.put(self.tensor_header.as_slice());
-                out.put(&tensors.data[row * size..][..size]);
+                out.quote(self.index, &tensors.data, row * size..(row + 1) * size);
             }
         }
     }
 
     fn write_strings(&self, out: &mut Buffer, strings: &Strings, span: Range<usize>) {
         let ends = strings.offsets[span.start..=span.end].windows(2);
-        let items = ends.map(|ends| &strings.data[ends[0] as usize..ends[1] as usize]);
-        self.begin(out, items.clone().map(|item| field_len(item.len())).sum());
+        let items = ends.map(|ends| ends[0] as usize..ends[1] as usize);
+        self.begin(out, items.clone().map(|item| field_len(item.len())).sum(), 0);
         for item in items {
+            out.reserve(field_len(item.len()) - item.len());
             out.header(sized(1), item.len());
-            out.put(item);
+            out.quote(self.index, &strings.data, item);
         }
     }
 
     /// Writes all that precedes `len` bytes of packed numbers.
     fn begin_packed(&self, out: &mut Buffer, len: usize) {
         if len == 0 {
-            return self.begin(out, 0);
+            return self.begin(out, 0, 0);
         }
-        self.begin(out, field_len(len));
+        self.begin(out, field_len(len), field_len(len));
         out.header(sized(1), len);
     }
 
-    /// Writes all that precedes a list of `len` bytes, and makes room for the list.
-    fn begin(&self, out: &mut Buffer, len: usize) {
+    /// Writes all that precedes a list of `len` bytes, and makes `room` after that.
+    fn begin(&self, out: &mut Buffer, len: usize, room: usize) {
         let name = self.column.name.as_bytes();
         let entry_len = field_len(name.len()) + field_len(field_len(len));
-        out.reserve(field_len(entry_len));
+        out.reserve(field_len(entry_len) - len + room);
         out.header(sized(1), entry_len);
         out.header(sized(1), name.len());
         out.put(name);

@@ -75,29 +75,28 @@ impl Shards {
         run: &Run,
         layout: &Layout,
         file: &str,
-        examples: Examples<'_>,
+        mut examples: Examples<'_>,
     ) -> Result {
-        let Examples { mut payloads, mut lengths } = examples;
         loop {
             let mut count = 0;
-            let mut size = 0;
-            for &length in lengths {
+            for &length in examples.lengths {
                 let bytes = self.bytes + u64::from(length) + FRAME;
                 if self.rows > 0 && layout.overflows(self.rows + 1, bytes) {
                     break;
                 }
                 (self.rows, self.bytes) = (self.rows + 1, bytes);
-                (count, size) = (count + 1, size + length as usize);
+                count += 1;
             }
             let name = self.open.get_or_insert_with(|| layout.name(file, self.finished));
-            run.records.write(
+            let (payloads, lengths, splices) = examples.take(count);
+            run.records.write_spliced(
                 name,
                 layout.compression(name),
-                &payloads[..size],
-                &lengths[..count],
+                payloads,
+                lengths,
+                &splices,
             )?;
-            (payloads, lengths) = (&payloads[size..], &lengths[count..]);
-            if lengths.is_empty() {
+            if examples.lengths.is_empty() {
                 return Ok(());
             }
             self.close(run, layout)?;

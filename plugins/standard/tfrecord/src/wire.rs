@@ -3,6 +3,13 @@
 //! Short pieces are written as one wide store that may run past their end. What comes next
 //! overwrites the excess.
 
+use std::ops::Range;
+
+use callbox_plugin::Splice;
+
+/// From this length on, a value is cheaper to splice than to copy.
+const SPLICE_BYTES: usize = 8 << 10;
+
 /// How far a write may run past its end.
 const SLACK: usize = 32;
 
@@ -43,6 +50,8 @@ impl Prefix {
 pub struct Buffer {
     bytes: Vec<u8>,
     pub len: usize,
+    /// The long values that were left out, for the host to put in.
+    pub splices: Vec<Splice>,
 }
 
 impl Buffer {
@@ -71,6 +80,17 @@ impl Buffer {
     pub fn put(&mut self, bytes: &[u8]) {
         self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();
+    }
+
+    /// Makes room for, and writes, a range of a column's data.
+    #[inline]
+    pub fn quote(&mut self, column: u32, data: &[u8], range: Range<usize>) {
+        if range.len() < SPLICE_BYTES {
+            self.reserve(range.len());
+            return self.put(&data[range]);
+        }
+        let (at, start, len) = (self.len as u32, range.start as u32, range.len() as u32);
+        self.splices.push(Splice { at, column, start, len });
     }
 
     /// Makes room for and writes a prefix, and the number that `write` puts after it.
@@ -120,19 +140,23 @@ impl Buffer {
     }
 
     /// Fills in the header of a field whose content was written from `start + gap` on, moving the
-    /// content if the gap was the wrong size. Returns the right size.
-    pub fn close_field(&mut self, tag: u8, start: usize, gap: usize) -> usize {
-        let len = self.len - start - gap;
+    /// content if the gap was the wrong size. Returns the lengths of the header and the content.
+    pub fn close_field(&mut self, tag: u8, start: usize, gap: usize) -> (usize, usize) {
+        let earlier = self.splices.partition_point(|splice| splice.at as usize <= start);
+        let splices = &mut self.splices[earlier..];
+        let own = self.len - start - gap;
+        let len = own + splices.iter().map(|splice| splice.len as usize).sum::<usize>();
         let mut header = [tag; 11];
         let header_len = 1 + write_varint(&mut header[1..], len as u64);
         if header_len != gap {
             self.bytes.copy_within(start + gap..self.len, start + header_len);
-            self.len = start + header_len + len;
+            self.len = start + header_len + own;
+            splices.iter_mut().for_each(|each| each.at = each.at + header_len as u32 - gap as u32);
         }
         for (slot, byte) in self.bytes[start..][..header_len].iter_mut().zip(header) {
             *slot = byte;
         }
-        header_len
+        (header_len, len)
     }
 }
 

@@ -45,8 +45,8 @@ impl Context {
         let bytes = match &request {
             FileRequest::Append(data)
             | FileRequest::AppendLive(data)
-            | FileRequest::Publish(data)
-            | FileRequest::WriteRecords(_, data) => data.len(),
+            | FileRequest::Publish(data) => data.len(),
+            FileRequest::WriteRecords(_, frames) => frames.footprint(),
             FileRequest::Remove | FileRequest::FinishRecords(_) => 0,
         };
         let bytes = bytes + name.as_str().len();

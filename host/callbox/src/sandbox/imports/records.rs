@@ -7,7 +7,7 @@ use crate::config::Limit;
 use crate::request::FileRequest;
 use crate::sandbox::interface;
 use crate::storage::Name;
-use crate::tfrecord::{self, frame_all};
+use crate::tfrecord::{self, Frames};
 
 #[derive(Clone, Copy, ComponentType, Lift)]
 #[component(enum)]
@@ -22,21 +22,34 @@ enum Compression {
     Zlib,
 }
 
+#[derive(ComponentType, Lift)]
+#[component(record)]
+struct Splice {
+    at: u32,
+    column: u32,
+    start: u32,
+    len: u32,
+}
+
 type Store<'a> = StoreContextMut<'a, Context>;
 
 pub fn link(linker: &mut Linker<Context>) -> Result<()> {
     let mut records = linker.instance(&interface("records"))?;
-    records.func_wrap("write", |store, arguments| settle(write(store, arguments)))?;
+    records.func_wrap("write", |store, (path, compression, payloads, lengths)| {
+        settle(write(store, (path, compression, payloads, lengths, Vec::new())))
+    })?;
+    records.func_wrap("write-spliced", |store, arguments| settle(write(store, arguments)))?;
     records.func_wrap("finish", |store, arguments| settle(finish(store, arguments)))?;
     records.func_wrap("append-live", |store, arguments| settle(append_live(store, arguments)))
 }
 
 fn write(
     mut store: Store<'_>,
-    (path, compression, payloads, lengths): (String, Compression, WasmList<u8>, WasmList<u32>),
+    arguments: (String, Compression, WasmList<u8>, WasmList<u32>, Vec<Splice>),
 ) -> Answer {
+    let (path, compression, payloads, lengths, splices) = arguments;
     let name = store.data_mut().file(&path, Name::entry)?;
-    let frames = frame(&mut store, &payloads, &lengths)?;
+    let frames = frame(&mut store, &payloads, &lengths, &splices)?;
     store.data_mut().queue_file(name, FileRequest::WriteRecords(compression.into(), frames))
 }
 
@@ -45,22 +58,34 @@ fn append_live(
     (path, payloads, lengths): (String, WasmList<u8>, WasmList<u32>),
 ) -> Answer {
     let name = store.data_mut().file(&path, Name::entry)?;
-    let frames = frame(&mut store, &payloads, &lengths)?;
-    store.data_mut().queue_file(name, FileRequest::AppendLive(frames))
+    let frames = frame(&mut store, &payloads, &lengths, &[])?;
+    store.data_mut().queue_file(name, FileRequest::AppendLive(frames.own))
 }
 
 fn frame(
     store: &mut Store<'_>,
     payloads: &WasmList<u8>,
     lengths: &WasmList<u32>,
-) -> Answer<Vec<u8>> {
+    splices: &[Splice],
+) -> Answer<Frames> {
     let context = store.data_mut();
-    context.meter.limits.check(Limit::Memory, payloads.len() as u64 + 16 * lengths.len() as u64)?;
-    let mut frames = std::mem::take(&mut context.spare);
-    frames.clear();
-    frame_all(&mut frames, payloads.as_le_slice(&*store), lengths.as_le_slice(&*store))
-        .ok_or_else(|| Refusal::invalid("the lengths do not add up to the payloads"))?;
-    Ok(frames)
+    // Splices count in full, or one long value could be checksummed without end.
+    let spliced: u64 = splices.iter().map(|splice| u64::from(splice.len)).sum();
+    let overhead = 16 * lengths.len() + 64 * splices.len();
+    let bytes = (payloads.len() + overhead) as u64 + spliced;
+    context.meter.limits.check(Limit::Memory, bytes)?;
+    let find = |&Splice { at, column, start, len }: &Splice| {
+        let (data, start, len) =
+            (context.column_data.get(column as usize)?, start as usize, len as usize);
+        (len > 0 && start + len <= data.len())
+            .then(|| (at as usize, data.slice_with_length(start, len)))
+    };
+    let splices = splices.iter().map(find).collect::<Option<_>>();
+    let splices =
+        splices.ok_or_else(|| Refusal::invalid("a splice is not in the batch at hand"))?;
+    let buffer = std::mem::take(&mut context.spare);
+    Frames::new(buffer, payloads.as_le_slice(&*store), lengths.as_le_slice(&*store), splices)
+        .ok_or_else(|| Refusal::invalid("the lengths do not add up to the payloads"))
 }
 
 fn finish(mut store: Store<'_>, (path, compression): (String, Compression)) -> Answer {
