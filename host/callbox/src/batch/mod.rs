@@ -96,6 +96,8 @@ impl Iterator for Chunks<'_> {
         let left = self.batch.num_rows() - start;
         // A wide table has a cost for each column in each chunk, which needs rows to spread over.
         let target = CHUNK_BYTES.max(self.batch.num_columns() << 11).min(8 << 20);
+        // Long values are spliced and not copied again, so more of them fit the cache.
+        let target = target.max(self.weight(start, left.min(6)).min(3 * CHUNK_BYTES));
         let mut rows = self.stride.min(left);
         let mut weight = self.weight(start, rows);
         while weight > 2 * target && rows > 1 {
