@@ -25,7 +25,12 @@ def work(steps: int = 20_000, plugins: int = 1, metrics: int = 1, runs: int = 1)
         return seconds(train)
 
 
+def mean_of_ten(**size: int) -> float:
+    """As long as the large side takes, so that a busy spell is as likely to fall on either."""
+    return sum(work(**size) for _ in range(10)) / 10
+
+
 for name, count in {"steps": 100_000, "plugins": 3, "metrics": 30, "runs": 3}.items():
-    sides = (partial(work, **{name: each}) for each in (10 * count, count))
+    sides = partial(work, **{name: 10 * count}), partial(mean_of_ten, **{name: count})
     many, few = interleave(9, *sides)
     slower(f"{10 * count:,} {name}", many, f"{count:,} {name}", few, LINEAR)
