@@ -17,10 +17,13 @@ def collective(job):
         tracker = RabitTracker(job.ranks, "127.0.0.1", job.port, sortby="task")
         tracker.start()
     place = {"dmlc_tracker_uri": "127.0.0.1", "dmlc_tracker_port": job.port}
-    with xgboost.collective.CommunicatorContext(**place, dmlc_task_id=str(job.rank)):
-        yield
-    if job.rank == 0:
-        tracker.wait_for()
+    try:
+        with xgboost.collective.CommunicatorContext(**place, dmlc_task_id=str(job.rank)):
+            yield
+    finally:
+        # After an error too: the other ranks need the tracker in order to shut down.
+        if job.rank == 0:
+            tracker.wait_for()
 
 
 def train(job):
