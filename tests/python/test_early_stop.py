@@ -36,7 +36,8 @@ def test_deliberate_differences(dir, settings, values, expected):
 
 
 def test_an_unknown_direction_asks_for_mode(dir):
-    with pytest.raises(callbox.ConfigError, match=r"`val_score` is better; .* set `mode`"):
+    says = "`val_score` is better; check the name, or set `mode`"
+    with pytest.raises(callbox.ConfigError, match=says):
         watch(dir, {"monitor": "val_score"}, [])
 
 
