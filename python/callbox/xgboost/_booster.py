@@ -63,7 +63,15 @@ class BoosterTrainer:
         self.booster.save_model(folder / FILE)
 
     def load(self, folder: Path) -> None:
-        self._replace(folder / FILE)
+        # Loading a model puts the training parameters back to their defaults.
+        config = self.booster.save_config()
+        self.booster.load_model(folder / FILE)
+        self.booster.load_config(config)
+        if self._params.get("booster") == "gblinear":
+            # Its updater ignores a loaded config.
+            for name, value in {**self._params, **self._values}.items():
+                if name in _LINEAR and value is not None:
+                    self.booster.set_param(name, value)
 
     def get(self, name: str) -> object:
         if name not in self._values:
@@ -78,17 +86,6 @@ class BoosterTrainer:
 
     def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
         return collect(name, self.booster, self._data, rows)
-
-    def _replace(self, model: Path | bytearray) -> None:
-        # Loading a model puts the training parameters back to their defaults.
-        config = self.booster.save_config()
-        self.booster.load_model(model)
-        self.booster.load_config(config)
-        if self._params.get("booster") == "gblinear":
-            # Its updater ignores a loaded config.
-            for name, value in {**self._params, **self._values}.items():
-                if name in _LINEAR and value is not None:
-                    self.booster.set_param(name, value)
 
 
 class TreeTrainer(BoosterTrainer):
