@@ -90,7 +90,9 @@ impl Packer {
                 out.write_all(&self.adler.to_be_bytes())
             }
             // Even without records, a gzip file has a member.
-            _ if !self.begun => self.write(&[&[]], out).and_then(|()| self.pause(out)),
+            Compression::Gzip if !self.begun => {
+                self.deflate(&[], out).and_then(|()| self.pause(out))
+            }
             _ => self.pause(out),
         }
     }
@@ -129,6 +131,7 @@ impl Stretch {
 }
 
 fn write_pieces(pieces: &[&[u8]], out: &mut dyn Write) -> io::Result<()> {
+    // A lone piece may be empty, which the loop would take for a failed write.
     if let [whole] = pieces {
         return out.write_all(whole);
     }
