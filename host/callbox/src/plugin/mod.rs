@@ -6,6 +6,7 @@ mod fingerprint;
 mod request;
 mod source;
 mod standard;
+mod view;
 mod wasm;
 
 use std::time::Duration;

@@ -11,8 +11,8 @@ use super::script::Script;
 use crate::config::{Grant, PluginConfig};
 use crate::plugin::access::Access;
 use crate::plugin::source::Code;
+use crate::plugin::view::View;
 use crate::plugin::{Declaration, Input, Note, Output};
-use crate::storage::Folder;
 use crate::{Hook, Map, Options, Policy};
 
 /// What the guest is being called for.
@@ -41,7 +41,7 @@ pub struct Context {
     pub output: Output,
     pub hyperparameters: Map,
     /// Known once the plugin is configured.
-    pub folder: Option<Folder>,
+    pub folder: Option<Box<dyn View>>,
     pub name: String,
     pub settings: Map,
     pub base: PathBuf,

@@ -9,7 +9,8 @@ use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 use super::context::{Context, Phase};
 use super::engine::{engine, ticker, with_stack};
 use super::program::Program;
-use super::{data, interface};
+use super::validate::validate;
+use super::{compile, data, interface};
 use crate::config::{Limit, PluginConfig};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::source::{Code, unusable};
@@ -39,7 +40,10 @@ impl Guest {
         policy: &Policy,
         options: &Options,
     ) -> Result<Self> {
-        let program = Program::compile(code, options).map_err(|halt| unusable(config, halt))?;
+        let program = Program::of(code, options).map_err(|halt| unusable(config, halt))?;
+        validate(&program.component, &code.limits).map_err(|halt| unusable(config, halt))?;
+        let prepared = compile::prepare(&program.component, &program.digest, options);
+        let prepared = prepared.map_err(|problem| unusable(config, Halt::fault(problem)))?;
         let limit = |limit| usize::try_from(code.limits[limit]).unwrap_or(usize::MAX);
         let mut store =
             Store::new(engine(), Context::new(code, program.script, config, policy, options));
@@ -51,7 +55,7 @@ impl Guest {
             Ok(UpdateDeadline::Continue(1))
         });
         let mut sandbox = Sandbox { store, busy: Duration::ZERO, _ticker: ticker()? };
-        let instance = sandbox.enter(Phase::Describe, |store| program.prepared.instantiate(store));
+        let instance = sandbox.enter(Phase::Describe, |store| prepared.instantiate(store));
         let instance = instance.map_err(|halt| halt.blame(&config.name, "start-up"))?;
         let mut guest = Self { sandbox, instance, hooks: Default::default() };
         guest.set_up(Phase::Describe, "describe", options)?;
@@ -74,7 +78,7 @@ impl Guest {
         self.context().access.check().map_err(refuse)?;
         self.set_up(Phase::Configure, "configure", options)?;
         self.context().access.check().map_err(refuse)?;
-        self.context_mut().folder = folder;
+        self.context_mut().folder = folder.map(|folder| Box::new(folder) as _);
 
         for (hook, interface, function) in HOOKS {
             if self.context().declared.every[hook as usize] > 0 {

@@ -1,15 +1,10 @@
-//! Turns a plugin's bytes into something that can be instantiated.
+//! Works out which component runs a plugin's code.
 
 use std::borrow::Cow;
 use std::path::Path;
 
-use wasmtime::component::InstancePre;
-
-use super::compile;
-use super::context::Context;
 use super::interpreter::interpreter;
 use super::script::{Script, bundle, unbundle};
-use super::validate::validate;
 use crate::config::{Limit, Limits};
 use crate::model::Halt;
 use crate::model::text::sha256;
@@ -17,14 +12,16 @@ use crate::plugin::source::Code;
 use crate::storage::read_bounded;
 use crate::{Error, Options, Result};
 
-pub struct Program {
-    pub prepared: InstancePre<Context>,
+pub struct Program<'a> {
+    pub component: Cow<'a, [u8]>,
+    /// The SHA-256 of the component.
+    pub digest: String,
     /// What the component is to run, if it is an interpreter.
     pub script: Option<Script>,
 }
 
-impl Program {
-    pub fn compile(code: &Code, options: &Options) -> Result<Self, Halt> {
+impl<'a> Program<'a> {
+    pub fn of(code: &'a Code, options: &Options) -> Result<Self, Halt> {
         let is_python = |file: &&Path| file.extension().is_some_and(|extension| extension == "py");
         let (component, script) = if let Some(file) = code.source.file().filter(is_python) {
             let interpreter = interpreter(options).map_err(Halt::fault)?;
@@ -34,10 +31,8 @@ impl Program {
         } else {
             (Cow::Borrowed(&*code.bytes), None)
         };
-        validate(&component, &code.limits)?;
         let digest = if script.is_some() { sha256(&component) } else { code.digest.clone() };
-        let prepared = compile::prepare(&component, &digest, options).map_err(Halt::fault)?;
-        Ok(Self { prepared, script })
+        Ok(Self { component, digest, script })
     }
 }
 

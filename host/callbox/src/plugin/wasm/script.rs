@@ -1,11 +1,12 @@
 //! A script, alone or bundled with its interpreter as the component's last section.
 
+use serde::{Deserialize, Serialize};
 use wasm_encoder::{ComponentSection, CustomSection};
 use wasmparser::BinaryReader;
 
 const SECTION: &str = "callbox:script";
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Script {
     pub file_name: String,
     pub source: Vec<u8>,

@@ -1,11 +1,16 @@
-use std::io::{self, Read};
-
 use super::wit::files::Host;
+use super::wit::types::Error;
 use super::{Answer, Context, Phase, Refusal};
 use crate::config::{Grant, Limit};
-use crate::model::IoContext;
+use crate::plugin::view::{Entry, EntryKind, Unseen, View};
 use crate::plugin::{FileRequest, Request};
-use crate::storage::{Folder, Kind, Name};
+use crate::storage::Name;
+
+impl From<Unseen> for Refusal {
+    fn from(Unseen(why): Unseen) -> Self {
+        Self::Answer(Error::Io(why))
+    }
+}
 
 impl Context {
     /// Checks the grant and the path.
@@ -36,9 +41,9 @@ impl Context {
         })
     }
 
-    pub(super) fn readable_folder(&self) -> Answer<&Folder> {
+    pub(super) fn readable_folder(&self) -> Answer<&dyn View> {
         self.only_in(Phase::Hook)?;
-        self.folder.as_ref().ok_or_else(|| Refusal::invalid("this plugin has no folder"))
+        self.folder.as_deref().ok_or_else(|| Refusal::invalid("this plugin has no folder"))
     }
 
     pub(super) fn queue_file(&mut self, name: Name, request: FileRequest) -> Answer {
@@ -88,13 +93,13 @@ impl Host for Context {
 
     fn read(&mut self, path: String) -> Answer<Vec<u8>> {
         let name = self.file(&path, Name::entry)?;
-        let slot = self.readable_folder()?.find(&name)?;
-        let slot =
-            slot.ok_or(io::Error::from(io::ErrorKind::NotFound)).to("open", path.as_ref())?;
-        let len = if let Some(Kind::File(len)) = slot.kind()? { len } else { 0 };
+        let folder = self.readable_folder()?;
+        let len = match folder.kind(&name)? {
+            Some(Entry { kind: EntryKind::File(len), .. }) => len,
+            // Reading it gives the error.
+            _ => 0,
+        };
         self.meter.limits.check(Limit::Memory, len)?;
-        let mut data = Vec::new();
-        slot.open_to_read()?.take(len).read_to_end(&mut data).to("read", &slot.path)?;
-        Ok(data)
+        Ok(folder.read(&name, 0, len)?)
     }
 }
