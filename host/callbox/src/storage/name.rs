@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::printable;
 
@@ -14,7 +15,7 @@ const MAX_DEPTH: usize = 32;
 const MAX_PART_BYTES: usize = 240;
 
 /// Relative and normalised. The empty name is the folder itself.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(transparent)]
 pub struct Name(String);
 
@@ -112,6 +113,24 @@ impl Name {
 
     pub fn is_draft(&self) -> bool {
         self.parts().next_back().is_some_and(Self::is_reserved)
+    }
+}
+
+/// The host's own files are text, and also name what no plugin may, such as drafts. A binary format
+/// comes from a plugin's process, so its names are checked as a plugin's paths are.
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let is_stored = deserializer.is_human_readable();
+        let path = String::deserialize(deserializer)?;
+        if is_stored {
+            return Ok(Self(path));
+        }
+        // The folder for models does not count towards the limits on a path.
+        match path.strip_prefix(Self::MODELS).and_then(|rest| rest.strip_prefix('/')) {
+            Some(model) => Self::folder(model).map(|name| name.among_models()),
+            None => Self::folder(&path),
+        }
+        .map_err(D::Error::custom)
     }
 }
 
