@@ -19,16 +19,10 @@ from componentize_py_types import Err
 from wit_world.imports import types
 
 from callbox_plugin import Tensor
+from callbox_plugin._data import CODES
 from callbox_plugin._host import NOTHING
 
 _ERRORS = {types.Error_Denied: PermissionError, types.Error_Invalid: ValueError}
-_ELEMENTS = dict(
-    zip(
-        "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split(),  # noqa: SIM905
-        "?bBhHiIqQefd",
-        strict=True,
-    )
-)
 
 
 def functions() -> dict[str, Callable[..., Any]]:
@@ -145,7 +139,7 @@ def items(values: Any) -> list[Any]:
         strings = [content.data[start:end] for start, end in pairwise(content.offsets)]
         return strings if kind == "Values_Binary" else [s.decode(errors="replace") for s in strings]
     if kind == "Values_Tensors":
-        layout = f"<{prod(content.shape)}{_ELEMENTS[content.element]}"
+        layout = f"<{prod(content.shape)}{CODES[content.element]}"
         tensors = struct.iter_unpack(layout, content.data)
         return [Tensor(tuple(content.shape), list(tensor)) for tensor in tensors]
     return list(content)

@@ -1,5 +1,6 @@
 """Sandboxed training callbacks that run under any trainer and resume exactly."""
 
+from ._answers import expose
 from ._errors import (
     ConfigError,
     DataError,
@@ -29,6 +30,7 @@ __all__ = [
     "StorageError",
     "TrainerError",
     "UsageError",
+    "expose",
     "read",
     "write_tfrecord",
 ]

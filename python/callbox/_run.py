@@ -7,6 +7,8 @@ import os
 import sys
 
 from . import _native
+from ._answers import Answers
+from ._arrays import to_host
 from ._batches import CountingTrainer
 from ._errors import ConfigError, UsageError
 from ._fit import fit_name, shaping
@@ -69,7 +71,12 @@ class Run(_native.Run):
         structure = structure or own.get("structure")
         hyperparameters = {**own.get("hyperparameters", {}), **(hyperparameters or {})}
         handle_signals = handle_signals and _is_main_thread()
+        answers = Answers(trainer)
+        if not isinstance(plugins, str | os.PathLike):
+            plugins = answers.hand_over(plugins)
         facts = {
+            "answers": answers,
+            "framework": own.get("framework"),
             "boosting": boosting,
             "structure": structure,
             "hyperparameters": hyperparameters,
@@ -183,6 +190,12 @@ class Run(_native.Run):
         from ._tfrecord import as_arrow
 
         self._write_records(as_arrow(batch))
+
+    def announce(self, name: str, values: Mapping[str, object] | None = None) -> dict[str, float]:
+        """Tells the plugins that watch it of an event. Returns the metrics that they added."""
+        if not self._wants_event(name):
+            return {}
+        return dict(self._announce(name, to_host(dict(values or {}))))
 
     def _batches_read(self) -> int:
         trainer = self._trainer

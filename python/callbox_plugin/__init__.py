@@ -4,8 +4,21 @@ Inside the sandbox this package talks to the host. Outside it, it serves editors
 unit tests: see `callbox_plugin.testing`.
 """
 
-from ._capabilities import Files, Hyperparameters, Models, Records, Tracker
-from ._data import Tensor
+from ._capabilities import Facts, Files, Hyperparameters, Media, Models, Records, Tracker
+from ._data import AnswerError, Tensor
+from ._model import Weight
 from ._plugin import Plugin
 
-__all__ = ["Files", "Hyperparameters", "Models", "Plugin", "Records", "Tensor", "Tracker"]
+__all__ = [
+    "AnswerError",
+    "Facts",
+    "Files",
+    "Hyperparameters",
+    "Media",
+    "Models",
+    "Plugin",
+    "Records",
+    "Tensor",
+    "Tracker",
+    "Weight",
+]

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike, fspath
 from typing import Any, Literal
 
+from . import _png
+from ._data import ask, to_host
 from ._host import call
 
 Path = str | PathLike[str]
@@ -82,6 +84,10 @@ class Models:
         """For a trainer that writes one file: `name` becomes that file. `load` refuses it."""
         call("models.save-file", fspath(name), "serving" if serving else "resumable")
 
+    def save_as(self, name: Path, *, weights_only: bool = False) -> None:
+        """Has the framework write its own format, as for "model.keras". `load` refuses it."""
+        call("models.save-as", fspath(name), bool(weights_only))
+
     def check(self, name: Path) -> None:
         """Raises now what a request for this name would. Use it in `__init__` on a setting."""
         call("models.check", fspath(name))
@@ -128,7 +134,7 @@ class Hyperparameters(Mapping[str, Any]):
         return value
 
     def __setitem__(self, name: str, value: object) -> None:
-        call("hyperparameters.set", name, value)
+        call("hyperparameters.set", name, to_host(value))
 
     def watch(self, name: str) -> None:
         """For `__init__`: has the trainer asked for this one before each hook."""
@@ -150,14 +156,45 @@ class Tracker:
 
     def log(self, values: Mapping[str, object]) -> None:
         """Logs values at the current position."""
-        call("tracker.log", dict(values))
+        call("tracker.log", to_host(values))
 
     def summarize(self, values: Mapping[str, object]) -> None:
         """Sets values that describe the whole run."""
-        call("tracker.summarize", dict(values))
+        call("tracker.summarize", to_host(values))
 
     def finish(self) -> None:
         call("tracker.finish")
+
+
+class Media:
+    """Pictures and texts, for TensorBoard, trackers and the report. Needs the `metrics` grant."""
+
+    def image(self, name: str, picture: Any) -> None:
+        """Shows a PNG's bytes, or an array of rows of grey, RGB or RGBA pixels.
+
+        Whole numbers go up to 255, and fractions up to 1.
+        """
+        is_file = isinstance(picture, bytes | bytearray | memoryview)
+        call("media.image", name, bytes(picture) if is_file else _png.encode(picture))
+
+    def text(self, name: str, text: str) -> None:
+        call("media.text", name, text)
+
+
+class Facts:
+    """Plain facts that the trainer offers, such as a framework's own settings."""
+
+    def __getitem__(self, name: str) -> Any:
+        if (fact := self.get(name)) is None:
+            raise KeyError(f"the trainer offers no fact {name!r}")
+        return fact
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def get(self, name: str, default: object = None) -> Any:
+        fact = ask("run.fact", name)
+        return default if fact is None else fact
 
 
 def _bytes(data: str | bytes) -> bytes:

@@ -1,10 +1,125 @@
-"""Arrays, without NumPy."""
+"""Arrays and functions on their way between a plugin and the host."""
 
+import math
+import os
+import struct
+import sys
+import types
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from ._host import call
+
+CODES = dict(
+    zip(
+        "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split(),  # noqa: SIM905
+        "?bBhHiIqQefd",
+        strict=True,
+    )
+)
+"""The letter that `struct` has for each of NumPy's element types."""
 
 
 class Tensor(NamedTuple):
-    """An array of any shape, with its values in one row-major list."""
+    """An array of any shape, with its values in one row-major list.
+
+    A plugin that has imported NumPy gets NumPy's arrays instead.
+    """
 
     shape: tuple[int, ...]
     values: list[Any]
+
+    def tolist(self) -> Any:
+        """The values as nested lists, or as one number if the shape is empty."""
+        rows: Any = list(self.values)
+        for axis in range(len(self.shape) - 1, 0, -1):
+            size, count = self.shape[axis], math.prod(self.shape[:axis])
+            rows = [rows[row * size : (row + 1) * size] for row in range(count)]
+        return rows if self.shape else rows[0]
+
+
+class AnswerError(RuntimeError):
+    """The trainer could not answer a question, or a function of the script raised an exception."""
+
+
+def ask(question: str, *arguments: object) -> Any:
+    plain = [to_host(argument) for argument in arguments]
+    try:
+        answer = call(question, *plain)
+    except ValueError as refusal:
+        raise AnswerError(*refusal.args) from None
+    return from_host(answer)
+
+
+def array(shape: tuple[int, ...], values: list[Any], dtype: str | None = None) -> Any:
+    numpy = sys.modules.get("numpy")
+    return numpy.array(values, dtype).reshape(shape) if numpy else Tensor(shape, values)
+
+
+def to_host(value: Any) -> Any:
+    """Any value that `from_host` gives, or a plugin makes from those, as plain values."""
+    if isinstance(value, Tensor):
+        return _packed(value)
+    if isinstance(value, list | tuple):
+        return [to_host(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: to_host(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "__array_interface__"):
+        return value
+    is_scalar = not isinstance(value, sys.modules["numpy"].ndarray)
+    if is_scalar or value.dtype.name not in CODES:
+        return value.tolist()
+    data = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
+    return {"$array": value.dtype.name, "shape": list(value.shape), "data": data}
+
+
+def from_host(value: Any, *, is_setting: bool = False) -> Any:
+    """Makes arrays of the mappings that stand for them, and in a setting functions too."""
+    if isinstance(value, list):
+        return [from_host(item, is_setting=is_setting) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$array" in value:
+        unpacked = _unpacked(value["$array"], tuple(value["shape"]), value["data"])
+        return unpacked.tolist() if is_setting and isinstance(unpacked, Tensor) else unpacked
+    if is_setting and "$function" in value:
+        return _function(value["$function"])
+    entries = {key: from_host(item, is_setting=is_setting) for key, item in value.items()}
+    return _Exposed(entries["$object"]) if is_setting and "$object" in value else entries
+
+
+def _packed(tensor: Tensor) -> dict[str, Any]:
+    is_whole = all(isinstance(number, int) for number in tensor.values)
+    dtype = "int64" if is_whole else "float64"
+    data = struct.pack(f"<{len(tensor.values)}{CODES[dtype]}", *tensor.values)
+    return {"$array": dtype, "shape": list(tensor.shape), "data": data}
+
+
+def _unpacked(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    if numpy := sys.modules.get("numpy"):
+        # The copy can be written to.
+        return numpy.frombuffer(data, dtype).reshape(shape).copy()
+    return Tensor(shape, list(struct.unpack(f"<{math.prod(shape)}{CODES[dtype]}", data)))
+
+
+def _function(name: str) -> Callable[..., Any]:
+    def function(*arguments: object, **keywords: object) -> Any:
+        return ask("calls.call", name, arguments, keywords)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+class _Exposed(types.ModuleType):
+    """The methods that the script has exposed of an object. Like any module, it is not state."""
+
+    def __init__(self, methods: dict[str, Callable[..., Any]]) -> None:
+        super().__init__("an object of the script")
+        vars(self).update(methods)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f'the script has not exposed `{name}`; hand over `callbox.expose(the_object, "{name}")`'
+        )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _host
+from ._data import from_host
 from ._host import call
 from ._model import Model
 from ._plugin import HOOKS, Plugin
@@ -13,6 +14,7 @@ from ._settings import REQUIRED, Setting, settings_of
 from ._state import Attributes
 
 _HOOKS = {method: hook for method, (_, hook) in HOOKS.items()}
+_NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
 
 
 class SettingError(ValueError):
@@ -29,7 +31,7 @@ class Driver:
         ]
         self._settings, self._takes_any = settings_of(kind)
         self._restored: dict[str, Any] = {}
-        self._has_written_logs = False
+        self._warnings: set[str] = set()
         self._methods: dict[str, list[Callable[..., None]]] = {}
 
     def describe(self) -> None:
@@ -45,7 +47,10 @@ class Driver:
             call("manifest.need", str(grant))
 
     def configure(self) -> None:
-        given = {name: call("settings.get", name) for name in call("settings.names")}
+        given = {
+            name: from_host(call("settings.get", name), is_setting=True)
+            for name in call("settings.names")
+        }
         for setting in self._settings:
             name, expects = setting.name, setting.expects()
             if name not in given and setting.default is REQUIRED:
@@ -53,13 +58,19 @@ class Driver:
             if name in given and not setting.accepts(given[name]):
                 raise SettingError(f"`{name}` must be {expects}, not {given[name]!r}")
         Plugin.model = Model()
-        self.plugin = self._kind(**given)
-        self._attributes = Attributes(self.plugin, lambda message: call("log.warn", message))
+        self.plugin = self._create(given)
+        self._attributes = Attributes(self._stateful(), lambda message: call("log.warn", message))
 
         for name in dir(self._kind):
             if name.startswith("on_") and name not in _HOOKS:
                 nearest = difflib.get_close_matches(name, _HOOKS, 1, 0)[0]
                 call("log.warn", f"`{name}` is not a hook that callbox calls; see `{nearest}`")
+        for name in _NATIVE_HOOKS if not self._defined else ():
+            if callable(getattr(self.plugin, name, None)):
+                raise SettingError(
+                    f"`{name}` is never called on a Plugin; keep the framework's own base class, "
+                    "and callbox runs the callback as it is"
+                )
         for name in self._defined:
             method = getattr(self.plugin, name)
             _check_parameters(name, method)
@@ -82,26 +93,39 @@ class Driver:
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
         _host.position[:] = epoch, step
-        metrics = () if data else call("metrics.all")
-        logs = dict(metrics)
+        if hook == "event" and not data:
+            data = call("events.name"), from_host(call("events.values"))
+        metrics = {} if data else dict(call("metrics.all"))
+        logs = metrics.copy()
         arguments = data or _arguments(hook, epoch, logs)
         for method in self._methods[hook]:
             method(*arguments)
         # An iteration's hook is too frequent for more than a count.
         if len(logs) > len(metrics) or "iteration" not in hook:
-            self._warn_of_writes(logs, dict(metrics))
+            self._add_metrics(logs, metrics)
         if hook == "train-begin":
             # Keras callbacks reset themselves here, which must not undo a resume.
             self._attributes.restore(self._restored)
             self._attributes.snapshot()
 
-    def _warn_of_writes(self, logs: dict[str, Any], metrics: dict[str, Any]) -> None:
-        """Under Keras such a write makes a metric, so its author expects others to see it."""
-        written = [repr(name) for name, value in logs.items() if value is not metrics.get(name)]
-        if written and not self._has_written_logs:
-            self._has_written_logs = True
-            names = ", ".join(written)
-            call("log.warn", f"it wrote {names} to `logs`, which no other plugin or trainer sees")
+    def _create(self, settings: dict[str, Any]) -> Plugin:
+        return self._kind(**settings)
+
+    def _stateful(self) -> object:
+        """The object whose attributes are saved."""
+        return self.plugin
+
+    def _add_metrics(self, logs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        """Under Keras a write to `logs` makes a metric, so one that does not must be told of."""
+        for name, value in logs.items():
+            if value is metrics.get(name):
+                continue
+            try:
+                call("metrics.add", name, float(value))
+            except (PermissionError, TypeError, ValueError) as refusal:
+                if name not in self._warnings:
+                    self._warnings.add(name)
+                    call("log.warn", f"it wrote {name!r} to `logs`, which no one sees: {refusal}")
 
 
 def _arguments(hook: str, epoch: int, logs: dict[str, Any]) -> tuple[object, ...]:

@@ -1,8 +1,12 @@
-"""As much of Keras's `self.model` as a plugin can have."""
+"""The model that is being trained, under Keras's names where it has one."""
 
-from typing import NoReturn
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from math import prod
+from typing import Any, NamedTuple, NoReturn
 
 from ._capabilities import Hyperparameters
+from ._data import ask, to_host
 from ._host import call
 
 _ALTERNATIVES = {
@@ -10,17 +14,15 @@ _ALTERNATIVES = {
     "save_weights": "self.models.save(name)",
     "export": "self.models.export(name)",
     "load_weights": "self.models.load(name)",
-    "get_weights": "self.models.hold(), or on_tensors to read weights",
-    "set_weights": "self.models.restore()",
-    "predict": "on_records, with run.write_records(predictions) in the training script",
-    "evaluate": "on_evaluation_end, with run.evaluation_end(metrics) in the training script",
+    "evaluate": "self.model.validation(), or on_evaluation_end",
+    "layers": "self.model.weights, and self.model.freeze(pattern)",
     "history": "a list attribute that on_epoch_end appends to",
     "metrics_names": "the keys of `logs`",
     "iterations": "self.step",
 }
 _OTHERWISE = (
-    "self.models to save and load it, self.hyperparameters to tune it, or on_tensors to read "
-    "what the training script sends"
+    "self.models to save and load it, self.hyperparameters to tune it, or self.model.predict and "
+    "self.model.get_weights"
 )
 
 
@@ -67,6 +69,20 @@ class Optimizer(_Outside):
     lr = learning_rate
 
 
+class Weight(NamedTuple):
+    """What is known of one weight, without its values."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    trainable: bool
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
 class Model(_Outside):
     _settable = ("stop_training", "_has_stopped")
     _has_stopped = False
@@ -82,3 +98,61 @@ class Model(_Outside):
         if stop:
             call("stop.request", "it set stop_training")
             self._has_stopped = True
+
+    def predict(self, inputs: object) -> Any:
+        """The outputs for an array, or a list or dict of arrays. Needs the `predict` grant."""
+        return ask("predictions.predict", inputs)
+
+    def validation(self, rows: int | None = None) -> tuple[Any, Any]:
+        """The predictions and labels for the validation data. Needs the `samples` grant."""
+        answer = ask("predictions.validation", None if rows is None else max(0, int(rows)))
+        return answer["predictions"], answer["labels"]
+
+    @property
+    def weights(self) -> list[Weight]:
+        """Needs the `data` grant or the `weights` grant."""
+        return [
+            Weight(w["name"], tuple(w["shape"]), w["dtype"], w["device"], w["trainable"])
+            for w in ask("weights.describe")
+        ]
+
+    def get_weights(self, *patterns: str) -> list[Any]:
+        """The arrays of `weights`, or of those that match a pattern. Needs the `data` grant."""
+        names = self._names(patterns)
+        arrays = ask("weights.get", names)
+        return [arrays[name] for name in names]
+
+    def set_weights(self, arrays: Iterable[Any] | Mapping[str, Any]) -> None:
+        """Sets all weights from a list, or some from a dict by name, once the hook has returned.
+
+        Needs the `weights` grant.
+        """
+        if not isinstance(arrays, Mapping):
+            names, arrays = self._names(()), list(arrays)
+            if len(arrays) != len(names):
+                raise ValueError(f"the model has {len(names)} weights, not {len(arrays)}")
+            arrays = dict(zip(names, arrays, strict=True))
+        call("weights.set", to_host(arrays))
+
+    def freeze(self, *patterns: str) -> None:
+        """Keeps the weights that match a pattern, such as "encoder.*", or all, from training.
+
+        Needs the `weights` grant.
+        """
+        call("weights.set-trainable", self._names(patterns), False)
+
+    def unfreeze(self, *patterns: str) -> None:
+        """Lets the weights that match a pattern, or all, train. Needs the `weights` grant."""
+        call("weights.set-trainable", self._names(patterns), True)
+
+    def gradient_norms(self) -> dict[str, float]:
+        """The L2 norm of each weight's gradient at the last step. Needs the `data` grant."""
+        return dict(ask("weights.gradient-norms"))
+
+    def _names(self, patterns: tuple[str, ...]) -> list[str]:
+        names = [weight.name for weight in self.weights]
+        for pattern in patterns:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                some = ", ".join(names[:6])
+                raise ValueError(f"no weight matches {pattern!r}; their names are like {some}")
+        return [n for n in names if not patterns or any(fnmatchcase(n, p) for p in patterns)]

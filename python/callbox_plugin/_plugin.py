@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from . import _host
-from ._capabilities import Files, Hyperparameters, Models, Records, Tracker
+from ._capabilities import Facts, Files, Hyperparameters, Media, Models, Records, Tracker
 from ._data import Tensor
 from ._host import call
 from ._model import Model
@@ -55,8 +55,10 @@ class Plugin:
     models = Models()
     hyperparameters = Hyperparameters()
     tracker = Tracker()
+    media = Media()
+    facts = Facts()
     model = Model()
-    """As in Keras, for `stop_training` and `optimizer.learning_rate`."""
+    """Predictions and weights, and as in Keras `stop_training` and `optimizer.learning_rate`."""
 
     params = _Fact(_params)
     """As in Keras: `epochs` and `steps`, each None if the trainer did not say."""
@@ -70,6 +72,8 @@ class Plugin:
     """This plugin's name in the config."""
     boosting = _Fact(lambda: bool(call("run.boosting")))
     """Whether epochs are boosting rounds."""
+    framework = _Fact(lambda: call("run.framework"))
+    """The trainer's framework, such as "keras", or None if it did not say."""
     rank = _Fact(lambda: int(call("run.rank")))
     """This process's place among those that train together, from 0."""
     ranks = _Fact(lambda: int(call("run.ranks")))
@@ -92,9 +96,18 @@ class Plugin:
         answer: bool | None = call("metrics.higher-is-better", metric)
         return answer
 
-    def enable_checkpoints(self, keep: int | None = 2) -> None:
-        """For `__init__`: turns on resume, and keeps this many checkpoints or with None all."""
+    def enable_checkpoints(
+        self, keep: int | None = 2, *, keep_every: int | None = None, background: bool = False
+    ) -> None:
+        """For `__init__`: turns on resume, and keeps this many checkpoints or with None all.
+
+        `keep_every` and `background` are those of the `backup` plugin.
+        """
         call("checkpoints.enable", None if keep is None else max(0, min(int(keep), 2**32 - 1)))
+        if keep_every is not None:
+            call("checkpoints.keep-every", max(0, min(int(keep_every), 2**32 - 1)))
+        if background:
+            call("checkpoints.write-in-background")
 
     def checkpoint(self) -> None:
         """Asks for a checkpoint at the next exact resume point. Needs the `checkpoints` grant."""
@@ -103,6 +116,14 @@ class Plugin:
     def collect(self, name: str, rows: int = 1000) -> None:
         """Has a collection, such as `weights`, sent to `on_tensors`. Needs the `data` grant."""
         call("collections.request", str(name), max(0, min(int(rows), 2**32 - 1)))
+
+    def add_metric(self, name: str, value: float) -> None:
+        """Adds a metric to this event, as `logs[name] = value` does. Needs the `metrics` grant."""
+        call("metrics.add", name, float(value))
+
+    def watch_event(self, name: str) -> None:
+        """For `__init__`: has `on_event` called for each event of this name."""
+        call("events.watch", name)
 
     def warn(self, message: str) -> None:
         """Warns the user. For other messages, use `print`."""
@@ -155,6 +176,10 @@ class Plugin:
     @_hook("on-terminate", "terminate")
     def on_terminate(self, logs: Logs) -> None:
         """Called when the process is being preempted. A checkpoint follows."""
+
+    @_hook("on-event", "event")
+    def on_event(self, name: str, values: dict[str, Any]) -> None:
+        """Called for each event that `watch_event` has named."""
 
     @_hook("on-data", "records")
     def on_records(self, columns: dict[str, list[Any]]) -> None:

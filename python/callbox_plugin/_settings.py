@@ -28,7 +28,8 @@ class Setting(NamedTuple):
         return _describe(self.hint)
 
     def accepts(self, value: object) -> bool:
-        return value == self.default or _fits(value, self.hint)
+        # An array has no one answer to `==`.
+        return _fits(value, self.hint) or (value == self.default) is True
 
 
 def settings_of(plugin: type) -> tuple[list[Setting], bool]:

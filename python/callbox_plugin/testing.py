@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from . import _host
-from ._data import Tensor
+from ._data import Tensor, from_host, to_host
 from ._driver import Driver
 from ._plugin import Plugin
 
@@ -20,20 +20,28 @@ _SHORT_NAMES = {"stop.request": "stop", "checkpoints.request": "checkpoint"}
 # What a plugin may call that asks for nothing and, in a pretend run, has no answer.
 _SILENT = """manifest.about manifest.setting manifest.any-setting manifest.need run.epochs
 run.steps-per-epoch metrics.higher-is-better files.check models.check hyperparameters.watch
-checkpoints.enable"""
+checkpoints.enable checkpoints.keep-every checkpoints.write-in-background run.framework"""
 
 
 class Harness(Generic[P]):
     """One plugin in a pretend run, with every grant.
 
     Each event returns the requests that it caused, as tuples such as `("stop", reason)` and
-    `("files.append", path, data)`.
+    `("files.append", path, data)`. Questions are answered from `weights`, `gradient_norms`,
+    `validation`, `predict` and `facts`, which a test sets.
     """
 
     def __init__(self, plugin: type[P], /, **settings: object) -> None:
         self.files: dict[str, bytes] = {}
         self.models: dict[str, str] = {}
         self.hyperparameters: dict[str, object] = {"learning_rate": 0.1}
+        self.weights: dict[str, Any] = {}
+        self.frozen: set[str] = set()
+        self.gradient_norms: dict[str, float] = {}
+        self.validation: tuple[Any, Any] | None = None
+        """The predictions and the labels."""
+        self.predict: Callable[[Any], Any] | None = None
+        self.facts: dict[str, object] = {}
         self.warnings: list[str] = []
         self.epoch = self.step = self._batch = 0
         self._kind, self._settings = plugin, settings
@@ -41,6 +49,7 @@ class Harness(Generic[P]):
         self._every: dict[str, int] = {}
         self._logs: Mapping[str, float] = {}
         self._requests: list[Request] = []
+        self._watched: set[str] = set()
         self._is_resumed = self._is_holding = False
         self._start()
 
@@ -77,6 +86,9 @@ class Harness(Generic[P]):
 
     def tensors(self, tensors: dict[str, Tensor]) -> list[Request]:
         return self._hook("tensors", data=(tensors,))
+
+    def event(self, name: str, values: Mapping[str, Any] | None = None) -> list[Request]:
+        return self._hook("event", data=(name, dict(values or {}))) if name in self._watched else []
 
     def terminate(self) -> list[Request]:
         return self._hook("terminate")
@@ -120,6 +132,12 @@ class Harness(Generic[P]):
                 del paths[path]
         elif function == "models.hold":
             self._is_holding = True
+        elif function == "weights.set":
+            self.weights.update(from_host(name))
+            return
+        elif function == "weights.set-trainable":
+            self.frozen = self.frozen - set(name) if value else self.frozen | set(name)
+            return
         stores: dict[str, dict[str, Any]] = {
             "files.publish": self.files,
             "models.save": self.models,
@@ -155,8 +173,37 @@ class Harness(Generic[P]):
             "models.holding": lambda: self._is_holding,
             "hyperparameters.names": self.hyperparameters.keys,
             "hyperparameters.get": self.hyperparameters.get,
+            "events.watch": self._watched.add,
+            "run.fact": self.facts.get,
+            "predictions.predict": self._predict,
+            "predictions.validation": self._validation,
+            "weights.describe": self._describe,
+            "weights.get": lambda names: {name: to_host(self.weights[name]) for name in names},
+            "weights.gradient-norms": self.gradient_norms.copy,
             "inputs.read": lambda setting: Path(str(self._settings[setting])).read_bytes(),
         }
+
+    def _predict(self, inputs: object) -> object:
+        if self.predict is None:
+            raise ValueError("the test has not set the harness's `predict`")
+        return to_host(self.predict(from_host(inputs)))
+
+    def _validation(self, _rows: int | None) -> object:
+        if self.validation is None:
+            raise ValueError("the test has not set the harness's `validation`")
+        return to_host({"predictions": self.validation[0], "labels": self.validation[1]})
+
+    def _describe(self) -> list[dict[str, object]]:
+        return [
+            {
+                "name": name,
+                "shape": array["shape"],
+                "dtype": array["$array"],
+                "device": "cpu",
+                "trainable": name not in self.frozen,
+            }
+            for name, array in to_host(self.weights).items()
+        ]
 
     def _read(self, path: str) -> bytes:
         if path not in self.files:

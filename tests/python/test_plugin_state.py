@@ -60,16 +60,3 @@ def test_sharing_counts_as_a_change_though_no_value_changed(ends_shared):
     harness.epoch_end()
     harness.resume()
     assert (harness.plugin.a is harness.plugin.b) == ends_shared
-
-
-def test_a_write_to_logs_gets_one_warning():
-    class Mine(Plugin):
-        def on_epoch_end(self, epoch, logs):
-            logs["val_gap"] = logs["val_loss"] - logs.pop("loss")
-
-    harness = Harness(Mine)
-    for _ in range(2):
-        harness.epoch_end({"loss": 1.0, "val_loss": 2.0})
-    assert harness.warnings == [
-        "it wrote 'val_gap' to `logs`, which no other plugin or trainer sees"
-    ]

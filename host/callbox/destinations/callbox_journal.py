@@ -69,6 +69,13 @@ class Call:
     # Where its line ends in the journal.
     end: int
 
+    @property
+    def media(self) -> dict[str, bytes | str]:
+        """The values that are pictures, as PNG files, or texts."""
+        tagged = {n: v.get("$media") for n, v in self.values.items() if isinstance(v, dict)}
+        found = {n: v.get("png", v.get("text")) for n, v in tagged.items() if isinstance(v, dict)}
+        return {name: value for name, value in found.items() if isinstance(value, bytes | str)}
+
 
 class Journal:
     def __init__(self, path: Path, host: int, is_bystander: bool) -> None:
@@ -261,4 +268,6 @@ def _decode(entries: dict[str, Any]) -> object:
     """Undoes the journal's spelling of what JSON lacks."""
     if list(entries) == ["$float"]:
         return float(entries["$float"].split(":")[0])
+    if list(entries) == ["$bytes"]:
+        return bytes.fromhex(entries["$bytes"])
     return {key[key.startswith("$$") :]: value for key, value in entries.items()}

@@ -6,9 +6,11 @@ import math
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from callbox_journal import (
@@ -98,6 +100,9 @@ class Session:
         metrics, tags, last_rows = [], {}, dict(self._last_rows)
         for call in (call for call in batch if call.name in ("log", "summarize")):
             values = dict(call.values)
+            for name, shown in call.media.items():
+                self._upload(call, name, shown)
+                del values[name]
             step = values.pop("step") if isinstance(values.get("step"), int) else call.step
             for name, value in flatten(values):
                 key = self._keys.of(name)
@@ -117,6 +122,14 @@ class Session:
     def close(self) -> None:
         if self._last.name != "finish":
             self._client.set_terminated(self._id, "KILLED", self._last.milliseconds)
+
+    def _upload(self, call: Call, name: str, shown: bytes | str) -> None:
+        """Sending one again replaces it."""
+        ending, contents = ("txt", shown.encode()) if isinstance(shown, str) else ("png", shown)
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, f"epoch-{call.epoch}-step-{call.step}.{ending}")
+            file.write_bytes(contents)
+            self._client.log_artifact(self._id, str(file), f"media/{self._keys.of(name)}")
 
     def _rows_from(self, key: str, step: int) -> set[tuple[int, str]]:
         """A resume trains some steps again, and MLflow merges equal rows only of equal time."""

@@ -1,5 +1,7 @@
 """Delivers a tracker journal to Weights & Biases."""
 
+import html
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -66,6 +68,7 @@ class Session:
             # send one again. Training's step goes back after a resume, and cannot serve for that.
             row = call.row if call.attempt.header.get("numbered") else None
             values = {**call.values, "epoch": call.epoch, "step": call.step}
+            values.update((name, as_media(shown)) for name, shown in call.media.items())
             self._run.log(values, step=row, commit=True)
         elif self._run and call.name == "summarize":
             self._run.summary.update(call.values)
@@ -82,6 +85,23 @@ class Session:
                 run.mark_preempting()
             run.finish(exit_code=0 if is_finished else 1)
         self._journal.record(self._last)
+
+
+def as_media(shown: bytes | str) -> Any:
+    """None for a picture that cannot be read, which must not hold up the rest of the journal."""
+    import wandb
+
+    if isinstance(shown, str):
+        return wandb.Html(f"<pre>{html.escape(shown)}</pre>", data_is_not_path=True)
+    try:
+        from PIL import Image
+
+        return wandb.Image(Image.open(io.BytesIO(shown), formats=["PNG"]))
+    except ImportError:
+        say("warning", "W&B takes pictures only after `pip install pillow`")
+    except Exception as error:
+        say("warning", f"a picture was left out: {error}")
+    return None
 
 
 def start(attempt: Attempt, mode: str, folder: Path) -> Any:

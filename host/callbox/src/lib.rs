@@ -55,8 +55,8 @@ pub use folder::Evaluation;
 pub use inspect::{Description, check, inspect, scratch_dir, standard_plugins};
 pub use model::text::{decode as decode_text, printable};
 pub use model::{
-    Command, Condition, Decision, Error, Failure, Form, Hook, Level, Likeness, Map, Position,
-    Result, Setting, Stop, Usage, Value, Verdict,
+    Array, Command, Condition, Decision, Error, Failure, Form, Hook, Level, Likeness, Map,
+    Position, Result, Setting, Stop, Topic, Usage, Value, Verdict,
 };
 pub use options::Options;
 pub use plugin::bundle_script;

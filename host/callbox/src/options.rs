@@ -16,6 +16,8 @@ type Observe = Arc<dyn Fn(Decision) + Send + Sync>;
 pub struct Options {
     /// Whether epochs are boosting rounds.
     pub boosting: bool,
+    /// The trainer's framework, such as `keras`. Plugins can read it.
+    pub framework: Option<String>,
     /// The shape of the model. Resuming a checkpoint of another shape is an error.
     pub structure: Option<String>,
     /// Plugins can read these, and a resume warns of any that changed.
@@ -53,6 +55,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             boosting: false,
+            framework: None,
             structure: None,
             hyperparameters: Map::new(),
             shaping: Vec::new(),
@@ -80,6 +83,7 @@ impl Options {
         let policy = Table::read_map(keys, |table| {
             self.boosting = table.flag("boosting")?.unwrap_or(self.boosting);
             self.handle_signals = table.flag("handle_signals")?.unwrap_or(self.handle_signals);
+            self.framework = table.text("framework")?.or(self.framework.take());
             self.structure = table.text("structure")?.or(self.structure.take());
             self.hyperparameters.extend(table.table("hyperparameters")?.rest()?);
             self.shaping

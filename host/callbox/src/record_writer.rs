@@ -181,7 +181,7 @@ impl Writer {
 
     fn call(&mut self, call: Call<'_>) -> Result {
         let hook = call.hook().name();
-        self.plugin.call(call, &mut self.input).map_err(|halt| match halt {
+        self.plugin.call(call, &mut self.input, &mut ()).map_err(|halt| match halt {
             Halt::Plugin(Failure::Fault(message)) => Error::Data(message),
             halt => halt.blame("tfrecord", hook),
         })?;

@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::path::Path;
 
-use crate::{Error, Result, Tensor, Value};
+use crate::{Error, Map, Result, Tensor, Topic, Value};
 
-/// The model being trained. The host calls it between hooks, never during one.
+/// The model being trained. The host calls it between hooks, and during one only to have it
+/// [`answer`](Trainer::answer).
 #[allow(unused_variables)]
 pub trait Trainer {
     /// Writes all that training needs in order to go on into an empty folder.
@@ -27,6 +28,12 @@ pub trait Trainer {
 
     /// Writes a model for serving into an empty folder. Without it, `save` stands in.
     fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Has the framework write its own file or folder at a path that does not exist yet, in the
+    /// format that the path's name calls for.
+    fn save_as(&mut self, path: &Path, weights_only: bool) -> Result<(), TrainerError> {
         Err(TrainerError::Unsupported)
     }
 
@@ -53,6 +60,29 @@ pub trait Trainer {
     /// Computes a collection that a plugin asked for, such as `weights`, from at most `rows`
     /// examples if it needs any.
     fn collect(&mut self, name: &str, rows: u32) -> Result<Vec<Tensor>, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Answers a plugin's question while its hook waits, on the thread and stack that reported the
+    /// event. The plugin sees the text of an error, and may catch it.
+    fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Sets weights to [arrays](crate::Array), whose names and shapes the host has checked against
+    /// the answer on [`Topic::Weights`].
+    fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Sets whether each named weight trains. It gets all that plugins have asked for so far, in the
+    /// order first asked. A resume calls it before `load`, so that the optimizer can be made to fit.
+    fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Takes the metrics that plugins have added to an event, before any checkpoint that follows.
+    fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
         Err(TrainerError::Unsupported)
     }
 

@@ -60,7 +60,7 @@ const SDK: Files = &sdk![
         "src/error.rs",
         "src/exports.rs",
         "src/lib.rs",
-        "src/monitor.rs",
+        "src/model.rs", "src/monitor.rs",
         "src/plugin.rs",
         "src/run.rs",
         "src/setup.rs",

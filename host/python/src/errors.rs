@@ -9,6 +9,8 @@ use pyo3::prelude::*;
 thread_local! {
     /// A `KeyboardInterrupt` or `SystemExit` on its way from Python code through the host.
     static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
+    /// The last exception that a plugin was told of in answer to a question.
+    static ANSWERED: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
 /// What an exception from the user's code means to the host.
@@ -20,6 +22,12 @@ pub fn caught(py: Python<'_>, error: PyErr) -> TrainerError {
     TrainerError::Interrupted
 }
 
+/// The plugin gets only the exception's text, so it is kept in case the plugin fails with that.
+pub fn caught_in_answer(py: Python<'_>, error: PyErr) -> TrainerError {
+    ANSWERED.set(Some(error.clone_ref(py)));
+    caught(py, error)
+}
+
 pub fn usage(message: String) -> PyErr {
     raise(Error::Usage(message))
 }
@@ -28,7 +36,9 @@ pub fn usage(message: String) -> PyErr {
 pub fn raise(error: Error) -> PyErr {
     Python::attach(|py| {
         // An adapter's own reason for refusing a checkpoint needs no wrapping.
-        if let Some(refusal) = python_cause(&error).filter(|cause| is_resume_error(py, cause)) {
+        if let Some(refusal) =
+            python_cause(&error).filter(|cause| is_a(py, cause, "callbox._errors", "ResumeError"))
+        {
             return refusal.clone_ref(py);
         }
         let class = match &error {
@@ -56,7 +66,9 @@ pub fn raise(error: Error) -> PyErr {
                 )?;
             }
             let exception = PyErr::from_value(exception);
-            if let Some(cause) = python_cause(&error) {
+            let answered =
+                ANSWERED.take().filter(|cause| error.to_string().contains(&cause.to_string()));
+            if let Some(cause) = python_cause(&error).or(answered.as_ref()) {
                 exception.set_cause(py, Some(cause.clone_ref(py)));
             }
             Ok(exception)
@@ -72,8 +84,8 @@ fn interrupt(py: Python<'_>) -> PyErr {
     py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()))
 }
 
-fn is_resume_error(py: Python<'_>, error: &PyErr) -> bool {
-    let class = py.import("callbox._errors").and_then(|module| module.getattr("ResumeError"));
+pub fn is_a(py: Python<'_>, error: &PyErr, module: &str, class: &str) -> bool {
+    let class = py.import(module).and_then(|module| module.getattr(class));
     class.is_ok_and(|class| error.is_instance(py, &class))
 }
 

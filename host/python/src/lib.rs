@@ -1,5 +1,6 @@
 //! The native half of the `callbox` Python package. It translates, and holds no rules.
 
+mod answers;
 mod errors;
 mod group;
 mod options;

@@ -11,6 +11,7 @@ use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::answers::Answers;
 use crate::group::PyGroup;
 use crate::trainer::PyTrainer;
 use crate::values::{to_map, to_python, with_metrics};
@@ -134,6 +135,10 @@ impl Run {
         trainer: Option<Py<PyAny>>,
         group: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
+        let answers = facts.get_item("answers")?.map(Bound::unbind);
+        if answers.is_some() {
+            facts.del_item("answers")?;
+        }
         let (keys, facts) = (to_map(keys, "")?, to_map(facts, "")?);
         let mut options = options::options(py)?;
         if let Some(group) = group {
@@ -141,7 +146,7 @@ impl Run {
         }
         let open = || {
             let (config, options) = (options::config(file, keys)?, options.with_keys(facts)?);
-            let trainer = PyTrainer(trainer);
+            let trainer = PyTrainer { object: trainer, answers: Answers(answers) };
             Ok(Open { run: callbox::Run::choose(config, options, &trainer)?, trainer })
         };
         let open = py.detach(open).map_err(errors::raise)?;
@@ -221,6 +226,31 @@ impl Run {
         let is_wanted = self.with(py, |run, _| Ok(run.wants(Hook::Tensors)))?;
         let tensors = if is_wanted { tensors::from_arrays(tensors)? } else { Vec::new() };
         self.detached(py, |run, trainer| run.write_tensors(trainer, &tensors))
+    }
+
+    fn _announce(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        values: &Bound<'_, PyDict>,
+    ) -> PyResult<Vec<(String, f64)>> {
+        let values = to_map(values, "")?;
+        self.with(py, |run, trainer| run.announce(trainer, name, values).map_err(errors::raise))
+    }
+
+    fn _wants_event(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.wants_event(name)))
+    }
+
+    #[getter]
+    fn _wants_events(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.wants(Hook::Event)))
+    }
+
+    /// The names of the grants that any plugin on this rank has.
+    #[getter]
+    fn _grants(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, |run, _| Ok(run.grants()))
     }
 
     fn _move_to(&self, py: Python<'_>, epoch: u64, step: u64) -> PyResult<()> {
@@ -350,7 +380,9 @@ impl Run {
     /// A trainer often holds its run, and the pair must still be collected.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let Ok(open) = self.open.try_lock() else { return Ok(()) };
-        visit.call(open.as_ref().and_then(|open| open.trainer.0.as_ref()))
+        let Some(Open { trainer, .. }) = &*open else { return Ok(()) };
+        visit.call(&trainer.object)?;
+        visit.call(&trainer.answers.0)
     }
 
     fn __clear__(&self) {

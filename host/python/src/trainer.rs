@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-use callbox::{Snapshot, Tensor, Trainer, TrainerError, Value};
+use callbox::{Map, Snapshot, Tensor, Topic, Trainer, TrainerError, Value};
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 
+use crate::answers::Answers;
 use crate::{errors, tensors, values};
 
-/// `None` stands for no trainer.
-pub struct PyTrainer(pub Option<Py<PyAny>>);
+pub struct PyTrainer {
+    /// `None` stands for no trainer.
+    pub object: Option<Py<PyAny>>,
+    pub answers: Answers,
+}
 
 impl PyTrainer {
     fn call<'py>(
@@ -19,7 +23,7 @@ impl PyTrainer {
         method: &str,
         arguments: impl PyCallArgs<'py>,
     ) -> Result<Bound<'py, PyAny>, TrainerError> {
-        let trainer = self.0.as_ref().ok_or(TrainerError::Unsupported)?.bind(py);
+        let trainer = self.object.as_ref().ok_or(TrainerError::Unsupported)?.bind(py);
         let method = trainer
             .getattr_opt(method)?
             .filter(|method| !method.is_none())
@@ -101,7 +105,28 @@ impl Trainer for PyTrainer {
         })
     }
 
+    fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
+        self.answers.ask(topic.name(), argument)
+    }
+
+    fn save_as(&mut self, path: &Path, weights_only: bool) -> Result<(), TrainerError> {
+        let path = Value::Bytes(path.as_os_str().as_encoded_bytes().into());
+        self.answers.ask("save_as", &Value::List(vec![path, weights_only.into()])).map(drop)
+    }
+
+    fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.answers.tell("set_weights", weights)
+    }
+
+    fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.answers.tell("set_trainable", weights)
+    }
+
+    fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
+        self.answers.tell("add_metrics", metrics)
+    }
+
     fn has_model(&self) -> bool {
-        self.0.is_some()
+        self.object.is_some()
     }
 }

@@ -41,6 +41,14 @@ grants! {
     Inputs = "inputs",
     /// Collect predictions and labels.
     Samples = "samples",
+    /// Add metrics, pictures and texts.
+    Metrics = "metrics",
+    /// Run the model on inputs of its own.
+    Predict = "predict",
+    /// Set and freeze weights.
+    Weights = "weights",
+    /// Call the functions that its settings hand it. Handing one over gives this.
+    Calls = "calls",
 }
 
 /// The plugin's own folder. A resume puts it back as it was at the checkpoint.
@@ -133,6 +141,11 @@ impl Models {
         Ok(host::models::save_file(name, form)?)
     }
 
+    /// Has the framework write its own format, as for `model.keras`. `load` refuses it.
+    pub fn save_as(&self, name: &str, weights_only: bool) -> Result {
+        Ok(host::models::save_as(name, weights_only)?)
+    }
+
     /// Loads a resumable model that this plugin saved.
     pub fn load(&self, name: &str) -> Result {
         Ok(host::models::load(name)?)
@@ -219,5 +232,21 @@ impl Tracker {
     /// Marks the tracker's run as finished.
     pub fn finish(&self) -> Result {
         Ok(host::tracker::finish()?)
+    }
+}
+
+/// Pictures and texts, for TensorBoard, trackers and the report.
+#[non_exhaustive]
+pub struct Media;
+
+impl Media {
+    /// Shows a PNG.
+    pub fn image(&self, name: &str, png: &[u8]) -> Result {
+        Ok(host::media::image(name, png)?)
+    }
+
+    /// Shows a text.
+    pub fn text(&self, name: &str, text: &str) -> Result {
+        Ok(host::media::text(name, text)?)
     }
 }

@@ -49,6 +49,7 @@ mod driver;
 mod error;
 #[cfg(target_arch = "wasm32")]
 mod exports;
+mod model;
 mod monitor;
 mod plugin;
 mod run;
@@ -61,7 +62,7 @@ mod value;
 mod bindings {
     wit_bindgen::generate!({
         path: "wit",
-        world: "plugin",
+        world: "full",
         default_bindings_module: "crate::bindings",
         additional_derives: [PartialEq],
     });
@@ -84,6 +85,7 @@ pub use capabilities::*;
 pub use data::{Bytes, Data};
 pub use direction::Direction;
 pub use error::{Error, Result};
+pub use model::{Array, Function, Model, Weight};
 pub use monitor::{Monitor, Reading, Watch, is_validation};
 pub use plugin::{Hook, Plugin, Settings, State};
 pub use run::Run;

@@ -33,6 +33,10 @@ macro_rules! with_hooks {
                 /// Called when the process is being preempted. A checkpoint follows.
                 terminate: Terminate = "terminate",
             }
+            on_event {
+                /// Called for each event that [`Setup::watch_event`] has named. See [`Run::event`].
+                event: Event = "event",
+            }
         }
     };
 }

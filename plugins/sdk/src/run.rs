@@ -1,6 +1,6 @@
 //! The host, as a hook sees it.
 
-use crate::{Files, Hyperparameters, Models, Records, Result, Tracker, host};
+use crate::{Files, Hyperparameters, Media, Model, Models, Records, Result, Tracker, Value, host};
 
 /// Where training is, and what a hook can ask of it.
 ///
@@ -22,6 +22,10 @@ pub struct Run {
     pub hyperparameters: Hyperparameters,
     /// The experiment tracker.
     pub tracker: Tracker,
+    /// The model that is being trained.
+    pub model: Model,
+    /// Pictures and texts.
+    pub media: Media,
 }
 
 impl Run {
@@ -34,6 +38,8 @@ impl Run {
             models: Models,
             hyperparameters: Hyperparameters,
             tracker: Tracker,
+            model: Model,
+            media: Media,
         }
     }
 
@@ -45,6 +51,21 @@ impl Run {
     /// All the metrics of this event, in the framework's order.
     pub fn metrics(&self) -> Vec<(String, f64)> {
         host::metrics::all()
+    }
+
+    /// Adds a metric to this event, for the later plugins, the logs and the trainer.
+    pub fn add_metric(&self, name: &str, value: f64) -> Result {
+        Ok(host::metrics::add(name, value)?)
+    }
+
+    /// The name and values of the event that [`crate::Plugin::event`] is called for.
+    pub fn event(&self) -> (String, Value) {
+        (host::events::name(), Value::assemble(host::events::values()))
+    }
+
+    /// A plain fact that the trainer offers, such as a framework's own settings.
+    pub fn fact(&self, name: &str) -> Result<Option<Value>> {
+        Ok(host::run::fact(name)?.map(Value::assemble))
     }
 
     /// Asks training to stop.

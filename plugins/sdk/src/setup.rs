@@ -27,6 +27,26 @@ impl Setup {
         Ok(host::checkpoints::enable(keep)?)
     }
 
+    /// Also keeps each checkpoint whose number is a multiple of `n`, for good.
+    pub fn keep_every_checkpoint(&self, n: u32) -> Result {
+        Ok(host::checkpoints::keep_every(n)?)
+    }
+
+    /// Has training wait only for a copy of the state, and the rest of a checkpoint go on beside it.
+    pub fn checkpoint_in_background(&self) -> Result {
+        Ok(host::checkpoints::write_in_background()?)
+    }
+
+    /// Has [`crate::Plugin::event`] called for each event of this name.
+    pub fn watch_event(&self, name: &str) -> Result {
+        Ok(host::events::watch(name)?)
+    }
+
+    /// The trainer's framework, such as `keras`, if it said.
+    pub fn framework(&self) -> Option<String> {
+        host::run::framework()
+    }
+
     /// Has the trainer asked for a hyperparameter before each hook, as `learning_rate` always is.
     pub fn watch_hyperparameter(&self, name: &str) -> Result {
         Ok(host::hyperparameters::watch(name)?)

@@ -42,6 +42,12 @@ impl Value {
         }
     }
 
+    /// An entry of a table.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Self::Map(entries) = self else { return None };
+        entries.iter().find(|(other, _)| other == key).map(|(_, value)| value)
+    }
+
     pub(crate) fn flatten(&self) -> Vec<Part> {
         let mut parts = Vec::new();
         self.push_parts(&mut parts);

@@ -29,6 +29,10 @@ grants! {
     Tracker = "tracker",
     Inputs = "inputs",
     Samples = "samples",
+    Metrics = "metrics",
+    Predict = "predict",
+    Weights = "weights",
+    Calls = "calls",
 }
 
 impl FromStr for Grant {
@@ -53,7 +57,7 @@ impl fmt::Display for Grant {
 }
 
 /// A set of grants.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Grants(u16);
 
 impl Grants {

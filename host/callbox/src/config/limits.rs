@@ -17,10 +17,13 @@ pub enum Limit {
     Handles,
     State,
     Requests,
+    Questions,
     LogRate,
     ComponentSize,
     FunctionSize,
     Functions,
+    CompileTimeout,
+    CompileMemory,
     ModelBytes,
     CheckpointBytes,
 }
@@ -33,7 +36,7 @@ enum Unit {
 }
 
 /// Each limit with its key, unit and default, in the order of the enum.
-const TABLE: [(Limit, &str, Unit, u64); 13] = [
+const TABLE: [(Limit, &str, Unit, u64); 16] = [
     (Limit::Timeout, "timeout", Unit::Milliseconds, 10_000),
     (Limit::Memory, "memory", Unit::Bytes, 256 * MIB),
     (Limit::Disk, "disk", Unit::Bytes, GIB),
@@ -41,15 +44,23 @@ const TABLE: [(Limit, &str, Unit, u64); 13] = [
     (Limit::Handles, "handles", Unit::Count, 128),
     (Limit::State, "state", Unit::Bytes, 16 * MIB),
     (Limit::Requests, "requests", Unit::Count, 10_000),
+    (Limit::Questions, "questions", Unit::Count, 1_000),
     (Limit::LogRate, "log_rate", Unit::Count, 1_000),
     (Limit::ComponentSize, "component_size", Unit::Bytes, 64 * MIB),
     (Limit::FunctionSize, "function_size", Unit::Bytes, MIB),
     (Limit::Functions, "functions", Unit::Count, 100_000),
+    (Limit::CompileTimeout, "compile_timeout", Unit::Milliseconds, 600_000),
+    (Limit::CompileMemory, "compile_memory", Unit::Bytes, 4 * GIB),
     (Limit::ModelBytes, "model_bytes", Unit::Bytes, u64::MAX),
     (Limit::CheckpointBytes, "checkpoint_bytes", Unit::Bytes, u64::MAX),
 ];
 
 impl Limit {
+    #[expect(dead_code, reason = "the isolated plugin's pipe will use it")]
+    pub fn with_key(key: &str) -> Option<Self> {
+        TABLE.iter().find(|(_, other, ..)| *other == key).map(|(limit, ..)| *limit)
+    }
+
     pub fn key(self) -> &'static str {
         TABLE[self as usize].1
     }
@@ -80,7 +91,7 @@ impl Limit {
 }
 
 /// A value for every limit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Limits([u64; TABLE.len()]);
 
 impl Default for Limits {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{Destination, Grants, Limit, Place, Table};
+use super::{Destination, Grant, Grants, Limit, Place, Table};
 use crate::model::text::{printable, suggest};
-use crate::{Map, Result};
+use crate::{Map, Result, Value};
 
 #[derive(Debug, Clone)]
 pub struct PluginConfig {
@@ -63,14 +63,24 @@ impl PluginConfig {
         let mut sandbox = table.table("sandbox")?.read_all(Sandbox::read)?;
         // A standard plugin that is named after a destination delivers there.
         sandbox.tracker = sandbox.tracker.or(Destination::named(&source));
+        let output_dir = table.place("output_dir")?;
+        let settings = table.rest()?;
+        if !functions_in(&settings).is_empty() {
+            sandbox.grant.add(Grant::Calls);
+        }
         Ok(Self {
             name: name.into(),
             source,
             base: table.base.clone(),
-            output_dir: table.place("output_dir")?,
+            output_dir,
             sandbox,
-            settings: table.rest()?,
+            settings,
         })
+    }
+
+    /// The names of the script's functions that its settings hand it.
+    pub fn functions(&self) -> Vec<String> {
+        functions_in(&self.settings)
     }
 
     /// Refuses a setting that the plugin did not declare.
@@ -101,6 +111,20 @@ impl Sandbox {
             limits: Limit::read_all(table)?,
         })
     }
+}
+
+fn functions_in(settings: &Map) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut left: Vec<_> = settings.values().collect();
+    while let Some(value) = left.pop() {
+        names.extend(value.get("$function").and_then(Value::as_str).map(String::from));
+        match value {
+            Value::List(items) => left.extend(items),
+            Value::Map(entries) => left.extend(entries.values()),
+            _ => {}
+        }
+    }
+    names
 }
 
 pub(super) fn parse_digest(text: &str) -> Result<String, String> {

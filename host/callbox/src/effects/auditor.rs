@@ -24,11 +24,19 @@ impl Auditor {
     }
 
     pub fn request(&mut self, run: &mut RunFolder, at: Position, request: &Request) -> Result {
-        if self.room == 0 || (request.is_routine() && !self.routines.insert(request.to_string())) {
-            return Ok(());
+        if request.is_routine() {
+            return self.routine(run, at, request.to_string());
         }
         let event = Audit::Request { plugin: self.plugin.clone(), request: request.to_string() };
         self.note(run, at, event)
+    }
+
+    /// Lists something that may come at every step, the first time only.
+    pub fn routine(&mut self, run: &mut RunFolder, at: Position, request: String) -> Result {
+        if self.room == 0 || !self.routines.insert(request.clone()) {
+            return Ok(());
+        }
+        self.note(run, at, Audit::Request { plugin: self.plugin.clone(), request })
     }
 
     /// Going past the budget ends the listing. It does not fail the plugin.

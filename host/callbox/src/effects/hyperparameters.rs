@@ -1,10 +1,14 @@
-//! The hyperparameters that plugins have set.
+//! The hyperparameters that plugins have set, and the weights that they have frozen or unfrozen.
 
 use crate::trainer::TrainerResult;
-use crate::{Error, Map, Result, Trainer};
+use crate::{Error, Map, Result, Trainer, Value};
 
 /// Each is written into every checkpoint.
 const MAX_OVERRIDES: usize = 256;
+
+/// The entry that says which weights train. As one of the overrides, it reaches every rank on the
+/// same step and survives a resume.
+const TRAINABLE: &str = "$trainable";
 
 #[derive(Default)]
 pub struct Overrides(Map);
@@ -12,6 +16,9 @@ pub struct Overrides(Map);
 impl Overrides {
     /// Refuses a new name once there are too many, counting those that are about to be set.
     pub fn check_room(&self, name: &str, pending: &Map) -> Result {
+        if name == TRAINABLE {
+            return Err(Error::Usage("that name belongs to the host".into()));
+        }
         let new = pending.keys().filter(|name| !self.0.contains_key(*name)).count();
         let is_known = self.0.contains_key(name) || pending.contains_key(name);
         if !is_known && self.0.len() + new >= MAX_OVERRIDES {
@@ -22,29 +29,62 @@ impl Overrides {
         Ok(())
     }
 
+    /// Adds some weights that are to be frozen or unfrozen to the changes that are pending.
+    pub fn add_trainable(&self, names: &[String], is_trainable: bool, pending: &mut Map) {
+        let mut all = match pending.get(TRAINABLE).or(self.0.get(TRAINABLE)) {
+            Some(Value::Map(earlier)) => earlier.clone(),
+            _ => Map::new(),
+        };
+        all.extend(names.iter().map(|name| (name.clone(), is_trainable.into())));
+        pending.insert(TRAINABLE.into(), all.into());
+    }
+
     pub fn apply(&mut self, changes: &Map, trainer: &mut dyn Trainer) -> Result {
         for (name, value) in changes {
-            trainer.set(name, value).required("set")?;
+            match value {
+                Value::Map(weights) if name == TRAINABLE => {
+                    trainer.set_trainable(weights).required("set_trainable")?;
+                }
+                _ => trainer.set(name, value).required("set")?,
+            }
             self.0.insert(name.clone(), value.clone());
         }
         Ok(())
     }
 
-    /// Puts the values that a hook is to see in `view`, since the trainer cannot be asked once
-    /// the hook is running.
-    pub fn read(&self, watched: &[String], trainer: &mut dyn Trainer, view: &mut Map) -> Result {
-        view.extend(self.0.clone());
+    /// Freezes and unfreezes weights as a checkpoint's overrides say, before its optimizer is loaded.
+    pub fn prepare_load(stored: &Map, trainer: &mut dyn Trainer) -> Result {
+        match stored.get(TRAINABLE) {
+            Some(Value::Map(weights)) => trainer.set_trainable(weights).required("set_trainable"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts the values that a hook is to see in `view`, with those that are about to be set.
+    pub fn read(
+        &self,
+        watched: &[String],
+        pending: &Map,
+        trainer: &mut dyn Trainer,
+        view: &mut Map,
+    ) -> Result {
+        let show = |entries: &Map, view: &mut Map| {
+            let shown = entries.iter().filter(|(name, _)| *name != TRAINABLE);
+            view.extend(shown.map(|(name, value)| (name.clone(), value.clone())));
+        };
+        show(&self.0, view);
         for name in watched {
             if let Some(value) = trainer.get(name).optional("get")? {
                 view.insert(name.clone(), value);
             }
         }
+        show(pending, view);
         Ok(())
     }
 
     /// Their values now, since a schedule may have moved one since a plugin set it.
     pub fn record(&mut self, trainer: &mut dyn Trainer) -> Result<Map> {
-        for (name, value) in &mut self.0 {
+        for (name, value) in self.0.iter_mut().filter(|(name, _)| *name != TRAINABLE) {
             if let Some(current) = trainer.get(name).optional("get")? {
                 *value = current;
             }

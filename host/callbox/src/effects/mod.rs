@@ -10,6 +10,7 @@ mod outputs;
 mod rollback;
 mod saver;
 mod tracker;
+mod weights;
 
 pub use auditor::Auditor;
 pub use foreign::Foreign;
@@ -20,3 +21,4 @@ pub use outputs::Outputs;
 pub use rollback::{Rollback, Treatment, keep_edited};
 pub use saver::ModelSaver;
 pub use tracker::TrackerCalls;
+pub use weights::Shapes;

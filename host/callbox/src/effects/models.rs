@@ -102,6 +102,17 @@ impl SavedModels {
                 }
                 staged.remove()?;
             }
+            (&ModelRequest::SaveAs { weights_only }, _) => {
+                let staged = shop.run.lease.scratch()?;
+                staged.create_scratch_dir()?;
+                let model = staged.child(name.parts().next_back().unwrap_or_default())?;
+                shop.trainer.save_as(&model.path, weights_only).required("save_as")?;
+                if !model.exists()? {
+                    return refuse("the framework wrote nothing under that name".into());
+                }
+                self.publish(name, Form::Serving, &model, &mut shop)?;
+                staged.remove()?;
+            }
             (ModelRequest::Remove, _) => self.remove(name, &mut shop)?,
             (ModelRequest::MarkBest, Some(_)) => self.best = Some(name.clone()),
             (ModelRequest::Load, Some(Form::Resumable)) if !path.is_file() => {

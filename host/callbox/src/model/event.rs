@@ -44,6 +44,7 @@ hooks! {
     Terminate = "on-terminate" "terminate",
     Records = "on-data" "records",
     Tensors = "on-data" "tensors",
+    Event = "on-event" "event",
 }
 
 impl Hook {
@@ -53,12 +54,13 @@ impl Hook {
 
     /// Whether the ranks agree after it, so that all can follow if it loads other weights.
     pub(crate) fn is_followed_by_agreement(self) -> bool {
-        !matches!(self, Self::IterationBegin | Self::IterationEnd | Self::Records | Self::Tensors)
+        use Hook::{Event, IterationBegin, IterationEnd, Records, Tensors};
+        !matches!(self, IterationBegin | IterationEnd | Records | Tensors | Event)
     }
 }
 
 /// An event's metrics, in buffers that serve from one event to the next.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Metrics {
     names: String,
     /// Where each name ends, and its value.
@@ -70,9 +72,18 @@ impl Metrics {
         self.names.clear();
         self.entries.clear();
         for &(name, value) in metrics {
-            self.names.push_str(name);
-            self.entries.push((self.names.len(), value));
+            self.push(name, value);
         }
+    }
+
+    #[inline]
+    pub fn push(&mut self, name: &str, value: f64) {
+        self.names.push_str(name);
+        self.entries.push((self.names.len(), value));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {

@@ -1,8 +1,10 @@
 //! Settings, hyperparameters and state, and their form as JSON.
 
+use std::cell::Cell;
 use std::fmt;
 
 use indexmap::IndexMap;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
@@ -42,6 +44,35 @@ impl Value {
             Self::Unsigned(number) => Some(number as f64),
             Self::Float(number) => Some(number),
             _ => None,
+        }
+    }
+
+    /// Text, if it is that.
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// An entry of a map.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        if let Self::Map(entries) = self { entries.get(key) } else { None }
+    }
+
+    /// A list of whole numbers that are not negative, such as a shape.
+    pub(crate) fn as_lengths(&self) -> Option<Vec<u64>> {
+        let Self::List(items) = self else { return None };
+        let length = |item: &Self| if let Self::Int(n) = *item { n.try_into().ok() } else { None };
+        items.iter().map(length).collect()
+    }
+
+    /// The size that it counts for against a limit.
+    pub(crate) fn footprint(&self) -> usize {
+        let entry = |(key, value): (&String, &Self)| 32 + key.len() + value.footprint();
+        32 + match self {
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::List(items) => items.iter().map(Self::footprint).sum(),
+            Self::Map(entries) => entries.iter().map(entry).sum(),
+            _ => 0,
         }
     }
 
@@ -145,14 +176,46 @@ impl fmt::Display for Value {
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.to_json().serialize(serializer)
+        if serializer.is_human_readable() {
+            self.to_json().serialize(serializer)
+        } else {
+            Tagged::serialize(self, serializer)
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Json::deserialize(deserializer).map(Self::from_json)
+        if deserializer.is_human_readable() {
+            return Json::deserialize(deserializer).map(Self::from_json);
+        }
+        // A binary format has no limit of its own on nesting, so its sender could overflow the
+        // stack. The limit leaves room for the host to wrap a plugin's deepest value.
+        thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+        let depth = DEPTH.get();
+        if depth > Self::MAX_DEPTH + 4 {
+            return Err(D::Error::custom("a value nests too deep"));
+        }
+        DEPTH.set(depth + 1);
+        let value = Tagged::deserialize(deserializer);
+        DEPTH.set(depth);
+        value
     }
+}
+
+/// A value in a binary format, which does not say of itself what type comes next.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Value")]
+enum Tagged {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Unsigned(u64),
+    Float(f64),
+    Text(String),
+    Bytes(#[serde(with = "super::bytes")] Vec<u8>),
+    List(Vec<Value>),
+    Map(Map),
 }
 
 impl From<u64> for Value {

@@ -1,13 +1,13 @@
 //! What passes between the host and a plugin. The buffers serve from one call to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{FileRequest, Request};
 use crate::batch::{Chunk, FlatTensor};
 use crate::config::Grants;
 use crate::model::{HOOKS, Metrics};
-use crate::{Hook, Level, Map, Position, Setting};
+use crate::{Hook, Level, Map, Position, Setting, Value};
 
 /// A hook with its arguments.
 #[derive(Clone, Copy)]
@@ -37,8 +37,13 @@ pub struct Declaration {
     pub every: [u64; HOOKS.len()],
     /// How many checkpoints to keep, if it turned them on.
     pub keep: Option<usize>,
+    /// Each checkpoint whose number is a multiple of this is kept for good.
+    pub keep_every: Option<u32>,
+    pub writes_in_background: bool,
     /// The hyperparameters to read before each hook.
     pub watched: Vec<String>,
+    /// The names of the events that it wants.
+    pub events: BTreeSet<String>,
     pub needed: Grants,
     pub granted: Grants,
 }
@@ -48,6 +53,8 @@ pub struct Declaration {
 pub struct Input {
     pub position: Position,
     pub metrics: Metrics,
+    /// The name and values of the event, while the `event` hook runs.
+    pub event: Option<(String, Value)>,
     /// Whether higher is better, for each metric that the trainer has declared.
     pub directions: BTreeMap<String, bool>,
     pub epochs: Option<u64>,

@@ -1,8 +1,11 @@
 //! A running plugin, as the rest of the host sees it: plain data in, plain data out.
 
 mod access;
+mod additions;
 mod exchange;
+mod file_request;
 mod fingerprint;
+mod question;
 mod request;
 mod source;
 mod standard;
@@ -11,9 +14,12 @@ mod wasm;
 
 use std::time::Duration;
 
+pub use additions::{Media, check_metric};
 pub use exchange::{Call, Declaration, Input, Note, Output};
+pub use file_request::FileRequest;
 pub use fingerprint::fingerprint;
-pub use request::{FileRequest, ModelRequest, Request};
+pub use question::{Answerer, Question, Reply};
+pub use request::{ModelRequest, Request, TrackerCall};
 pub use source::Source;
 pub use standard::STANDARD;
 pub use wasm::{bundle_script, cache_location};
@@ -70,8 +76,13 @@ impl Instance {
     ///
     /// The input is boxed so that it can be lent to the guest by swapping one pointer.
     #[inline]
-    pub fn call(&mut self, call: Call<'_>, input: &mut Box<Input>) -> Result<(), Halt> {
-        self.guest.with_input(input, |guest| guest.call(call))
+    pub fn call(
+        &mut self,
+        call: Call<'_>,
+        input: &mut Box<Input>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<(), Halt> {
+        self.guest.with_input(input, |guest| guest.call(call, answerer))
     }
 
     pub fn snapshot(&mut self, input: &mut Box<Input>) -> Result<Map, Halt> {

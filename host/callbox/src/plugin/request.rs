@@ -2,10 +2,14 @@
 
 use std::fmt;
 
-use crate::records::{Compression, Frames};
-use crate::storage::Name;
-use crate::{Form, Value};
+use serde::{Deserialize, Serialize};
 
+use super::{FileRequest, Media};
+use crate::config::Grant;
+use crate::storage::Name;
+use crate::{Form, Map, Value};
+
+#[derive(Serialize, Deserialize)]
 pub enum Request {
     Stop(String),
     /// A stop after which the trainer's state is not to be saved.
@@ -18,23 +22,42 @@ pub enum Request {
     Set(String, Value),
     /// A collection's name, and the most rows to compute it from.
     Collect(String, u32),
-    /// The name of a tracker function, and its argument.
-    Track(&'static str, Value),
+    Track(TrackerCall, Value),
+    Metric(String, f64),
+    Show(Name, Media),
+    /// Arrays, by the names of their weights.
+    SetWeights(Map),
+    SetTrainable(Vec<String>, bool),
 }
 
-pub enum FileRequest {
-    Append(Vec<u8>),
-    /// An append that a resume does not undo.
-    AppendLive(Vec<u8>),
-    Publish(Vec<u8>),
-    Remove,
-    WriteRecords(Compression, Frames),
-    FinishRecords(Compression),
+/// A function of the `tracker` interface.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum TrackerCall {
+    Open,
+    Log,
+    Summarize,
+    Finish,
 }
 
+impl TrackerCall {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Log => "log",
+            Self::Summarize => "summarize",
+            Self::Finish => "finish",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum ModelRequest {
     Save(Form),
     SaveFile(Form),
+    /// In the framework's own format.
+    SaveAs {
+        weights_only: bool,
+    },
     Load,
     Remove,
     MarkBest,
@@ -43,14 +66,30 @@ pub enum ModelRequest {
 impl Request {
     /// Whether it may come at every step, and so is audited only the first time.
     pub fn is_routine(&self) -> bool {
-        use FileRequest::{Append, AppendLive, WriteRecords};
-        matches!(
-            self,
-            Self::File(_, Append(_) | AppendLive(_) | WriteRecords(..))
-                | Self::Hold
-                | Self::Collect(..)
-                | Self::Track("log", _)
-        )
+        match self {
+            Self::File(_, request) => request.is_routine(),
+            Self::Hold | Self::Collect(..) | Self::Track(TrackerCall::Log, _) => true,
+            _ => matches!(self, Self::Metric(..) | Self::Show(..) | Self::SetWeights(_)),
+        }
+    }
+
+    pub fn changes_weights(&self) -> bool {
+        matches!(self, Self::Restore | Self::Model(_, ModelRequest::Load) | Self::SetWeights(_))
+    }
+
+    /// The grant without which a plugin cannot make it.
+    pub fn grant(&self) -> Grant {
+        match self {
+            Self::Stop(_) | Self::Abort(_) => Grant::Stop,
+            Self::Checkpoint => Grant::Checkpoints,
+            Self::File(..) => Grant::Files,
+            Self::Model(..) | Self::Hold | Self::Restore => Grant::Models,
+            Self::Set(..) => Grant::Hyperparameters,
+            Self::Collect(..) => Grant::Data,
+            Self::Track(..) => Grant::Tracker,
+            Self::Metric(..) | Self::Show(..) => Grant::Metrics,
+            Self::SetWeights(_) | Self::SetTrainable(..) => Grant::Weights,
+        }
     }
 }
 
@@ -60,19 +99,22 @@ impl fmt::Display for Request {
         match self {
             Self::Stop(reason) | Self::Abort(reason) => write!(f, "stop: {reason}"),
             Self::Checkpoint => f.write_str("take a checkpoint"),
-            Self::File(name, FileRequest::Append(_) | FileRequest::AppendLive(_)) => {
-                write!(f, "append to {name}")
-            }
-            Self::File(name, FileRequest::Publish(_)) => write!(f, "publish {name}"),
-            Self::File(name, FileRequest::Remove) => write!(f, "remove {name}"),
-            Self::File(name, FileRequest::WriteRecords(..)) => write!(f, "write records to {name}"),
-            Self::File(name, FileRequest::FinishRecords(_)) => write!(f, "finish {name}"),
-            Self::Model(name, ModelRequest::Save(_) | ModelRequest::SaveFile(_)) => {
-                write!(f, "save the model {name}")
-            }
+            Self::File(name, request) => write!(f, "{} {name}", request.verb()),
             Self::Model(name, ModelRequest::Load) => write!(f, "load the model {name}"),
             Self::Model(name, ModelRequest::Remove) => write!(f, "remove the model {name}"),
             Self::Model(name, ModelRequest::MarkBest) => write!(f, "mark {name} as best"),
+            Self::Model(name, _) => write!(f, "save the model {name}"),
+            Self::Metric(name, _) => {
+                write!(
+                    f,
+                    "add the metric {}",
+                    crate::printable(&name[..name.floor_char_boundary(256)])
+                )
+            }
+            Self::Show(name, _) => write!(f, "show {name}"),
+            Self::SetWeights(_) => f.write_str("set weights"),
+            Self::SetTrainable(names, true) => write!(f, "unfreeze {} weights", names.len()),
+            Self::SetTrainable(names, false) => write!(f, "freeze {} weights", names.len()),
             Self::Hold => f.write_str("hold the weights"),
             Self::Restore => f.write_str("restore the held weights"),
             Self::Set(name, value) => {
@@ -85,7 +127,7 @@ impl fmt::Display for Request {
                 )
             }
             Self::Collect(name, _) => write!(f, "collect {}", crate::printable(name)),
-            Self::Track(call, _) => write!(f, "call the tracker's {call}"),
+            Self::Track(call, _) => write!(f, "call the tracker's {}", call.name()),
         }
     }
 }

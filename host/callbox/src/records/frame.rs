@@ -2,6 +2,7 @@
 
 use arrow_buffer::Buffer;
 use crc_fast::{CrcAlgorithm, Digest};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub const HEADER_BYTES: usize = 12;
 pub const FOOTER_BYTES: usize = 4;
@@ -98,6 +99,22 @@ impl Frames {
 
     fn copy(&mut self, bytes: &[u8]) {
         bytes.chunks(COPY_BYTES).for_each(|piece| self.own.extend_from_slice(piece));
+    }
+}
+
+/// Another process cannot share the buffers, so the splices are put in their places.
+impl Serialize for Frames {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.pieces()[..] {
+            [whole] => serializer.serialize_bytes(whole),
+            pieces => serializer.serialize_bytes(&pieces.concat()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Frames {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { own: crate::model::bytes::deserialize(deserializer)?, splices: Vec::new() })
     }
 }
 

@@ -6,9 +6,11 @@ use super::progress::Action;
 use super::storage::take_checkpoint;
 use super::{ResumeCheck, Run, Stage, commands};
 use crate::batch::Chunks;
+use crate::config::Grants;
 use crate::folder::Audit;
 use crate::plugin::Call;
-use crate::{Error, Hook, Likeness, Result, Tensor, Trainer};
+use crate::trainer::TrainerResult;
+use crate::{Error, Hook, Likeness, Map, Result, Tensor, Trainer};
 
 impl Run {
     /// Begins training, with the numbers of epochs and of steps in one if they are known.
@@ -120,6 +122,9 @@ impl Run {
                 run.dispatch(trainer, &[Call::Plain(Hook::IterationEnd)], metrics, |_, every| {
                     is_due(every)
                 })?;
+                if !run.plugins.added.is_empty() {
+                    hand_over(&std::mem::take(&mut run.plugins.added), trainer)?;
+                }
             }
             if run.agreement.ranks.are_many() && is_due(run.setup.config.sync_every) {
                 run.agree(trainer, "iteration-end")?;
@@ -154,8 +159,7 @@ impl Run {
     pub fn evaluation_end(&mut self, trainer: &mut dyn Trainer, metrics: &[(&str, f64)]) -> Result {
         self.event(trainer, |run, trainer| {
             if !metrics.is_empty() {
-                run.note_evaluation(metrics)?;
-                run.call_all(trainer, Hook::EvaluationEnd, metrics)?;
+                run.evaluate(trainer, &[Call::Plain(Hook::EvaluationEnd)], metrics, |_, _| true)?;
             }
             run.agree(trainer, "evaluation-end")
         })
@@ -193,16 +197,11 @@ impl Run {
         self.event(trainer, |run, trainer| {
             let epoch = run.position().epoch;
             let is_due = |hook, every| hook != Hook::EpochEnd || (epoch + 1).is_multiple_of(every);
-            let (evaluation, end) = (Call::Plain(Hook::EvaluationEnd), Call::Plain(Hook::EpochEnd));
-            if metrics.is_empty() {
-                run.dispatch(trainer, &[end], metrics, is_due)?;
-            } else {
-                run.note_evaluation(metrics)?;
-                run.dispatch(trainer, &[evaluation, end], metrics, is_due)?;
-            }
+            let calls = [Call::Plain(Hook::EvaluationEnd), Call::Plain(Hook::EpochEnd)];
+            let all = run.evaluate(trainer, &calls, metrics, is_due)?;
             run.agree(trainer, "epoch-end")?;
             run.storage.epoch_metrics =
-                metrics.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+                all.into_iter().map(|(name, value)| (name, value.into())).collect();
             run.agreement.progress.end_epoch(is_resume_point);
             if is_resume_point { run.reach_resume_point(trainer) } else { Ok(()) }
         })
@@ -230,6 +229,36 @@ impl Run {
         let tensors = tensors.iter().map(Tensor::flatten).collect::<Result<Vec<_>>>()?;
         self.data_event(trainer, |run, trainer| {
             run.dispatch(trainer, &[Call::Tensors(&tensors)], &[], |_, _| true)
+        })
+    }
+
+    /// The grants that any plugin on this rank has, so that a trainer can prepare for its questions.
+    pub fn grants(&self) -> Vec<String> {
+        let granted = self.plugins.members.iter().filter_map(|member| member.instance.as_ref());
+        granted.fold(Grants::default(), |all, plugin| all | plugin.declared.granted).names()
+    }
+
+    /// Whether a plugin on this rank watches an event. If none does, it needs no values.
+    pub fn wants_event(&self, name: &str) -> bool {
+        self.wants(Hook::Event) && self.plugins.members.iter().any(|member| member.watches(name))
+    }
+
+    /// Tells the plugins that watch it of a moment that has no hook of its own. It returns the
+    /// metrics that they added, which the run does not record.
+    ///
+    /// It is not a step of training: it may come between epochs, and on one rank alone.
+    pub fn announce(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        name: &str,
+        values: Map,
+    ) -> Result<Vec<(String, f64)>> {
+        self.close_on_error(|run| {
+            run.ensure_begun(trainer)?;
+            run.storage.saver.note_change();
+            let (plugins, mut services) = run.split(trainer);
+            plugins.announce(&mut services, name, values.into())?;
+            Ok(std::mem::take(&mut plugins.added))
         })
     }
 
@@ -366,10 +395,40 @@ impl Run {
         Ok(())
     }
 
-    fn note_evaluation(&mut self, metrics: &[(&str, f64)]) -> Result {
+    /// Gives the plugins an evaluation's metrics. It records and returns them, with any that they add.
+    fn evaluate(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        calls: &[Call<'_>],
+        metrics: &[(&str, f64)],
+        is_due: impl Fn(Hook, u64) -> bool,
+    ) -> Result<Vec<(String, f64)>> {
         let position = self.position();
-        self.compare(|check| check.note_evaluation(position, metrics));
-        self.storage.folder.note_evaluation(position, metrics)
+        if !metrics.is_empty() {
+            self.compare(|check| check.note_evaluation(position, metrics));
+        }
+        let called = self.dispatch(trainer, calls, metrics, is_due);
+        let mut added = std::mem::take(&mut self.plugins.added);
+        let mut all = metrics.to_vec();
+        all.extend(added.iter().map(|(name, value)| (name.as_str(), *value)));
+        // The evaluation happened, even if a plugin has failed on it.
+        let noted = if all.is_empty() {
+            Ok(())
+        } else {
+            self.storage.folder.note_evaluation(position, &all)
+        };
+        called.and(noted)?;
+        let all = all.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        if self.plugins.may_add_metrics() {
+            // A framework that acts on a metric must have it on every rank. Bits keep a NaN whole.
+            let bits =
+                || Ok(added.iter().map(|(name, value)| (name.clone(), value.to_bits())).collect());
+            let shared: Vec<(String, u64)> =
+                self.agreement.ranks.broadcast("added metrics", bits)?;
+            added = shared.into_iter().map(|(name, bits)| (name, f64::from_bits(bits))).collect();
+        }
+        hand_over(&added, trainer)?;
+        Ok(all)
     }
 
     fn compare(&mut self, note: impl FnOnce(&mut ResumeCheck)) {
@@ -392,4 +451,14 @@ impl Run {
         run.is_summary_stale = true;
         self.storage.verdict = Some(verdict);
     }
+}
+
+/// Gives the trainer the metrics that plugins have added, if it takes them.
+#[cold]
+fn hand_over(added: &[(String, f64)], trainer: &mut dyn Trainer) -> Result {
+    if !added.is_empty() {
+        let added = added.iter().map(|(name, value)| (name.clone(), (*value).into())).collect();
+        trainer.add_metrics(&added).optional("add_metrics")?;
+    }
+    Ok(())
 }

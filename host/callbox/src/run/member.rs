@@ -1,17 +1,18 @@
 //! One plugin of a run: its instance, and the effects that are its own.
 
+use std::collections::BTreeSet;
+
 use super::Services;
+use super::plugins::Additions;
+use super::questions::{Desk, Questions};
 use crate::checkpoint::Capture;
 use crate::config::{Grant, Limits, OnError, PluginConfig};
-use crate::effects::{Auditor, HeldWeights, Outputs, SavedModels, TrackerCalls, Workshop};
+use crate::effects::{Auditor, HeldWeights, Outputs, SavedModels, TrackerCalls};
 use crate::folder::{Audit, PluginRecord, PluginSummary, RunFolder};
 use crate::model::Halt;
-use crate::plugin::{Call, Input, Instance, ModelRequest, Note, Request, Source, fingerprint};
+use crate::plugin::{Call, Input, Instance, Note, Source, fingerprint};
 use crate::storage::Folder;
-use crate::trainer::TrainerResult;
-use crate::{
-    Decision, Error, Failure, Hook, Options, Policy, Position, Result, Stop, Tensor, Usage,
-};
+use crate::{Hook, Options, Policy, Position, Result, Usage};
 
 pub struct Member {
     pub name: String,
@@ -33,7 +34,12 @@ pub struct Member {
     pub models: SavedModels,
     pub held: HeldWeights,
     pub tracker: TrackerCalls,
-    auditor: Auditor,
+    /// What it has added in its last hook, until the other plugins have been given it.
+    pub(super) additions: Additions,
+    /// The collections that it has asked for in vain.
+    pub(super) missed: BTreeSet<String>,
+    pub(super) questions: Questions,
+    pub(super) auditor: Auditor,
 }
 
 impl Member {
@@ -54,6 +60,9 @@ impl Member {
             on_error: config.sandbox.on_error,
             every_rank: config.sandbox.every_rank,
             limits,
+            additions: Additions::default(),
+            missed: BTreeSet::new(),
+            questions: Questions::new(config, &instance),
             instance: Some(instance),
             disabled: None,
             earlier_usage: Usage::default(),
@@ -79,9 +88,20 @@ impl Member {
         self.instance.as_ref().is_some_and(|instance| instance.has(grant))
     }
 
+    pub fn watches(&self, event: &str) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.declared.events.contains(event))
+    }
+
     /// Whether it can put anything in its folder.
     pub fn can_write(&self) -> bool {
         self.has(Grant::Files) || self.has(Grant::Models)
+    }
+
+    /// Whether it can change what the trainer computes.
+    pub fn can_steer(&self) -> bool {
+        [Grant::Hyperparameters, Grant::Models, Grant::Weights, Grant::Calls]
+            .into_iter()
+            .any(|grant| self.has(grant))
     }
 
     pub fn checkpoints_on_iterations(&self) -> bool {
@@ -100,10 +120,16 @@ impl Member {
         input.is_holding = self.held.is_holding();
         if instance.has(Grant::Hyperparameters) {
             let (agreement, view) = (&*services.agreement, &mut input.hyperparameters);
-            agreement.overrides.read(&instance.declared.watched, services.trainer, view)?;
-            view.extend(agreement.pending.deferred.hyperparameters.clone());
+            let pending = &agreement.pending.deferred.hyperparameters;
+            agreement.overrides.read(
+                &instance.declared.watched,
+                pending,
+                services.trainer,
+                view,
+            )?;
         }
-        let result = instance.call(call, input);
+        let mut desk = Desk::new(&self.questions, &mut self.auditor, input.position, services);
+        let result = instance.call(call, input, &mut desk);
         if instance.output().is_empty() {
             return result;
         }
@@ -224,135 +250,5 @@ impl Member {
         let (busy, memory) = self.instance.as_ref().map(Instance::usage).unwrap_or_default();
         let Usage { seconds, peak_memory } = self.earlier_usage;
         Usage { seconds: seconds + busy.as_secs_f64(), peak_memory: peak_memory.max(memory) }
-    }
-
-    fn carry_out(
-        &mut self,
-        hook: Hook,
-        request: Request,
-        input: &mut Box<Input>,
-        services: &mut Services<'_>,
-    ) -> Result<(), Halt> {
-        let position = input.position;
-        self.auditor.request(&mut services.storage.folder, position, &request)?;
-        self.apply(hook, &request, input, services).map_err(|halt| match halt {
-            // These end the run, whichever plugin happened to meet them.
-            Halt::Host(Error::Interrupted | Error::InUse(_)) | Halt::Plugin(_) => halt,
-            Halt::Host(error) => match services.storage.folder.lease.check() {
-                Ok(()) => {
-                    Failure::Request { request: request.to_string(), source: error.into() }.into()
-                }
-                Err(taken_over) => taken_over.into(),
-            },
-        })?;
-        if let Some(observe) = &services.setup.options.observe {
-            let Position { epoch, step, .. } = position;
-            observe(Decision {
-                plugin: self.name.clone(),
-                epoch,
-                step,
-                request: request.to_string(),
-            });
-        }
-        if let Some(instance) = &mut self.instance {
-            instance.output().recycle(request);
-        }
-        Ok(())
-    }
-
-    fn apply(
-        &mut self,
-        hook: Hook,
-        request: &Request,
-        input: &mut Box<Input>,
-        services: &mut Services<'_>,
-    ) -> Result<(), Halt> {
-        let Services { setup, agreement, storage, trainer } = services;
-        let (run, saver, position) = (&mut storage.folder, &mut storage.saver, input.position);
-        let loads_weights =
-            matches!(request, Request::Restore | Request::Model(_, ModelRequest::Load));
-        if loads_weights && agreement.ranks.are_many() {
-            if !hook.is_followed_by_agreement() {
-                let problem = "the other ranks cannot follow from an iteration or data hook";
-                return Err(Error::Usage(problem.into()).into());
-            }
-            agreement.pending.has_loaded_weights = true;
-        }
-        match request {
-            Request::Stop(reason) | Request::Abort(reason) => {
-                let Position { epoch, step, .. } = position;
-                let stop = Stop { plugin: self.name.clone(), reason: reason.clone(), epoch, step };
-                agreement.request(*trainer, |pending| {
-                    pending.deferred.stop.get_or_insert(stop);
-                    if matches!(request, Request::Abort(_)) {
-                        pending.unsound_at.get_or_insert(step);
-                    }
-                })?;
-            }
-            Request::Checkpoint if run.journal.is_none() => {
-                return Err(
-                    Error::Usage("checkpoints are off; add the `backup` plugin".into()).into()
-                );
-            }
-            Request::Checkpoint => {
-                agreement.request(*trainer, |pending| pending.checkpoint = true)?
-            }
-            Request::Set(name, value) => {
-                agreement
-                    .overrides
-                    .check_room(name, &agreement.pending.deferred.hyperparameters)?;
-                saver.note_change();
-                agreement.request(*trainer, |pending| {
-                    pending.deferred.hyperparameters.insert(name.clone(), value.clone());
-                })?;
-            }
-            Request::File(name, request) => self.outputs.apply(run, name, request)?,
-            Request::Model(name, request) => {
-                let shop = Workshop {
-                    run,
-                    outputs: &mut self.outputs,
-                    saver,
-                    trainer: *trainer,
-                    position,
-                };
-                self.models.apply(name, request, shop)?;
-                if let ModelRequest::Save(form) | ModelRequest::SaveFile(form) = *request {
-                    let event =
-                        Audit::Model { plugin: self.name.clone(), name: name.clone(), form };
-                    self.auditor.note(run, position, event)?;
-                }
-            }
-            Request::Hold => self.held.hold(run, saver, &self.limits, *trainer)?,
-            Request::Restore => {
-                saver.note_change();
-                self.held.restore(&self.name, &storage.checkpoints, *trainer)?;
-            }
-            Request::Collect(name, rows) => {
-                let tensors = trainer.collect(name, *rows).optional("collect")?.unwrap_or_default();
-                self.deliver(&tensors, input, services)?;
-            }
-            Request::Track(call, values) => {
-                self.tracker.apply(run, position, call, values, &setup.options)?
-            }
-        }
-        Ok(())
-    }
-
-    /// Large tensors go one at a time, so that a plugin need not hold a whole model.
-    fn deliver(
-        &mut self,
-        tensors: &[Tensor],
-        input: &mut Box<Input>,
-        services: &mut Services<'_>,
-    ) -> Result<(), Halt> {
-        // The `tensors` hook has no metrics, and later plugins still need this event's.
-        let metrics = std::mem::take(&mut input.metrics);
-        let mut groups = tensors.chunk_by(|a, b| a.values.len().max(b.values.len()) <= 1 << 16);
-        let delivered = groups.try_for_each(|group| {
-            let group = group.iter().map(Tensor::flatten).collect::<Result<Vec<_>>>()?;
-            self.call(Call::Tensors(&group), input, services)
-        });
-        input.metrics = metrics;
-        delivered
     }
 }

@@ -10,8 +10,8 @@ use super::{
     Agreement, Plugins, ResumeCheck, Run, RunPlan, Setup, Stage, Storage, launch, restore,
 };
 use crate::checkpoint::{Checkpoints, select};
-use crate::config::Grant;
 use crate::effects::ModelSaver;
+use crate::effects::Overrides;
 use crate::folder::in_checkpoint::{LOCAL, TRAINER};
 use crate::folder::{Audit, Identity, RunFolder, Summary};
 use crate::model::{Deferred, Habits};
@@ -183,7 +183,7 @@ impl Run {
         }
         let (plugins, services) = self.split(trainer);
         plugins.share_subscriptions(&services)?;
-        self.announce()
+        self.say_how_it_opened()
     }
 
     #[inline]
@@ -222,7 +222,7 @@ impl Run {
         self.agreement.request(trainer, |pending| pending.deferred = deferred)
     }
 
-    fn announce(&mut self) -> Result {
+    fn say_how_it_opened(&mut self) -> Result {
         let (position, run) = (self.position(), &mut self.storage.folder);
         let checkpoint = self.resumed_from.map(|_| self.storage.checkpoints.last);
         run.audit(
@@ -286,9 +286,7 @@ impl Origin {
         let finished = summary.filter(|summary| summary.is_finished());
         let ended_here =
             finished.is_some_and(|end| end.position == manifest.position && !end.is_unsaved);
-        let mut steering = members
-            .iter()
-            .filter(|member| member.has(Grant::Hyperparameters) || member.has(Grant::Models));
+        let mut steering = members.iter().filter(|member| member.can_steer());
         let is_steered_as_before = steering.all(|member| {
             manifest
                 .plugins
@@ -330,6 +328,7 @@ impl Origin {
         if !trainer.has_model() {
             return Ok(());
         }
+        Overrides::prepare_load(&self.overrides, trainer)?;
         trainer.load(&self.trainer).required("load")?;
         if let Some(local) = part.map(|part| part.path.join(LOCAL)).filter(|local| local.exists()) {
             trainer.load_local(&local).optional("load_local")?;

@@ -3,16 +3,37 @@
 use super::member::Member;
 use super::{Services, restore};
 use crate::checkpoint::Capture;
-use crate::config::OnError;
+use crate::config::{Grant, OnError};
 use crate::folder::{Audit, PluginRecord, States};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::{Call, Input};
-use crate::{Error, Hook, Result};
+use crate::{Error, Hook, Result, Value};
+
+/// Among the bits of the hooks that are wanted: whether some plugin may add metrics.
+const ADDS_METRICS: u32 = 1 << 31;
+
+/// What plugins have added to the event at hand.
+#[derive(Default)]
+pub struct Additions {
+    pub metrics: Vec<(String, f64)>,
+    /// Pictures and texts, as the events that announce them.
+    pub events: Vec<(String, Value)>,
+}
+
+impl Additions {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.metrics.is_empty() && self.events.is_empty()
+    }
+}
 
 pub struct Plugins {
     pub members: Vec<Member>,
     /// What they may read of the event at hand.
     pub input: Box<Input>,
+    /// The metrics that they added to the event at hand, until the run takes them.
+    pub added: Vec<(String, f64)>,
+    has_warned_of_order: bool,
     /// A bit for each hook that some plugin wants.
     wanted: u32,
     /// On another rank, the hooks that rank 0's plugins wanted at the start.
@@ -21,7 +42,14 @@ pub struct Plugins {
 
 impl Plugins {
     pub fn new(members: Vec<Member>) -> Self {
-        let mut plugins = Self { members, input: Box::default(), wanted: 0, wanted_by_leader: 0 };
+        let mut plugins = Self {
+            members,
+            input: Box::default(),
+            added: Vec::new(),
+            has_warned_of_order: false,
+            wanted: 0,
+            wanted_by_leader: 0,
+        };
         plugins.count_subscriptions();
         plugins
     }
@@ -29,6 +57,11 @@ impl Plugins {
     #[inline]
     pub fn wants(&self, hook: Hook) -> bool {
         self.wanted >> hook as u32 & 1 == 1
+    }
+
+    /// It is the same on every rank.
+    pub fn may_add_metrics(&self) -> bool {
+        self.wanted & ADDS_METRICS != 0
     }
 
     /// Has every rank want what rank 0 does, so that their trainers compute the same things.
@@ -54,19 +87,77 @@ impl Plugins {
     ) -> Result {
         self.input.position = services.agreement.progress.position();
         self.input.metrics.fill(metrics);
+        let mut has_additions = false;
         for index in 0..self.members.len() {
             for &call in calls {
                 let (member, hook) = (&mut self.members[index], call.hook());
                 let every = member.every(hook);
+                // An epoch's end without metrics is no evaluation, unless a plugin adds some.
                 if (every == 1 || (every > 1 && is_due(hook, every)))
+                    && !(hook == Hook::EvaluationEnd && self.input.metrics.is_empty())
                     && services.agreement.failure.is_none()
-                    && let Err(halt) = member.call(call, &mut self.input, services)
                 {
-                    self.fail_in_hook(index, hook, halt, services)?;
+                    let result = member.call(call, &mut self.input, services);
+                    has_additions |= !member.additions.is_empty();
+                    if let Err(halt) = result {
+                        self.fail_in_hook(index, hook, halt, services)?;
+                    }
                 }
             }
         }
-        Ok(())
+        if has_additions { self.pass_on_additions(services) } else { Ok(()) }
+    }
+
+    /// Calls the plugins that watch an event.
+    pub fn announce(&mut self, services: &mut Services<'_>, name: &str, values: Value) -> Result {
+        self.input.position = services.agreement.progress.position();
+        self.input.metrics.fill(&[]);
+        self.input.event = Some((name.into(), values));
+        for index in 0..self.members.len() {
+            let member = &mut self.members[index];
+            if member.watches(name)
+                && services.agreement.failure.is_none()
+                && let Err(halt) = member.call(Call::Plain(Hook::Event), &mut self.input, services)
+            {
+                self.fail_in_hook(index, Hook::Event, halt, services)?;
+            }
+        }
+        self.input.event = None;
+        self.pass_on_additions(services)
+    }
+
+    /// Gathers the metrics that plugins have added, and shows their pictures and texts to all.
+    #[cold]
+    fn pass_on_additions(&mut self, services: &mut Services<'_>) -> Result {
+        let mut events = Vec::new();
+        for index in 0..self.members.len() {
+            let Additions { metrics, events: own } =
+                std::mem::take(&mut self.members[index].additions);
+            if let Some((metric, _)) = metrics.first() {
+                self.warn_of_order(index, metric, services);
+            }
+            self.added.extend(metrics);
+            events.extend(own);
+        }
+        events.into_iter().try_for_each(|(name, values)| self.announce(services, &name, values))
+    }
+
+    /// A log or a tracker that runs before a metric is added would leave it out without a word.
+    fn warn_of_order(&mut self, index: usize, metric: &str, services: &Services<'_>) {
+        let keeps_metrics = |member: &&Member| {
+            member.source.is_standard()
+                && member.every(Hook::EvaluationEnd) + member.every(Hook::EpochEnd) > 0
+                && (member.has(Grant::Files) || member.has(Grant::Tracker))
+        };
+        if !self.has_warned_of_order
+            && let Some(earlier) = self.members[..index].iter().find(keeps_metrics)
+        {
+            self.has_warned_of_order = true;
+            let (earlier, adder) = (&earlier.name, &self.members[index].name);
+            services.storage.folder.reporter.warn(&format!(
+                "plugin `{earlier}` does not see `{metric}`, which `{adder}` adds after it; list `{adder}` first"
+            ));
+        }
     }
 
     /// Audits a plugin that a reload has brought in, and carries out what its `train-begin` asked for.
@@ -74,7 +165,8 @@ impl Plugins {
         let member = &mut self.members[index];
         member.audit_load(&mut services.storage.folder, self.input.position)?;
         let begun = member.follow_up(Hook::TrainBegin, Ok(()), &mut self.input, services);
-        begun.or_else(|halt| self.fail_in_hook(index, Hook::TrainBegin, halt, services))
+        begun.or_else(|halt| self.fail_in_hook(index, Hook::TrainBegin, halt, services))?;
+        self.pass_on_additions(services)
     }
 
     /// A disabled plugin is never asked: it keeps the state of its last checkpoint.
@@ -144,6 +236,9 @@ impl Plugins {
         let is_wanted = |hook: &Hook| self.members.iter().any(|member| member.every(*hook) > 0);
         let wanted = HOOKS.iter().map(|&(hook, ..)| hook).filter(is_wanted);
         self.wanted = wanted.fold(self.wanted_by_leader, |bits, hook| bits | 1 << hook as u32);
+        if self.members.iter().any(|member| member.has(Grant::Metrics)) {
+            self.wanted |= ADDS_METRICS;
+        }
     }
 
     /// With several ranks, a failure that ends the run waits until they next agree.

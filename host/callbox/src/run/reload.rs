@@ -3,6 +3,7 @@
 use super::commands::{self, Outcome};
 use super::member::Member;
 use super::plugins::Plugins;
+use super::questions::Desk;
 use super::{RunPlan, Services, launch};
 use crate::config::{Grant, Place, PluginConfig};
 use crate::folder::States;
@@ -57,7 +58,7 @@ pub fn reload(plugins: &mut Plugins, services: &mut Services<'_>) -> Result<Outc
 fn prepare(
     plugins: &mut Plugins,
     states: &States,
-    services: &Services<'_>,
+    services: &mut Services<'_>,
 ) -> Result<(Vec<Candidate>, Option<usize>)> {
     let setup = services.setup;
     let mut config = setup.config.reread()?;
@@ -140,7 +141,7 @@ fn begin(
     member: &mut Member,
     states: &States,
     plugins: &mut Plugins,
-    services: &Services<'_>,
+    services: &mut Services<'_>,
 ) -> Result {
     let Some(instance) = &mut member.instance else { return Ok(()) };
     if let Some(state) = states.get(&member.name) {
@@ -153,7 +154,8 @@ fn begin(
     if instance.every(Hook::TrainBegin) == 0 {
         return Ok(());
     }
-    let begun = instance.call(Call::Plain(Hook::TrainBegin), input);
+    let mut desk = Desk::new(&member.questions, &mut member.auditor, input.position, services);
+    let begun = instance.call(Call::Plain(Hook::TrainBegin), input, &mut desk);
     begun.map_err(|halt| halt.blame(&member.name, Hook::TrainBegin.name()))
 }
 

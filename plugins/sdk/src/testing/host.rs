@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bindings::callbox::plugin::types::{Error, Part};
-use crate::{Column, Compression, Form, Splice, Value, Values, bail};
+use crate::{Column, Compression, Data, Form, Splice, Value, Values, bail};
 
 thread_local! {
     pub static FAKE: RefCell<Fake> = RefCell::default();
@@ -33,7 +33,14 @@ pub enum Request {
     Collect(String),
     /// The name of a tracker function, and its argument.
     Track(&'static str, Value),
+    AddMetric(String, f64),
+    ShowImage(String, Vec<u8>),
+    ShowText(String, String),
+    SetWeights(Value),
+    SetTrainable(Vec<String>, bool),
 }
+
+type Answerer = dyn FnMut(&str, Value) -> crate::Result<Value>;
 
 #[derive(Default)]
 pub struct Fake {
@@ -44,6 +51,9 @@ pub struct Fake {
     pub batch: u64,
     /// Those of the last record batch.
     pub columns: Vec<Column>,
+    pub event: Option<(String, Value)>,
+    pub watched: BTreeSet<String>,
+    pub answerer: Option<Box<Answerer>>,
     settings: BTreeMap<String, Value>,
     declared: BTreeSet<String>,
     state: BTreeMap<String, Value>,
@@ -122,6 +132,16 @@ impl Fake {
         self.ask(Request::WriteRecords(path.into(), records.map(Vec::from).collect()))
     }
 
+    fn answer(&mut self, topic: &str, argument: Value) -> Answer<Vec<Part>> {
+        let Some(answerer) = &mut self.answerer else {
+            return Err(Error::Invalid("the test has not called `Harness::answer_with`".into()));
+        };
+        match answerer(topic, argument) {
+            Ok(answer) => Ok(answer.flatten()),
+            Err(error) => Err(Error::Invalid(error.to_string())),
+        }
+    }
+
     fn ask(&mut self, request: Request) -> Answer {
         self.requests.push(request);
         Ok(())
@@ -177,6 +197,10 @@ interfaces! { fake;
     run {
         fn name() -> String { "test".into() }
         fn boosting() -> bool { false }
+        fn framework() -> Option<String> { None }
+        fn fact(name: &str) -> Answer<Option<Vec<Part>>> {
+            Ok(fake.answer("fact", name.into()).ok().filter(|fact| fact[..] != [Part::Null]))
+        }
         fn resumed() -> bool { fake.resumed }
         fn batch() -> u64 { fake.batch }
         fn epochs() -> Option<u64> { None }
@@ -192,6 +216,33 @@ interfaces! { fake;
         fn all() -> Vec<(String, f64)> { fake.metrics.clone() }
         fn higher_is_better(_: &str) -> Option<bool> { None }
         fn declares_directions() -> bool { false }
+        fn add(name: &str, value: f64) -> Answer { fake.ask(Request::AddMetric(name.into(), value)) }
+    }
+    events {
+        fn watch(name: &str) -> Answer { fake.watched.insert(name.into()); Ok(()) }
+        fn name() -> String { fake.event.clone().map(|(name, _)| name).unwrap_or_default() }
+        fn values() -> Vec<Part> { fake.event.as_ref().map(|(_, values)| values.flatten()).unwrap_or_default() }
+    }
+    calls {
+        fn call(name: &str, arguments: &[Part], keywords: &[Part]) -> Answer<Vec<Part>> {
+            let call = [("function", name.into()), ("arguments", value(arguments)), ("keywords", value(keywords))];
+            fake.answer("call", Value::Map(call.map(|(key, value)| (key.into(), value)).into()))
+        }
+    }
+    predictions {
+        fn predict(inputs: &[Part]) -> Answer<Vec<Part>> { fake.answer("predict", value(inputs)) }
+        fn validation(rows: Option<u64>) -> Answer<Vec<Part>> { fake.answer("validation", rows.to_value()) }
+    }
+    weights {
+        fn describe() -> Answer<Vec<Part>> { fake.answer("weights", Value::Null) }
+        fn get(names: &[String]) -> Answer<Vec<Part>> { fake.answer("weight_values", names.to_vec().to_value()) }
+        fn gradient_norms() -> Answer<Vec<Part>> { fake.answer("gradient_norms", Value::Null) }
+        fn set(arrays: &[Part]) -> Answer { fake.ask(Request::SetWeights(value(arrays))) }
+        fn set_trainable(names: &[String], trainable: bool) -> Answer { fake.ask(Request::SetTrainable(names.into(), trainable)) }
+    }
+    media {
+        fn image(name: &str, png: &[u8]) -> Answer { fake.ask(Request::ShowImage(name.into(), png.into())) }
+        fn text(name: &str, text: &str) -> Answer { fake.ask(Request::ShowText(name.into(), text.into())) }
     }
     log {
         fn info(message: &str) { println!("{message}") }
@@ -229,11 +280,14 @@ interfaces! { fake;
     }
     checkpoints {
         fn enable(_: Option<u32>) -> Answer { Ok(()) }
+        fn keep_every(_: u32) -> Answer { Ok(()) }
+        fn write_in_background() -> Answer { Ok(()) }
         fn request() -> Answer { fake.ask(Request::Checkpoint) }
     }
     models {
         fn save(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
         fn save_file(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
+        fn save_as(name: &str, _: bool) -> Answer { fake.ask(Request::SaveModel(name.into(), Form::Serving)) }
         fn load(name: &str) -> Answer { fake.ask(Request::LoadModel(name.into())) }
         fn remove(name: &str) -> Answer { fake.ask(Request::RemoveModel(name.into())) }
         fn mark_best(name: &str) -> Answer { fake.ask(Request::MarkBest(name.into())) }

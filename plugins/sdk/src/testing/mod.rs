@@ -70,6 +70,21 @@ impl<P: Plugin> Harness<P> {
         self.enter(|driver| driver.records(&run, rows, columns))
     }
 
+    /// Announces a named event.
+    pub fn event(&mut self, name: &str, values: Value) -> Result<Vec<Request>> {
+        if !self.fake.watched.contains(name) {
+            return Ok(Vec::new());
+        }
+        self.fake.event = Some((name.into(), values));
+        self.call(Hook::Event, 0, &[])
+    }
+
+    /// Stands in for the trainer. `answer` takes a question's topic, such as `predict`, and its
+    /// argument, as the host's `Topic` describes them.
+    pub fn answer_with(&mut self, answer: impl FnMut(&str, Value) -> Result<Value> + 'static) {
+        self.fake.answerer = Some(Box::new(answer));
+    }
+
     /// Announces a preemption.
     pub fn terminate(&mut self) -> Result<Vec<Request>> {
         self.call(Hook::Terminate, 0, &[])

@@ -71,7 +71,8 @@ impl Plugin for Mlflow {
             bail!("`experiment` has at most 500 characters");
         }
         setup.subscribe(Hook::IterationEnd, self.every_steps.map_or(0, u64::from));
-        Ok(())
+        setup.watch_event("callbox.image")?;
+        setup.watch_event("callbox.text")
     }
 
     fn train_begin(&self, plotting: &mut Plotting, run: &Run) -> Result {
@@ -118,6 +119,12 @@ impl Plugin for Mlflow {
             Some(_) => plotting.decide(Axis::Step, run),
             None => Ok(()),
         }
+    }
+
+    fn event(&self, _: &mut Plotting, run: &Run) -> Result {
+        let (_, shown) = run.event();
+        let name = shown.get("name").and_then(String::from_value).unwrap_or_default();
+        run.tracker.log(vec![(name, Value::Map(vec![("$media".into(), shown)]))])
     }
 
     fn train_end(&self, plotting: &mut Plotting, run: &Run) -> Result {

@@ -62,6 +62,21 @@ pub fn scalar(tag: &str, value: f64) -> Message {
     Message::default().bytes(1, tag.as_bytes()).float(2, value as f32)
 }
 
+pub fn image(tag: &str, png: &[u8], width: u64, height: u64) -> Message {
+    let image = Message::default().integer(1, height).integer(2, width).bytes(4, png);
+    Message::default().bytes(1, tag.as_bytes()).bytes(4, &image.0)
+}
+
+/// A string tensor for TensorBoard's text tab. The tab renders Markdown, so each line is indented
+/// to make the text a code block, in which nothing is markup.
+pub fn text(tag: &str, text: &str) -> Message {
+    const DT_STRING: u64 = 7;
+    let block: Vec<_> = text.split(['\n', '\r']).map(|line| format!("    {line}")).collect();
+    let tensor = Message::default().integer(1, DT_STRING).bytes(8, block.join("\n").as_bytes());
+    let metadata = Message::default().bytes(1, &Message::default().bytes(1, b"text").0);
+    Message::default().bytes(1, tag.as_bytes()).bytes(8, &tensor.0).bytes(9, &metadata.0)
+}
+
 /// Equal buckets from the least finite value to the greatest. `None` if there are none.
 pub fn histogram(tensor: &Tensor) -> Option<Message> {
     let values = || tensor.values.numbers().filter(|value| value.is_finite());

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use callbox_plugin::{
-    Grant, Hook, Plugin, Result, Run, Settings, Setup, State, Tensor, is_validation, plugin,
+    Data, Grant, Hook, Plugin, Result, Run, Settings, Setup, State, Tensor, Value, is_validation,
+    plugin,
 };
 
 use event::Message;
@@ -14,7 +15,7 @@ use event::Message;
 const FOLDERS: [&str; 2] = ["train", "validation"];
 const PREFIX: &str = "events.out.tfevents.";
 
-/// Writes scalars and histograms for TensorBoard.
+/// Writes scalars, histograms, pictures and texts for TensorBoard.
 #[derive(Settings)]
 pub struct TensorBoard {
     /// Also write every nth iteration and each evaluation, and plot against the step.
@@ -42,7 +43,8 @@ impl Plugin for TensorBoard {
     fn configure(&mut self, setup: &Setup) -> Result {
         setup.subscribe(Hook::IterationEnd, self.every_steps.map_or(0, u64::from));
         setup.subscribe(Hook::EvaluationEnd, self.every_steps.is_some().into());
-        Ok(())
+        setup.watch_event("callbox.image")?;
+        setup.watch_event("callbox.text")
     }
 
     fn train_begin(&self, files: &mut Files, run: &Run) -> Result {
@@ -86,6 +88,20 @@ impl Plugin for TensorBoard {
         }
         let is_due = self.histogram_every.is_some_and(|every| run.epoch % every == 0);
         if is_due { run.collect("weights", 0) } else { Ok(()) }
+    }
+
+    fn event(&self, files: &mut Files, run: &Run) -> Result {
+        let (_, shown) = run.event();
+        let tag = shown.get("name").and_then(String::from_value).unwrap_or_default();
+        let length = |key| shown.get(key).and_then(u64::from_value).unwrap_or(0);
+        let value = match (shown.get("png"), shown.get("text")) {
+            (Some(Value::Bytes(png)), _) => {
+                event::image(&tag, png, length("width"), length("height"))
+            }
+            (_, Some(Value::Text(text))) => event::text(&tag, text),
+            _ => return Ok(()),
+        };
+        self.write(files, run, FOLDERS[0], vec![value])
     }
 
     fn tensors(&self, files: &mut Files, run: &Run, tensors: &[Tensor]) -> Result {

@@ -58,8 +58,10 @@ impl Plugin for Wandb {
             {
                 setup.subscribe(hook, 0);
             }
+            return Ok(());
         }
-        Ok(())
+        setup.watch_event("callbox.image")?;
+        setup.watch_event("callbox.text")
     }
 
     fn train_begin(&self, _: &mut (), run: &Run) -> Result {
@@ -84,6 +86,12 @@ impl Plugin for Wandb {
 
     fn evaluation_end(&self, _: &mut (), run: &Run) -> Result {
         run.tracker.log(metrics(run).collect())
+    }
+
+    fn event(&self, _: &mut (), run: &Run) -> Result {
+        let (_, shown) = run.event();
+        let name = shown.get("name").and_then(String::from_value).unwrap_or_default();
+        run.tracker.log(vec![(name, Value::Map(vec![("$media".into(), shown)]))])
     }
 
     fn train_end(&self, _: &mut (), run: &Run) -> Result {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use arrow_buffer::Buffer;
 
+use super::asking::Asking;
 use super::imports::Console;
 use super::meter::Meter;
 use super::script::Script;
@@ -28,6 +29,7 @@ pub enum Phase {
 /// What stays the same from call to call.
 pub struct Facts {
     pub boosting: bool,
+    pub framework: Option<String>,
     pub declares_directions: bool,
     pub resumed: bool,
     pub rank: u32,
@@ -48,6 +50,7 @@ pub struct Context {
     pub script: Option<Script>,
     pub access: Access,
     pub meter: Meter,
+    pub asking: Asking,
     pub console: Console,
     pub born: Instant,
     pub phase: Phase,
@@ -77,7 +80,14 @@ impl Context {
                 watched: vec!["learning_rate".into()],
                 ..Declaration::default()
             },
-            facts: Facts { boosting, declares_directions, resumed: false, rank, ranks },
+            facts: Facts {
+                boosting,
+                framework: options.framework.clone(),
+                declares_directions,
+                resumed: false,
+                rank,
+                ranks,
+            },
             input: Box::default(),
             output: Output::default(),
             hyperparameters: options.hyperparameters.clone(),
@@ -88,6 +98,7 @@ impl Context {
             script,
             access: Access::new(config, code.source.is_standard(), policy),
             meter: Meter::new(code.limits, options.interrupted),
+            asking: Asking::default(),
             console: Console::default(),
             born: Instant::now(),
             phase: Phase::Describe,

@@ -43,8 +43,7 @@ pub fn ticker() -> Result<Arc<Periodic>> {
     Ok(ticker)
 }
 
-/// Runs `work` on a stack of ours if the caller's is too short for a guest.
-#[inline]
+/// Runs `work` on a stack of ours if the caller's is too short to load a component.
 pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(2 * GUEST_STACK_BYTES, 4 * GUEST_STACK_BYTES, work)
 }

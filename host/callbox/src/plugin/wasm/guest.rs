@@ -7,14 +7,14 @@ use wasmtime::component::{Func, Instance, TypedFunc};
 use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 
 use super::context::{Context, Phase};
-use super::engine::{engine, ticker, with_stack};
+use super::engine::{engine, ticker};
 use super::program::Program;
 use super::validate::validate;
-use super::{compile, data, interface};
+use super::{asking, compile, data, interface, stack};
 use crate::config::{Limit, PluginConfig};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::source::{Code, unusable};
-use crate::plugin::{Call, Declaration, Input, Note, Output};
+use crate::plugin::{Answerer, Call, Declaration, Input, Note, Output};
 use crate::process::Periodic;
 use crate::storage::Folder;
 use crate::{Error, Failure, Hook, Map, Options, Policy, Position, Result};
@@ -55,7 +55,7 @@ impl Guest {
             Ok(UpdateDeadline::Continue(1))
         });
         let mut sandbox = Sandbox { store, busy: Duration::ZERO, _ticker: ticker()? };
-        let instance = sandbox.enter(Phase::Describe, |store| prepared.instantiate(store));
+        let instance = sandbox.enter(Phase::Describe, &mut (), |store| prepared.instantiate(store));
         let instance = instance.map_err(|halt| halt.blame(&config.name, "start-up"))?;
         let mut guest = Self { sandbox, instance, hooks: Default::default() };
         guest.set_up(Phase::Describe, "describe", options)?;
@@ -126,41 +126,47 @@ impl Guest {
         result
     }
 
-    pub fn call(&mut self, call: Call<'_>) -> Result<(), Halt> {
+    pub fn call(&mut self, call: Call<'_>, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         let context = self.context_mut();
         context.hook = call.hook();
         let Position { epoch, step, .. } = context.input.position;
         match call {
             Call::Plain(hook) => match &self.hooks[hook as usize] {
-                Some(function) => {
-                    self.sandbox.enter(Phase::Hook, |store| function.call(store, (epoch, step)))
-                }
+                Some(function) => self
+                    .sandbox
+                    .enter(Phase::Hook, answerer, |store| function.call(store, (epoch, step))),
                 None => Ok(()),
             },
             Call::Records(chunk) => {
                 let columns: Vec<_> = chunk.columns.iter().map(data::Column::from).collect();
                 context.column_data.extend(chunk.columns.iter().map(|each| each.values.data()));
                 let arguments = (epoch, step, chunk.rows as u32, &columns[..]);
-                let result = self.invoke(Phase::Hook, "on-data", "records", arguments);
+                let result = self.invoke(Phase::Hook, answerer, "on-data", "records", arguments);
                 self.context_mut().column_data.clear();
                 result
             }
             Call::Tensors(tensors) => {
                 let tensors: Vec<_> = tensors.iter().map(data::Tensor::from).collect();
-                self.invoke(Phase::Hook, "on-data", "tensors", (epoch, step, &tensors[..]))
+                self.invoke(
+                    Phase::Hook,
+                    answerer,
+                    "on-data",
+                    "tensors",
+                    (epoch, step, &tensors[..]),
+                )
             }
         }
     }
 
     pub fn snapshot(&mut self) -> Result<Map, Halt> {
-        self.invoke(Phase::Snapshot, "lifecycle", "snapshot", ())?;
+        self.invoke(Phase::Snapshot, &mut (), "lifecycle", "snapshot", ())?;
         Ok(std::mem::take(&mut self.context_mut().state))
     }
 
     pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
         self.context_mut().state = state;
         self.context_mut().facts.resumed = true;
-        self.invoke(Phase::Restore, "lifecycle", "restore", ())?;
+        self.invoke(Phase::Restore, &mut (), "lifecycle", "restore", ())?;
         self.context_mut().state = Map::new();
         Ok(())
     }
@@ -175,7 +181,7 @@ impl Guest {
 
     /// What goes wrong before training is for the user to put right in the config.
     fn set_up(&mut self, phase: Phase, function: &'static str, options: &Options) -> Result {
-        let result = self.invoke(phase, "lifecycle", function, ());
+        let result = self.invoke(phase, &mut (), "lifecycle", function, ());
         let context = self.context_mut();
         context.output.notes.retain(|note| {
             let Note::Message(level, message) = note else { return true };
@@ -193,6 +199,7 @@ impl Guest {
     fn invoke<Arguments>(
         &mut self,
         phase: Phase,
+        answerer: &mut dyn Answerer,
         interface: &str,
         function: &str,
         arguments: Arguments,
@@ -201,8 +208,9 @@ impl Guest {
         Arguments: wasmtime::component::ComponentNamedList + wasmtime::component::Lower,
     {
         let export = self.export(interface, function).map_err(Halt::fault)?;
-        self.sandbox
-            .enter(phase, |store| export.typed::<Arguments, ()>(&*store)?.call(store, arguments))
+        self.sandbox.enter(phase, answerer, |store| {
+            export.typed::<Arguments, ()>(&*store)?.call(store, arguments)
+        })
     }
 
     fn export(&mut self, name: &str, function: &str) -> Result<Func, String> {
@@ -222,6 +230,7 @@ impl Sandbox {
     fn enter<T>(
         &mut self,
         phase: Phase,
+        answerer: &mut dyn Answerer,
         call: impl FnOnce(&mut Store<Context>) -> wasmtime::Result<T>,
     ) -> Result<T, Halt> {
         let context = self.store.data_mut();
@@ -234,10 +243,12 @@ impl Sandbox {
         let started = (phase != Phase::Hook || !is_frequent).then(Instant::now);
         self.store.set_epoch_deadline(1);
 
-        let result = with_stack(|| call(&mut self.store));
+        let result =
+            stack::with_room(answerer, |answerer| asking::lend(&mut self.store, answerer, call))?;
 
         let context = self.store.data_mut();
-        if let Some(time) = started.map(|start| start.elapsed()).or(context.meter.ticked()) {
+        let clocked = started.map(|start| start.elapsed().saturating_sub(context.asking.waited));
+        if let Some(time) = clocked.or(context.meter.ticked()) {
             self.busy += time;
         }
         match result.and_then(|value| context.flush_console().map(|()| value)) {

@@ -32,6 +32,11 @@ impl Meter {
         self.started = ticks();
     }
 
+    /// Leaves some ticks out of this call's time.
+    pub fn excuse(&mut self, ticks: u64) {
+        self.started += ticks;
+    }
+
     #[inline]
     pub fn is_overdue(&self) -> bool {
         ticks() - self.started > self.allowed_ticks

@@ -1,5 +1,6 @@
 //! Everything that touches wasmtime. The rest of `plugin` sees only a [`Guest`].
 
+mod asking;
 mod cache;
 mod compile;
 mod context;
@@ -11,6 +12,7 @@ mod interpreter;
 mod meter;
 mod program;
 mod script;
+mod stack;
 mod tuning;
 mod validate;
 mod wasi;

@@ -14,6 +14,23 @@ impl Host for Context {
         Ok(())
     }
 
+    fn keep_every(&mut self, n: u32) -> Answer {
+        self.require(Grant::Checkpoints)?;
+        self.only_in(Phase::Configure)?;
+        if n == 0 {
+            return Err(Refusal::invalid("`keep_every` must be at least 1"));
+        }
+        self.declared.keep_every = Some(n);
+        Ok(())
+    }
+
+    fn write_in_background(&mut self) -> Answer {
+        self.require(Grant::Checkpoints)?;
+        self.only_in(Phase::Configure)?;
+        self.declared.writes_in_background = true;
+        Ok(())
+    }
+
     fn request(&mut self) -> Answer {
         self.require(Grant::Checkpoints)?;
         self.queue(Request::Checkpoint, 0)

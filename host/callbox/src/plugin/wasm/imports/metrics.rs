@@ -1,8 +1,20 @@
 use wasmtime::component::{Linker, WasmStr};
 use wasmtime::{Result, StoreContextMut};
 
-use super::Context;
+use super::{Answer, Context, Phase, Refusal};
+use crate::config::Grant;
 use crate::plugin::wasm::interface;
+use crate::plugin::{Request, check_metric};
+
+impl Context {
+    fn add_metric(&mut self, name: String, value: f64) -> Answer {
+        self.require(Grant::Metrics)?;
+        self.only_in(Phase::Hook)?;
+        check_metric(&name, self.hook, &self.input).map_err(Refusal::invalid)?;
+        let bytes = name.len();
+        self.queue(Request::Metric(name, value), bytes)
+    }
+}
 
 pub fn link(linker: &mut Linker<Context>) -> Result<()> {
     let mut metrics = linker.instance(&interface("metrics"))?;
@@ -24,6 +36,12 @@ pub fn link(linker: &mut Linker<Context>) -> Result<()> {
     )?;
     metrics.func_wrap("declares-directions", |store: StoreContextMut<'_, Context>, (): ()| {
         Ok((store.data().facts.declares_directions,))
+    })?;
+    metrics.func_wrap("add", |mut store: StoreContextMut<'_, Context>, (name, value)| {
+        Ok((match store.data_mut().add_metric(name, value) {
+            Ok(()) => Ok(()),
+            Err(refusal) => Err(refusal.into_answer()?),
+        },))
     })?;
     metrics.func_wrap("all", |store: StoreContextMut<'_, Context>, (): ()| {
         Ok((store

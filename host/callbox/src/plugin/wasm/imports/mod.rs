@@ -1,16 +1,20 @@
 //! One module for each interface that a plugin imports.
 //!
-//! None of them changes anything: they check, read, or queue a request.
+//! None of them changes anything: they check, read, ask the trainer, or queue a request.
 
+mod calls;
 mod checkpoints;
 mod collections;
+mod events;
 mod files;
 mod hyperparameters;
 mod inputs;
 mod log;
 mod manifest;
+mod media;
 mod metrics;
 mod models;
+mod predictions;
 mod records;
 mod run;
 mod script;
@@ -19,6 +23,7 @@ mod state;
 mod stop;
 mod tracker;
 mod values;
+mod weights;
 
 use wasmtime::component::{HasSelf, Linker};
 
@@ -27,8 +32,8 @@ pub use log::Console;
 use super::context::{Context, Phase};
 use crate::config::{Grant, Limit};
 use crate::model::Halt;
-use crate::plugin::Request;
-use crate::{Error, Failure};
+use crate::plugin::{Question, Request};
+use crate::{Error, Failure, Topic, Value};
 use bindings::callbox::plugin as wit;
 
 mod bindings {
@@ -49,6 +54,11 @@ mod bindings {
             import callbox:plugin/collections@0.1.0;
             import callbox:plugin/tracker@0.1.0;
             import callbox:plugin/inputs@0.1.0;
+            import callbox:plugin/events@0.1.0;
+            import callbox:plugin/calls@0.1.0;
+            import callbox:plugin/predictions@0.1.0;
+            import callbox:plugin/weights@0.1.0;
+            import callbox:plugin/media@0.1.0;
         ",
         imports: { default: trappable },
         trappable_error_type: { "callbox:plugin/types.error" => super::Refusal },
@@ -63,6 +73,7 @@ pub fn link(linker: &mut Linker<Context>) -> wasmtime::Result<()> {
     }
     generated!(manifest, settings, state, run, log, script);
     generated!(stop, files, checkpoints, models, hyperparameters, collections, tracker, inputs);
+    generated!(events, calls, predictions, weights, media);
     // These two are on hot paths, and read the guest's memory in place.
     metrics::link(linker)?;
     records::link(linker)
@@ -139,6 +150,26 @@ impl Context {
     fn receive(&mut self, limit: Limit, bytes: usize) -> Result<(), Failure> {
         self.received += bytes as u64;
         self.meter.limits.check(limit, self.received)
+    }
+
+    /// Puts a question to the trainer, and waits for the answer.
+    fn ask(&mut self, topic: Topic, argument: Value) -> Answer<wit::types::Value> {
+        if let [first, ..] = *topic.grants()
+            && !topic.grants().iter().any(|&grant| self.has(grant))
+        {
+            self.require(first)?;
+        }
+        self.only_in(Phase::Hook)?;
+        if matches!(topic, Topic::Predict | Topic::Validation | Topic::WeightValues)
+            && self.output.requests.iter().any(Request::changes_weights)
+        {
+            return Err(Refusal::invalid(
+                "the weights change only once this hook has returned, so the answer would be for \
+                 the old ones; ask first, or from a later hook",
+            ));
+        }
+        let reply = self.wait_for(Question { topic, argument }).map_err(Refusal::Fatal)?;
+        Ok(values::flatten(&reply.map_err(Refusal::invalid)?))
     }
 
     /// `bytes` is the size of what the request holds.

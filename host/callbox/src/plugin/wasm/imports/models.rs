@@ -38,6 +38,10 @@ impl Host for Context {
         self.queue_model(&name, ModelRequest::SaveFile(form.into()))
     }
 
+    fn save_as(&mut self, name: String, weights_only: bool) -> Answer {
+        self.queue_model(&name, ModelRequest::SaveAs { weights_only })
+    }
+
     fn load(&mut self, name: String) -> Answer {
         self.queue_model(&name, ModelRequest::Load)
     }

@@ -1,7 +1,9 @@
 use wasmtime::Result;
 
-use super::Context;
-use super::wit::run::Host;
+use super::wit::run::{Host, Value};
+use super::wit::types::Part;
+use super::{Answer, Context};
+use crate::Topic;
 use crate::process::unix_millis;
 
 impl Context {
@@ -18,6 +20,15 @@ impl Host for Context {
 
     fn boosting(&mut self) -> Result<bool> {
         Ok(self.facts.boosting)
+    }
+
+    fn framework(&mut self) -> Result<Option<String>> {
+        Ok(self.facts.framework.clone())
+    }
+
+    fn fact(&mut self, name: String) -> Answer<Option<Value>> {
+        let fact = self.ask(Topic::Fact, name.into())?;
+        Ok(Some(fact).filter(|fact| !matches!(fact[..], [Part::Null])))
     }
 
     fn resumed(&mut self) -> Result<bool> {

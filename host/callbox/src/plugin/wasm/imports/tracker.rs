@@ -2,10 +2,10 @@ use super::wit::tracker::{Host, Value};
 use super::wit::types::Part;
 use super::{Answer, Context, Refusal, values};
 use crate::config::{Grant, Limit};
-use crate::plugin::Request;
+use crate::plugin::{Request, TrackerCall};
 
 impl Context {
-    fn track(&mut self, call: &'static str, argument: Value) -> Answer {
+    fn track(&mut self, call: TrackerCall, argument: Value) -> Answer {
         self.require(Grant::Tracker)?;
         if !matches!(argument.first(), Some(Part::Mapping(_))) {
             return Err(Refusal::invalid("the tracker takes a mapping"));
@@ -18,18 +18,18 @@ impl Context {
 
 impl Host for Context {
     fn open(&mut self, options: Value) -> Answer {
-        self.track("open", options)
+        self.track(TrackerCall::Open, options)
     }
 
     fn log(&mut self, values: Value) -> Answer {
-        self.track("log", values)
+        self.track(TrackerCall::Log, values)
     }
 
     fn summarize(&mut self, values: Value) -> Answer {
-        self.track("summarize", values)
+        self.track(TrackerCall::Summarize, values)
     }
 
     fn finish(&mut self) -> Answer {
-        self.track("finish", vec![Part::Mapping(0)])
+        self.track(TrackerCall::Finish, vec![Part::Mapping(0)])
     }
 }

@@ -1,0 +1,13 @@
+use super::wit::predictions::{Host, Value};
+use super::{Answer, Context, values};
+use crate::Topic;
+
+impl Host for Context {
+    fn predict(&mut self, inputs: Value) -> Answer<Value> {
+        self.ask(Topic::Predict, values::assemble(inputs)?)
+    }
+
+    fn validation(&mut self, rows: Option<u64>) -> Answer<Value> {
+        self.ask(Topic::Validation, rows.map_or(crate::Value::Null, Into::into))
+    }
+}

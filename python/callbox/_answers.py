@@ -1,0 +1,152 @@
+"""Answers plugins' questions for one run, from the script's functions and the trainer's methods."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ._arrays import from_host, to_host
+from ._errors import ConfigError
+
+# Importing `typing` would take longer than opening a run.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_CALLBACK_CLASSES = {"Callback", "TrainerCallback", "TrainingCallback"}
+
+
+class Exposed:
+    """What `expose` returns."""
+
+    def __init__(self, methods: dict[str, Callable[..., object]]) -> None:
+        self.methods = methods
+
+
+def expose(thing: object, *methods: str) -> Exposed:
+    """A setting that lets a plugin call these methods of an object, and nothing else of it."""
+    for name in methods:
+        if not callable(getattr(thing, name, None)):
+            raise ConfigError(f"a {type(thing).__name__} has no method `{name}` to expose")
+    if not methods:
+        raise ConfigError('`expose` needs the names of the methods, as in expose(client, "send")')
+    return Exposed({name: getattr(thing, name) for name in methods})
+
+
+class FunctionError(Exception):
+    """Names only the class of an exception, since its text may hold a URL or a key."""
+
+
+class Answers:
+    """The native module calls this with each question, and each change to the model.
+
+    `model` is the trainer's `answers`, or else the trainer itself.
+    """
+
+    def __init__(self, trainer: object) -> None:
+        self._model: Any = getattr(trainer, "answers", trainer)
+        self._functions: dict[str, Callable[..., object]] = {}
+
+    def __call__(self, topic: str, argument: Any) -> object:
+        if topic == "call":
+            return to_host(
+                self._call(
+                    argument["function"], *from_host([argument["arguments"], argument["keywords"]])
+                )
+            )
+        if topic == "weight_values":
+            weights = self._method("get_weights")()
+            return to_host({name: weights[name] for name in argument})
+        if topic == "weights":
+            return self._describe()
+        if topic == "validation":
+            predictions, labels = self._method("validation")(argument)
+            return to_host({"predictions": predictions, "labels": labels})
+        if topic == "gradient_norms":
+            return {name: float(norm) for name, norm in self._method(topic)().items()}
+        if topic == "save_as":
+            self._method(topic)(os.fsdecode(argument[0]), argument[1])
+            return None
+        answer = self._method(topic)(from_host(argument))
+        return to_host(answer) if topic in ("predict", "fact") else None
+
+    def hand_over(self, plugins: Any) -> Any:
+        """A config's plugins, with a name in the place of each function of the script."""
+        _refuse_callbacks(plugins)
+        if not hasattr(plugins, "items"):
+            return plugins  # The host says what is wrong with it.
+        return {
+            name: self._settings(name, entry) if isinstance(entry, dict) else entry
+            for name, entry in plugins.items()
+        }
+
+    def _settings(self, plugin: str, entry: dict[str, Any]) -> dict[str, Any]:
+        source = str(entry.get("use"))
+        # Other plugins take an array as nested lists.
+        is_python = (".py" in source or os.path.isdir(source)) and not source.endswith(".wasm")
+
+        def convert(value: Any, place: str, depth: int) -> object:
+            if depth > 32:
+                return value  # The host refuses it.
+            if isinstance(value, Exposed):
+                return {"$object": convert(value.methods, place, depth + 1)}
+            if isinstance(value, dict):
+                return {
+                    key: convert(each, f"{place}.{key}", depth + 1) for key, each in value.items()
+                }
+            if isinstance(value, list | tuple):
+                return [convert(each, f"{place}.{at}", depth + 1) for at, each in enumerate(value)]
+            if callable(value) and not isinstance(value, type):
+                self._functions[place] = value
+                return {"$function": place}
+            return to_host(value) if is_python and getattr(value, "shape", None) else value
+
+        return {key: convert(value, f"{plugin}.{key}", 0) for key, value in entry.items()}
+
+    def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> object:
+        if name not in self._functions:
+            raise FunctionError(f"the script has handed over no function `{name}`")
+        try:
+            return self._functions[name](*arguments, **keywords)
+        except Exception as error:
+            raise FunctionError(f"`{name}` raised {type(error).__name__}") from error
+
+    def _describe(self) -> list[dict[str, object]]:
+        is_trainable = getattr(self._model, "is_trainable", lambda _name, _weight: True)
+        return [
+            {
+                "name": name,
+                "shape": list(weight.shape),
+                "dtype": str(weight.dtype).removeprefix("torch."),
+                "device": str(getattr(weight, "device", "cpu")),
+                "trainable": bool(is_trainable(name, weight)),
+            }
+            for name, weight in self._method("get_weights")().items()
+        ]
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        method: Callable[..., Any] | None = getattr(self._model, name, None)
+        if method is None:
+            raise Unsupported
+        return method
+
+
+class Unsupported(Exception):
+    """The trainer lacks the method."""
+
+
+def _refuse_callbacks(plugins: Any) -> None:
+    """A framework's callback object cannot be moved into the sandbox, but its source can."""
+    listed = enumerate(plugins if isinstance(plugins, list | tuple) else [plugins])
+    for name, entry in plugins.items() if hasattr(plugins, "items") else listed:
+        thing = entry.get("use") if isinstance(entry, dict) else entry
+        kind = thing if isinstance(thing, type) else type(thing)
+        if _CALLBACK_CLASSES.isdisjoint(each.__name__ for each in kind.__mro__):
+            continue
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        raise ConfigError(
+            f"plugin `{name}` is a {kind.__name__} object, which cannot enter the sandbox; name "
+            "its file and class, and give its arguments as settings: "
+            f'{{"use": "{os.path.relpath(file) if file else "train.py"}:{kind.__name__}"}}'
+        )
