@@ -3,6 +3,7 @@
 import subprocess
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 
 import extism
 
@@ -34,10 +35,17 @@ def event(run: object, calls: int) -> Callable[[], float]:
     return per_call("run.iteration_end(metrics)", calls, run=run, metrics=METRICS)
 
 
+def from_rust(mode: str, folder: Path) -> list[float]:
+    output = subprocess.check_output([TARGET / "release/hook-bench", mode, folder])
+    return [float(time) for time in output.split()]
+
+
 with scratch(MEMORY) as root:
-    command = [TARGET / "release/hook-bench", root / "rust"]
-    ours, theirs = map(float, subprocess.check_output(command).split())
+    ours, theirs = from_rust("in-process", root / "rust")
     slower("iteration hook from Rust", ours, "an empty component call", theirs, 3)
+
+    ours, theirs = from_rust("isolated", root / "isolated")
+    slower("the same, isolated", ours, "a byte to another process and back", theirs, 2)
 
     plugin = extism.Plugin(EMPTY_MODULE)
     peer = per_call("plugin.call('empty', b'')", 2_000, plugin=plugin)

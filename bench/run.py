@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUBJECTS = ("hooks", "training", "startup", "scaling", "checkpoints", "records")
+SUBJECTS = ("hooks", "training", "startup", "isolation", "scaling", "checkpoints", "records")
 HERE = Path(__file__).parent
 DOCUMENT = HERE.parent / "docs/performance.md"
 HEADER = ("work", "callbox", "peer", "peer's figure", "result", "target")

@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use callbox::{Error, Run};
+use callbox::{Error, Options, Run};
 use callbox_tests::fixture::Fixture;
-use callbox_tests::{Toy, config, quiet, tree};
+use callbox_tests::{Toy, config, isolating, quiet, tree};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -265,7 +265,7 @@ fn trespasses() -> Vec<Case> {
 }
 
 /// Trains three epochs beside a well-behaved plugin, and returns what that wrote.
-fn train(root: &Path, plugin: Option<Value>) -> callbox::Result<Vec<u8>> {
+fn train(root: &Path, plugin: Option<Value>, options: Options) -> callbox::Result<Vec<u8>> {
     let dir = TempDir::new_in(root).unwrap();
     let folder = dir.path().join("hostile");
     fs::create_dir(&folder).unwrap();
@@ -280,7 +280,7 @@ fn train(root: &Path, plugin: Option<Value>) -> callbox::Result<Vec<u8>> {
         plugins["hostile"] = plugin;
     }
     let toy = &mut Toy::default();
-    let mut run = Run::open(config(dir.path(), plugins), quiet(), toy)?;
+    let mut run = Run::open(config(dir.path(), plugins), options, toy)?;
     for _ in 0..3 {
         toy.weights.push(1);
         run.epoch_end(toy, &[("loss", 1.0)])?;
@@ -291,9 +291,20 @@ fn train(root: &Path, plugin: Option<Value>) -> callbox::Result<Vec<u8>> {
 
 #[test]
 fn each_is_contained() {
-    if !is_alone("hostile::each_is_contained") {
-        return;
+    if is_alone("hostile::each_is_contained") {
+        contain_each(quiet);
     }
+}
+
+#[test]
+fn each_is_contained_when_isolated() {
+    if is_alone("hostile::each_is_contained_when_isolated") {
+        contain_each(isolating);
+    }
+}
+
+fn contain_each(options: fn() -> Options) {
+    let train = |root, plugin| train(root, plugin, options());
     let root = TempDir::new().unwrap();
     let (root, outside) = (root.path(), root.path().join("outside"));
     fs::create_dir(&outside).unwrap();

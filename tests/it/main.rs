@@ -2,6 +2,7 @@ mod crash;
 mod failure;
 mod header;
 mod hostile;
+mod isolation;
 mod layers;
 mod model;
 mod policy;

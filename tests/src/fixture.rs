@@ -26,6 +26,7 @@ const WORLD: &str = "
 const IMPORTS: &[(&str, &str, &str, &str)] = &[
     ("manifest", "subscribe", "subscribe", "i32 i32 i64"),
     ("manifest", "about", "about", "i32 i32"),
+    ("manifest", "any-setting", "any_setting", ""),
     ("log", "info", "info", "i32 i32"),
     ("log", "fail", "fail", "i32 i32"),
     ("state", "put", "put", "i32 i32 i32 i32"),
@@ -51,6 +52,7 @@ const IMPORTS: &[(&str, &str, &str, &str)] = &[
 #[derive(Clone, Default)]
 pub struct Fixture {
     pub epoch_end: String,
+    pub describe: String,
     pub configure: String,
     pub snapshot: String,
     /// More items for the module.
@@ -79,7 +81,7 @@ impl Fixture {
     }
 
     fn text(&self) -> String {
-        let Self { epoch_end, configure, snapshot, items } = self;
+        let Self { epoch_end, describe, configure, snapshot, items } = self;
         let import = |(interface, name, local, params): &(&str, &str, &str, &str)| {
             format!(
                 r#"(import "callbox:plugin/{interface}@0.1.0" "{name}" (func ${local} (param {params})))"#
@@ -88,7 +90,7 @@ impl Fixture {
         let imports: String = IMPORTS.iter().map(import).collect();
         let export =
             |interface, name| format!(r#"func (export "callbox:plugin/{interface}@0.1.0#{name}")"#);
-        let [describe, configure_, snapshot_, restore] =
+        let [describe_, configure_, snapshot_, restore] =
             ["describe", "configure", "snapshot", "restore"].map(|name| export("lifecycle", name));
         let [begin, end] = ["epoch-begin", "epoch-end"].map(|name| export("on-epoch", name));
         let code = format!(
@@ -106,7 +108,7 @@ impl Fixture {
                 (i32.store (i32.const 0) (i32.or (i32.const 0x40404040) (i32.and (i32.const 0x0f0f0f0f)
                     (i32.or (global.get $count) (i32.shl (global.get $count) (i32.const 12))))))
                 (i32.const 0) (i32.const 4))
-            ({describe} (call $subscribe {{epoch-end}} (i64.const 1)))
+            ({describe_} (call $subscribe {{epoch-end}} (i64.const 1)) {describe})
             ({configure_} {configure})
             ({snapshot_} {snapshot})
             ({restore})

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use callbox::{Config, Options, Snapshot, Trainer, TrainerError, Value};
+use callbox::{Config, Options, Policy, Snapshot, Trainer, TrainerError, Value};
 
 /// A deterministic trainer, whose weights are the list of updates that it has had.
 #[derive(Default)]
@@ -50,6 +50,17 @@ pub fn config(dir: &Path, plugins: serde_json::Value) -> Config {
 pub fn quiet() -> Options {
     let mut options = Options::default();
     options.report = Arc::new(|_, _| {});
+    // Cargo puts test programs in `deps`, below the others.
+    let own = std::env::current_exe().unwrap();
+    let programs = own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap();
+    options.sandbox_command = vec![programs.join("test-child").into()];
+    options
+}
+
+/// As [`quiet`], with every plugin in a process of its own.
+pub fn isolating() -> Options {
+    let mut options = quiet();
+    options.policy = Some(Policy::from_toml("isolate = 'all'").unwrap());
     options
 }
 

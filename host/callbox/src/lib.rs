@@ -59,7 +59,10 @@ pub use model::{
     Position, Result, Setting, Stop, Topic, Usage, Value, Verdict,
 };
 pub use options::Options;
-pub use plugin::bundle_script;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub use plugin::fuzz_parent;
+pub use plugin::{bundle_script, serve_if_sandbox};
 pub use ranks::Group;
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,

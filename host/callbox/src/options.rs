@@ -1,5 +1,6 @@
 //! What the embedding program, rather than the user's config, decides.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -49,6 +50,10 @@ pub struct Options {
     /// The Python that has `componentize-py` and the trackers' SDKs. `CALLBOX_PYTHON` overrides
     /// it, and the default is `python3` on the `PATH`.
     pub python: Option<PathBuf>,
+    /// The program that isolated plugins run in, and its first arguments: one of this same build
+    /// that calls [`crate::serve_if_sandbox`]. `CALLBOX_SANDBOX` overrides it. The default is the
+    /// `callbox` command, beside this program or library or on the `PATH`.
+    pub sandbox_command: Vec<OsString>,
 }
 
 impl Default for Options {
@@ -73,6 +78,7 @@ impl Default for Options {
             observe: None,
             interrupted: || false,
             python: None,
+            sandbox_command: Vec::new(),
         }
     }
 }

@@ -68,6 +68,7 @@ enum Command {
 
 /// Runs the command, and returns its exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, options: Options) -> u8 {
+    callbox::serve_if_sandbox();
     let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
         Err(error) => {

@@ -1,3 +1,5 @@
 fn main() -> std::process::ExitCode {
-    callbox_cli::main(std::env::args_os(), callbox::Options::default()).into()
+    let mut options = callbox::Options::default();
+    options.sandbox_command.extend(std::env::current_exe().map(Into::into));
+    callbox_cli::main(std::env::args_os(), options).into()
 }

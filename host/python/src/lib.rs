@@ -19,15 +19,20 @@ use pyo3::types::PyDict;
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use super::{hooks, is_whole, main, read, records::write_tfrecord, run::Run, status};
+    use super::{hooks, is_whole, main, read, records::write_tfrecord, run::Run, sandbox, status};
 }
 
 /// Runs the `callbox` command.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
-    let mut options = callbox::Options::default();
-    options.python = options::python(py)?;
+    let options = options::for_command(py)?;
     Ok(py.detach(|| callbox_cli::main(arguments, options)))
+}
+
+/// Serves as an isolated plugin's process.
+#[pyfunction]
+fn sandbox() {
+    callbox::serve_if_sandbox();
 }
 
 /// What a run folder holds, without reading its logs.

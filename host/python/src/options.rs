@@ -1,6 +1,7 @@
 //! Connects the host to Python's logging and to Ctrl-C.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,16 +10,29 @@ use callbox::{Config, Level, Map, Options};
 use pyo3::prelude::*;
 
 pub fn options(py: Python<'_>) -> PyResult<Options> {
-    let mut options = Options::default();
+    let mut options = for_command(py)?;
     options.report = Arc::new(report);
     options.interrupted = interrupted;
-    options.python = python(py)?;
     Ok(options)
 }
 
-/// It has the tools that pip installed, even if its environment is not activated.
-pub fn python(py: Python<'_>) -> PyResult<Option<PathBuf>> {
-    py.import("sys")?.getattr("executable")?.extract()
+/// Options that name this Python. It has the tools that pip installed, even if its environment is
+/// not activated, and it can load this module to isolate a plugin.
+pub fn for_command(py: Python<'_>) -> PyResult<Options> {
+    let (mut options, sys) = (Options::default(), py.import("sys")?);
+    options.python = sys.getattr("executable")?.extract()?;
+    // A frozen application's executable would run the application again.
+    if let Some(python) = options.python.as_ref().filter(|python| python.is_absolute())
+        && !sys.hasattr("frozen")?
+    {
+        let mut package: PathBuf = py.import("callbox._native")?.getattr("__file__")?.extract()?;
+        package.pop();
+        // It loads this module alone: no site packages, and nothing from the working directory.
+        let boot = "import sys; sys.path.insert(0, sys.argv[1]); import _native; _native.sandbox()";
+        let arguments = ["-I", "-S", "-c", boot].map(OsString::from);
+        options.sandbox_command = [&[python.into()][..], &arguments, &[package.into()]].concat();
+    }
+    Ok(options)
 }
 
 /// A config from its file, if there is one, and the keys that override it.

@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_schema::{ArrowError, DataType, Field};
+use serde::{Deserialize, Serialize};
 
 use super::lists::Lists;
 use super::values::{Values, decode};
@@ -17,9 +18,11 @@ use crate::{Error, Result};
 /// Protobuf's own limit, and within a plugin's 32-bit offsets.
 const MAX_CELL_BYTES: usize = 2 << 30;
 
+#[derive(Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     /// A byte a row, or empty if no row is null.
+    #[serde(with = "crate::model::bytes")]
     pub present: Vec<u8>,
     /// Empty unless the rows are lists.
     pub offsets: Vec<u32>,
@@ -183,7 +186,7 @@ impl Path {
 }
 
 fn tensors(field: &Field, items: &dyn Array) -> Option<Values> {
-    #[derive(serde::Deserialize)]
+    #[derive(Deserialize)]
     struct Metadata {
         shape: Vec<u64>,
         permutation: Option<Vec<u64>>,

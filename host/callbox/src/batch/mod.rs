@@ -5,10 +5,12 @@ mod lists;
 mod numbers;
 mod values;
 mod weight;
+mod wire;
 
 use std::collections::HashSet;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use serde::{Deserialize, Serialize};
 
 pub use columns::Column;
 pub use values::{Strings, Values};
@@ -19,6 +21,7 @@ use crate::{Error, Result};
 /// Small enough that a chunk, its copy in the plugin and its records all stay in the CPU's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
+#[derive(Serialize, Deserialize)]
 pub struct Chunk {
     pub rows: usize,
     pub columns: Vec<Column>,
@@ -35,6 +38,7 @@ pub struct Tensor {
     pub values: ArrayRef,
 }
 
+#[derive(Serialize)]
 pub struct FlatTensor<'a> {
     pub name: &'a str,
     pub shape: &'a [u64],

@@ -8,19 +8,28 @@ use arrow_array::{
 use arrow_buffer::{Buffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::take::take;
+use serde::{Deserialize, Serialize};
 
+#[derive(Serialize, Deserialize)]
 pub enum Values {
     Untyped,
-    Integers(ScalarBuffer<i64>),
-    Floats(ScalarBuffer<f32>),
-    Doubles(ScalarBuffer<f64>),
+    Integers(#[serde(with = "super::wire")] ScalarBuffer<i64>),
+    Floats(#[serde(with = "super::wire")] ScalarBuffer<f32>),
+    Doubles(#[serde(with = "super::wire")] ScalarBuffer<f64>),
     Text(Strings),
     Binary(Strings),
-    Tensors { element: String, shape: Vec<u64>, data: Buffer },
+    Tensors {
+        element: String,
+        shape: Vec<u64>,
+        #[serde(with = "super::wire")]
+        data: Buffer,
+    },
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Strings {
     pub offsets: Vec<u32>,
+    #[serde(with = "super::wire")]
     pub data: Buffer,
 }
 

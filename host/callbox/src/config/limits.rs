@@ -56,7 +56,6 @@ const TABLE: [(Limit, &str, Unit, u64); 16] = [
 ];
 
 impl Limit {
-    #[expect(dead_code, reason = "the isolated plugin's pipe will use it")]
     pub fn with_key(key: &str) -> Option<Self> {
         TABLE.iter().find(|(_, other, ..)| *other == key).map(|(limit, ..)| *limit)
     }

@@ -26,6 +26,8 @@ pub struct Sandbox {
     pub on_error: OnError,
     pub sha256: Option<String>,
     pub every_rank: bool,
+    /// `None` leaves it to the policy.
+    pub isolate: Option<bool>,
     pub tracker: Option<&'static Destination>,
 }
 
@@ -107,6 +109,7 @@ impl Sandbox {
             on_error: on_error.unwrap_or(OnError::Fail),
             sha256: sha256.map_err(|problem| format!("{}: {problem}", table.quote("sha256")))?,
             every_rank: table.flag("every_rank")?.unwrap_or(false),
+            isolate: table.flag("isolate")?,
             tracker: table.choice("tracker", &Destination::choices())?,
             limits: Limit::read_all(table)?,
         })

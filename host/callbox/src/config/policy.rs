@@ -26,6 +26,15 @@ struct Layer {
     grants: Grants,
     output_roots: Option<Vec<Place>>,
     digests: Option<Vec<String>>,
+    isolate: Option<Isolate>,
+}
+
+/// Which plugins must each run in a process of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Isolate {
+    All,
+    /// All but the standard plugins.
+    Custom,
 }
 
 impl Policy {
@@ -86,6 +95,24 @@ impl Policy {
             }
         }
         Ok(limits)
+    }
+
+    /// Whether a plugin is to run in a process of its own. A config that opts out is refused.
+    pub(crate) fn isolates(
+        &self,
+        plugin: &PluginConfig,
+        is_standard: bool,
+    ) -> Result<bool, String> {
+        let insists = |layer: &&Layer| {
+            layer.isolate.is_some_and(|which| which == Isolate::All || !is_standard)
+        };
+        match (self.layers.iter().find(insists), plugin.sandbox.isolate) {
+            (Some(layer), Some(false)) => {
+                Err(format!("`sandbox.isolate` is false, but {} isolates this plugin", layer.name))
+            }
+            (Some(_), _) => Ok(true),
+            (None, asked) => Ok(asked.unwrap_or(false)),
+        }
     }
 
     /// The name of a policy that withholds a grant.
@@ -157,6 +184,8 @@ impl Layer {
             grants: table.list("grants", str::parse)?.map_or(Grants::ALL, Grants::from_iter),
             output_roots: table.list("output_roots", |root| Place::parse(&base, root))?,
             digests: table.list("digests", digest)?,
+            isolate: table
+                .choice("isolate", &[("all", Isolate::All), ("custom", Isolate::Custom)])?,
         })
     }
 }

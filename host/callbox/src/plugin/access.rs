@@ -1,8 +1,11 @@
 //! Which grants a plugin has, and what to tell it about the rest.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Policy;
 use crate::config::{Grant, Grants, PluginConfig};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     /// What the config and the policy would let it have.
     available: Grants,
@@ -12,7 +15,8 @@ pub struct Access {
     is_standard: bool,
     named_by_config: Grants,
     denied_by_config: Grants,
-    policy: Policy,
+    /// For each grant in turn, the name of a policy that withholds it.
+    withholders: Vec<Option<String>>,
 }
 
 impl Access {
@@ -25,8 +29,16 @@ impl Access {
             is_standard,
             named_by_config: sandbox.grant,
             denied_by_config: sandbox.deny,
-            policy: policy.clone(),
+            withholders: Grants::ALL
+                .iter()
+                .map(|grant| policy.withholder(grant).map(String::from))
+                .collect(),
         }
+    }
+
+    /// Whether it could come to have a grant, whatever it declares.
+    pub fn could_have(&self, grant: Grant) -> bool {
+        self.available.has(grant)
     }
 
     pub fn granted(&self) -> Grants {
@@ -41,7 +53,7 @@ impl Access {
     }
 
     pub fn denial(&self, grant: Grant) -> String {
-        let remedy = match self.policy.withholder(grant) {
+        let remedy = match &self.withholders[grant as usize] {
             Some(policy) => format!("which is not among the `grants` of {policy}"),
             None if self.denied_by_config.has(grant) => "so take it out of `sandbox.deny`".into(),
             None => format!("so add \"{grant}\" to `sandbox.grant`"),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{FileRequest, Request};
 use crate::batch::{Chunk, FlatTensor};
 use crate::config::Grants;
@@ -28,9 +30,10 @@ impl Call<'_> {
 }
 
 /// What a plugin has said of itself, and what it was granted.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Declaration {
     pub about: String,
+    #[serde(with = "every_field")]
     pub settings: Vec<Setting>,
     pub any_setting: bool,
     /// How often it wants each hook. 0 is never.
@@ -49,7 +52,7 @@ pub struct Declaration {
 }
 
 /// What a plugin may read during a call.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Input {
     pub position: Position,
     pub metrics: Metrics,
@@ -95,5 +98,22 @@ impl Output {
         {
             self.spare = frames.own;
         }
+    }
+}
+
+/// A setting's public form leaves out a missing default, which a binary format cannot do.
+mod every_field {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::Setting;
+
+    pub fn serialize<S: Serializer>(all: &[Setting], serializer: S) -> Result<S::Ok, S::Error> {
+        let fields = |Setting { name, expects, default, doc }| (name, expects, default, doc);
+        serializer.collect_seq(all.iter().cloned().map(fields))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Setting>, D::Error> {
+        let setting = |(name, expects, default, doc)| Setting { name, expects, default, doc };
+        Ok(Vec::deserialize(from)?.into_iter().map(setting).collect())
     }
 }

@@ -17,7 +17,7 @@ pub trait View: Send {
     fn look(&self, look: &Look) -> Result<Seen, Unseen>;
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Look {
     Kind(Name),
     /// The sorted names in a folder. A missing folder is empty.
@@ -34,7 +34,7 @@ pub enum Look {
 pub enum Seen {
     Kind(Option<Entry>),
     Entries(Vec<String>),
-    Bytes(Vec<u8>),
+    Bytes(#[serde(with = "crate::model::bytes")] Vec<u8>),
 }
 
 /// What is at a name.

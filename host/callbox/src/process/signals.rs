@@ -227,6 +227,21 @@ fn last_words(reporter: &Reporter, message: String) {
     }
 }
 
+/// Keeps from this thread, and from any thread or program that it starts, every signal but those
+/// that its own faults raise and those that suspend a job.
+pub fn block_signals() {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTSTP};
+    // SAFETY: a signal set is plain data, and each call is given a valid one.
+    unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for number in [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTSTP] {
+            libc::sigdelset(&mut blocked, number);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
+    }
+}
+
 /// A forked worker has no run to save, and must die when it is told to.
 pub(super) fn forget_in_child() {
     CAUGHT.store(0, Ordering::Relaxed);

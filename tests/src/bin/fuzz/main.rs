@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "example" => drop(callbox_cli::tfrecord::example::decode(input)),
         "schema" => drop((schema::binary::features(input), schema::text::features(text))),
         "path" => check_path(text),
+        "pipe" => callbox::fuzz_parent(input),
         "serve" => serve(input),
         other => panic!("there is no target {other}"),
     }

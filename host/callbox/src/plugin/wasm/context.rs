@@ -1,6 +1,5 @@
 //! The host's side of one guest: what it may read, and what it has asked for.
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use arrow_buffer::Buffer;
@@ -9,12 +8,13 @@ use super::asking::Asking;
 use super::imports::Console;
 use super::meter::Meter;
 use super::script::Script;
-use crate::config::{Grant, PluginConfig};
+use super::setup::{Facts, Setup};
+use crate::config::Grant;
 use crate::plugin::access::Access;
-use crate::plugin::source::Code;
+use crate::plugin::inputs::Inputs;
 use crate::plugin::view::View;
 use crate::plugin::{Declaration, Input, Note, Output};
-use crate::{Hook, Map, Options, Policy};
+use crate::{Hook, Map};
 
 /// What the guest is being called for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,16 +24,6 @@ pub enum Phase {
     Snapshot,
     Restore,
     Hook,
-}
-
-/// What stays the same from call to call.
-pub struct Facts {
-    pub boosting: bool,
-    pub framework: Option<String>,
-    pub declares_directions: bool,
-    pub resumed: bool,
-    pub rank: u32,
-    pub ranks: u32,
 }
 
 pub struct Context {
@@ -46,7 +36,7 @@ pub struct Context {
     pub folder: Option<Box<dyn View>>,
     pub name: String,
     pub settings: Map,
-    pub base: PathBuf,
+    pub inputs: Box<dyn Inputs>,
     pub script: Option<Script>,
     pub access: Access,
     pub meter: Meter,
@@ -66,38 +56,24 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(
-        code: &Code,
-        script: Option<Script>,
-        config: &PluginConfig,
-        policy: &Policy,
-        options: &Options,
-    ) -> Self {
-        let (rank, ranks) = options.rank_and_ranks();
-        let &Options { boosting, declares_directions, .. } = options;
+    pub fn new(setup: Setup, inputs: Box<dyn Inputs>, interrupted: fn() -> bool) -> Self {
+        let Setup { name, settings, limits, access, facts, hyperparameters, script } = setup;
         Self {
             declared: Declaration {
                 watched: vec!["learning_rate".into()],
                 ..Declaration::default()
             },
-            facts: Facts {
-                boosting,
-                framework: options.framework.clone(),
-                declares_directions,
-                resumed: false,
-                rank,
-                ranks,
-            },
+            facts,
             input: Box::default(),
             output: Output::default(),
-            hyperparameters: options.hyperparameters.clone(),
+            hyperparameters,
             folder: None,
-            name: config.name.clone(),
-            settings: config.settings.clone(),
-            base: config.base.clone(),
+            name,
+            settings,
+            inputs,
             script,
-            access: Access::new(config, code.source.is_standard(), policy),
-            meter: Meter::new(code.limits, options.interrupted),
+            access,
+            meter: Meter::new(limits, interrupted),
             asking: Asking::default(),
             console: Console::default(),
             born: Instant::now(),

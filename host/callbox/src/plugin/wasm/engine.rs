@@ -1,7 +1,7 @@
 //! The process's one engine, and the clock that interrupts its guests.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use wasmtime::Engine;
@@ -14,11 +14,29 @@ pub const TICK: Duration = Duration::from_millis(10);
 
 static TICKS: AtomicU64 = AtomicU64::new(0);
 
+static ENGINE: OnceLock<Engine> = OnceLock::new();
+
 pub fn engine() -> &'static Engine {
-    static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+    ENGINE.get_or_init(|| {
         Engine::new(&config()).expect("these settings are valid wherever wasmtime compiles")
-    });
-    &ENGINE
+    })
+}
+
+/// Sets up the engine of a process that belongs to one plugin, and so may handle signals as it likes.
+pub fn guard_against_spectre() -> Result<(), String> {
+    let mut config = config();
+    // The guards turn an access that is out of bounds into a fault, so they need signals.
+    config.signals_based_traps(true);
+    for flag in ["enable_heap_access_spectre_mitigation", "enable_table_access_spectre_mitigation"]
+    {
+        // SAFETY: these only add checks. They are the default, and naming them makes it an error
+        // if another setting would turn them off.
+        unsafe { config.cranelift_flag_set(flag, "true") };
+    }
+    // A memory's image is a file, which a confined process cannot make.
+    config.memory_init_cow(false);
+    let engine = Engine::new(&config).map_err(|error| error.to_string())?;
+    ENGINE.set(engine).map_err(|_| "it has run plugins already".into())
 }
 
 /// Time as the ticker has counted it. It stands still while the process is suspended, so a

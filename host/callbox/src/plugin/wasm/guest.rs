@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use wasmtime::component::{Func, Instance, TypedFunc};
 use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 
+use super::compile::Prepared;
 use super::context::{Context, Phase};
 use super::engine::{engine, ticker};
-use super::program::Program;
-use super::validate::validate;
-use super::{asking, compile, data, interface, stack};
-use crate::config::{Limit, PluginConfig};
+use super::{Setup, asking, data, interface, stack};
+use crate::config::Limit;
 use crate::model::{HOOKS, Halt};
-use crate::plugin::source::{Code, unusable};
-use crate::plugin::{Answerer, Call, Declaration, Input, Note, Output};
+use crate::plugin::access::Access;
+use crate::plugin::inputs::Inputs;
+use crate::plugin::view::View;
+use crate::plugin::{Answerer, Call, Declaration, Input, Output};
 use crate::process::Periodic;
-use crate::storage::Folder;
-use crate::{Error, Failure, Hook, Map, Options, Policy, Position, Result};
+use crate::{Failure, Hook, Map, Position};
 
 pub struct Guest {
     sandbox: Sandbox,
@@ -33,20 +33,16 @@ struct Sandbox {
 }
 
 impl Guest {
-    /// Starts a plugin and has it describe itself.
-    pub fn describe(
-        code: &Code,
-        config: &PluginConfig,
-        policy: &Policy,
-        options: &Options,
-    ) -> Result<Self> {
-        let program = Program::of(code, options).map_err(|halt| unusable(config, halt))?;
-        validate(&program.component, &code.limits).map_err(|halt| unusable(config, halt))?;
-        let prepared = compile::prepare(&program.component, &program.digest, options);
-        let prepared = prepared.map_err(|problem| unusable(config, Halt::fault(problem)))?;
-        let limit = |limit| usize::try_from(code.limits[limit]).unwrap_or(usize::MAX);
-        let mut store =
-            Store::new(engine(), Context::new(code, program.script, config, policy, options));
+    /// Instantiates a plugin. `interrupted` is polled during a long call.
+    pub fn start(
+        prepared: &Prepared,
+        setup: Setup,
+        inputs: Box<dyn Inputs>,
+        interrupted: fn() -> bool,
+    ) -> Result<Self, Halt> {
+        let limits = setup.limits;
+        let limit = |limit| usize::try_from(limits[limit]).unwrap_or(usize::MAX);
+        let mut store = Store::new(engine(), Context::new(setup, inputs, interrupted));
         store.limiter(|context| &mut context.meter);
         store.set_hostcall_fuel(limit(Limit::Memory));
         store.set_max_component_handles(limit(Limit::Handles));
@@ -56,42 +52,36 @@ impl Guest {
         });
         let mut sandbox = Sandbox { store, busy: Duration::ZERO, _ticker: ticker()? };
         let instance = sandbox.enter(Phase::Describe, &mut (), |store| prepared.instantiate(store));
-        let instance = instance.map_err(|halt| halt.blame(&config.name, "start-up"))?;
-        let mut guest = Self { sandbox, instance, hooks: Default::default() };
-        guest.set_up(Phase::Describe, "describe", options)?;
-        Ok(guest)
+        Ok(Self { instance: instance?, sandbox, hooks: Default::default() })
     }
 
-    /// Has it read its settings, and checks them, its grants and its hooks.
-    pub fn configure(
-        &mut self,
-        config: &PluginConfig,
-        folder: Option<Folder>,
-        options: &Options,
-    ) -> Result {
-        let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
-        let declared = &self.context().declared;
-        if !declared.any_setting {
-            let names: Vec<_> = declared.settings.iter().map(|each| each.name.as_str()).collect();
-            config.check_keys(&names).map_err(refuse)?;
-        }
-        self.context().access.check().map_err(refuse)?;
-        self.set_up(Phase::Configure, "configure", options)?;
-        self.context().access.check().map_err(refuse)?;
-        self.context_mut().folder = folder.map(|folder| Box::new(folder) as _);
+    pub fn describe(&mut self) -> Result<(), Halt> {
+        self.invoke(Phase::Describe, &mut (), "lifecycle", "describe", ())
+    }
+
+    /// Has it read its settings, and finds the hooks that it has subscribed to.
+    pub fn configure(&mut self, folder: Option<Box<dyn View>>) -> Result<(), Halt> {
+        self.invoke(Phase::Configure, &mut (), "lifecycle", "configure", ())?;
+        // A missing grant is the likelier mistake, so it is reported before a missing hook.
+        self.access().check().map_err(Halt::fault)?;
+        self.context_mut().folder = folder;
 
         for (hook, interface, function) in HOOKS {
             if self.context().declared.every[hook as usize] > 0 {
-                let export = self.export(interface, function).map_err(refuse)?;
+                let export = self.export(interface, function).map_err(Halt::fault)?;
                 if interface != "on-data" {
                     let typed = export.typed(&self.sandbox.store);
                     self.hooks[hook as usize] = Some(typed.map_err(|error| {
-                        refuse(format!("its `{function}` has the wrong type: {error}"))
+                        Halt::fault(format!("its `{function}` has the wrong type: {error}"))
                     })?);
                 }
             }
         }
         Ok(())
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.context().access
     }
 
     pub fn declaration(&self) -> Declaration {
@@ -109,13 +99,34 @@ impl Guest {
         (self.sandbox.busy, self.context().meter.bytes)
     }
 
+    #[inline]
+    pub fn call(
+        &mut self,
+        call: Call<'_>,
+        input: &mut Box<Input>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<(), Halt> {
+        self.with_input(input, |guest| guest.run_hook(call, answerer))
+    }
+
+    pub fn snapshot(&mut self, input: &mut Box<Input>) -> Result<Map, Halt> {
+        self.with_input(input, |guest| {
+            guest.invoke(Phase::Snapshot, &mut (), "lifecycle", "snapshot", ())
+        })?;
+        Ok(std::mem::take(&mut self.context_mut().state))
+    }
+
+    pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
+        self.context_mut().state = state;
+        self.context_mut().facts.resumed = true;
+        self.invoke(Phase::Restore, &mut (), "lifecycle", "restore", ())?;
+        self.context_mut().state = Map::new();
+        Ok(())
+    }
+
     /// Lends it an input for the length of a call.
     #[inline]
-    pub fn with_input<T>(
-        &mut self,
-        input: &mut Box<Input>,
-        call: impl FnOnce(&mut Self) -> T,
-    ) -> T {
+    fn with_input<T>(&mut self, input: &mut Box<Input>, call: impl FnOnce(&mut Self) -> T) -> T {
         let context = self.context_mut();
         if !input.hyperparameters.is_empty() {
             context.hyperparameters.extend(input.hyperparameters.drain(..));
@@ -126,7 +137,7 @@ impl Guest {
         result
     }
 
-    pub fn call(&mut self, call: Call<'_>, answerer: &mut dyn Answerer) -> Result<(), Halt> {
+    fn run_hook(&mut self, call: Call<'_>, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         let context = self.context_mut();
         context.hook = call.hook();
         let Position { epoch, step, .. } = context.input.position;
@@ -158,42 +169,12 @@ impl Guest {
         }
     }
 
-    pub fn snapshot(&mut self) -> Result<Map, Halt> {
-        self.invoke(Phase::Snapshot, &mut (), "lifecycle", "snapshot", ())?;
-        Ok(std::mem::take(&mut self.context_mut().state))
-    }
-
-    pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
-        self.context_mut().state = state;
-        self.context_mut().facts.resumed = true;
-        self.invoke(Phase::Restore, &mut (), "lifecycle", "restore", ())?;
-        self.context_mut().state = Map::new();
-        Ok(())
-    }
-
     fn context(&self) -> &Context {
         self.sandbox.store.data()
     }
 
     fn context_mut(&mut self) -> &mut Context {
         self.sandbox.store.data_mut()
-    }
-
-    /// What goes wrong before training is for the user to put right in the config.
-    fn set_up(&mut self, phase: Phase, function: &'static str, options: &Options) -> Result {
-        let result = self.invoke(phase, &mut (), "lifecycle", function, ());
-        let context = self.context_mut();
-        context.output.notes.retain(|note| {
-            let Note::Message(level, message) = note else { return true };
-            (options.report)(*level, message);
-            false
-        });
-        result.map_err(|halt| match halt {
-            Halt::Plugin(Failure::Fault(problem)) => {
-                Error::Config(format!("plugin `{}`: {problem}", context.name))
-            }
-            halt => halt.blame(&context.name, function),
-        })
     }
 
     fn invoke<Arguments>(

@@ -3,6 +3,7 @@
 mod asking;
 mod cache;
 mod compile;
+pub mod confined;
 mod context;
 mod data;
 mod engine;
@@ -12,14 +13,17 @@ mod interpreter;
 mod meter;
 mod program;
 mod script;
+mod setup;
 mod stack;
 mod tuning;
 mod validate;
 mod wasi;
 
 pub use cache::location as cache_location;
+pub use compile::{announce_compiling, prepare};
 pub use guest::Guest;
-pub use program::bundle_script;
+pub use program::{Program, bundle_script};
+pub use setup::Setup;
 
 /// The full name of one of our interfaces.
 fn interface(name: &str) -> String {

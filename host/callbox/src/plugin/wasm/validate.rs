@@ -1,4 +1,4 @@
-//! Bounds what is compiled, since compiling cannot be interrupted.
+//! Bounds what is compiled, since compiling in the trainer's process cannot be interrupted.
 
 use wasmparser::{ComponentInstance, Parser, Payload};
 

@@ -1,0 +1,198 @@
+//! The child: it confines itself, and then compiles a plugin or runs one as its parent orders.
+
+use std::os::fd::FromRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::confine::{confine, cut_ties};
+use super::messages::{Bytes, GREETING, Job, Order, PARENT_VARIABLE, Report};
+use super::pipe::{Pipe, PipeError};
+use crate::batch::{FlatTensor, Values};
+use crate::model::{HOOKS, Halt};
+use crate::plugin::inputs::{Inputs, NoInput};
+use crate::plugin::view::{Look, Seen, Unseen, View};
+use crate::plugin::wasm::{Guest, confined};
+use crate::plugin::{Answerer, Call, Input, Note, Question, Reply};
+use crate::process::block_signals;
+use crate::{Hook, Level};
+
+/// If this process was started to isolate a plugin, does that job and exits. Otherwise returns at
+/// once. A program that calls it first in `main` can be its own
+/// [`sandbox_command`](crate::Options::sandbox_command).
+pub fn serve_if_sandbox() {
+    let parent = std::env::var(PARENT_VARIABLE).ok().and_then(|parent| parent.parse().ok());
+    let Some(parent) = parent else { return };
+    // A wrapper script may have let them through again.
+    block_signals();
+    let ties = cut_ties(parent);
+    // The main thread looks up the end of its stack in /proc, and remembers it.
+    stacker::remaining_stack();
+    // SAFETY: nothing else uses standard input, and this function never returns to what might.
+    let socket = unsafe { UnixStream::from_raw_fd(0) };
+    let parent = Parent(Arc::new(Mutex::new(Pipe::new(socket))));
+    parent.send(GREETING);
+
+    let Job { is_compiler, memory } = parent.take();
+    if is_compiler {
+        let compiler = ties.and_then(|()| confine(memory, confined::Compiler::start));
+        compile(&parent, &parent.report_confinement(compiler))
+    } else {
+        let runtime = ties.and_then(|()| confine(memory, confined::Runtime::start));
+        run(&parent, &parent.report_confinement(runtime))
+    }
+}
+
+fn compile(parent: &Parent, compiler: &confined::Compiler) -> ! {
+    parent.take::<Order>();
+    let code = compiler.compile(&parent.take_raw());
+    let code = parent.report_step(code.map_err(Halt::fault));
+    or_exit(parent.pipe().send_raw(&code).map_err(PipeError::Io));
+    exit(0)
+}
+
+fn run(parent: &Parent, runtime: &confined::Runtime) -> ! {
+    parent.take::<Order>();
+    let prepared = parent.report_step(runtime.load(&parent.take_raw()).map_err(Halt::fault));
+    parent.take::<Order>();
+    let started = Guest::start(&prepared, parent.take(), Box::new(parent.clone()), || false);
+    let guest = &mut parent.report_step(started);
+    let mut answerer = parent.clone();
+    loop {
+        match parent.take() {
+            Order::Describe => parent.report(guest.describe().map(|()| guest.declaration()), guest),
+            Order::Configure { has_folder } => {
+                let folder = has_folder.then(|| Box::new(parent.clone()) as _);
+                parent.report(guest.configure(folder).map(|()| guest.declaration()), guest);
+            }
+            Order::Restore => parent.report(guest.restore(parent.take()), guest),
+            Order::Snapshot => parent.report(guest.snapshot(&mut parent.take()), guest),
+            Order::Call(hook) => parent.report(call(guest, HOOKS[hook].0, &mut answerer), guest),
+            Order::Compile | Order::Load | Order::Start => unreachable!("these come first"),
+        }
+    }
+}
+
+fn call(guest: &mut Guest, hook: Hook, parent: &mut Parent) -> Result<(), Halt> {
+    let input = &mut parent.take::<Box<Input>>();
+    match hook {
+        Hook::Records => guest.call(Call::Records(&parent.take()), input, parent),
+        Hook::Tensors => {
+            // A tensor's fields, in their order.
+            let tensors: Vec<((String, Vec<u64>), Values)> = parent.take();
+            let (labels, values): (Vec<_>, Vec<_>) = tensors.into_iter().unzip();
+            let tensors = labels.iter().zip(values);
+            let tensors = tensors.map(|((name, shape), values)| FlatTensor { name, shape, values });
+            guest.call(Call::Tensors(&tensors.collect::<Vec<_>>()), input, parent)
+        }
+        _ => guest.call(Call::Plain(hook), input, parent),
+    }
+}
+
+/// The child's line to its parent, which the guest's host functions share. Without it the child
+/// has no purpose, so any trouble with it ends the process.
+#[derive(Clone)]
+struct Parent(Arc<Mutex<Pipe<UnixStream>>>);
+
+impl Parent {
+    fn pipe(&self) -> MutexGuard<'_, Pipe<UnixStream>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn send(&self, message: &(impl Serialize + ?Sized)) {
+        let mut pipe = self.pipe();
+        pipe.put(message);
+        or_exit(pipe.flush().map_err(PipeError::Io));
+    }
+
+    fn take<T: DeserializeOwned>(&self) -> T {
+        or_exit(self.pipe().take(u64::MAX)).0
+    }
+
+    fn take_raw(&self) -> Vec<u8> {
+        or_exit(self.pipe().take_raw(u64::MAX))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, report: &Report) -> T {
+        self.send(report);
+        self.take()
+    }
+
+    /// Says whether the process is confined, and ends it if it is not.
+    fn report_confinement<T>(&self, result: Result<T, String>) -> T {
+        self.send(&result.as_ref().map(drop));
+        result.unwrap_or_else(|_| exit(1))
+    }
+
+    /// Says how a step on the way to a guest went, and ends the process if it failed.
+    fn report_step<T>(&self, result: Result<T, Halt>) -> T {
+        let (done, failed) = match result {
+            Ok(done) => (Some(done), None),
+            Err(halt) => (None, Some(halt.into())),
+        };
+        self.send(&Report::Done { failed, memory: 0 });
+        done.unwrap_or_else(|| exit(1))
+    }
+
+    /// Sends what the guest said and asked for, and then how its order went.
+    fn report(&self, result: Result<impl Serialize, Halt>, guest: &mut Guest) {
+        let (mut pipe, (_, memory)) = (self.pipe(), guest.usage());
+        let output = guest.output();
+        for note in output.notes.drain(..) {
+            pipe.put(&match note {
+                Note::Message(level, text) => {
+                    Report::Message { is_warning: level == Level::Warning, text }
+                }
+                Note::Denial(denied) => Report::Denial(denied),
+            });
+        }
+        let requests = std::mem::take(&mut output.requests);
+        match result {
+            Ok(given) => {
+                requests.into_iter().for_each(|request| pipe.put(&Report::Request(request)));
+                pipe.put(&Report::Done { failed: None, memory });
+                pipe.put(&given);
+            }
+            Err(halt) => pipe.put(&Report::Done { failed: Some(halt.into()), memory }),
+        }
+        or_exit(pipe.flush().map_err(PipeError::Io));
+    }
+}
+
+impl Answerer for Parent {
+    fn answer(&mut self, question: Question) -> Result<Reply, Halt> {
+        let reply: Option<_> = self.ask(&Report::Question(question));
+        reply.ok_or_else(|| Halt::fault("the host ended its hook"))
+    }
+}
+
+impl View for Parent {
+    fn look(&self, look: &Look) -> Result<Seen, Unseen> {
+        self.ask(&Report::Look(look.clone()))
+    }
+}
+
+impl Inputs for Parent {
+    fn read(&self, setting: &str) -> Result<Vec<u8>, NoInput> {
+        let read: Result<_, _> = self.ask(&Report::Input(setting.into()));
+        read.map(|Bytes(bytes)| bytes)
+    }
+}
+
+fn or_exit<T>(result: Result<T, PipeError>) -> T {
+    result.unwrap_or_else(|error| {
+        match error {
+            // The parent knows these words, which Rust uses when an allocation aborts.
+            PipeError::TooLarge => eprintln!("memory allocation of a message failed"),
+            error => eprintln!("{error}"),
+        }
+        exit(1)
+    })
+}
+
+fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` is always sound. The program's own exit handlers would not expect confinement.
+    unsafe { libc::_exit(status) }
+}
