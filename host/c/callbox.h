@@ -66,6 +66,12 @@ typedef struct CallboxTrainer {
   int (*get)(void *user, const char *name, double *out);
   // Changes a hyperparameter.
   int (*set)(void *user, const char *name, double value);
+  // Answers a plugin's question, or makes its change to the model. The manual lists the topics.
+  //
+  // `argument` is JSON. To answer, point `*answer` at JSON that stays valid until the run next
+  // calls the trainer or returns. For a topic that it does not know, leave `*answer` null and
+  // return other than 0. To fail, do the same with `*answer` pointing at the reason.
+  int (*answer)(void *user, const char *topic, const char *argument, const char **answer);
 } CallboxTrainer;
 
 // Where training is. It carries on across a resume.

@@ -6,7 +6,7 @@ import os
 import sys
 
 from ._arrays import from_host, to_host
-from ._errors import ConfigError
+from ._errors import ConfigError, UsageError
 
 # Importing `typing` would take longer than opening a run.
 TYPE_CHECKING = False
@@ -44,7 +44,8 @@ class Answers:
     `model` is the trainer's `answers`, or else the trainer itself.
     """
 
-    def __init__(self, trainer: object) -> None:
+    def __init__(self, trainer: object, validation_data: object) -> None:
+        self._validation_data: Any = validation_data
         self._model: Any = getattr(trainer, "answers", trainer)
         self._functions: dict[str, Callable[..., object]] = {}
 
@@ -61,7 +62,7 @@ class Answers:
         if topic == "weights":
             return self._describe()
         if topic == "validation":
-            predictions, labels = self._method("validation")(argument)
+            predictions, labels = self._validate(argument)
             return to_host({"predictions": predictions, "labels": labels})
         if topic == "gradient_norms":
             return {name: float(norm) for name, norm in self._method(topic)().items()}
@@ -70,6 +71,11 @@ class Answers:
             return None
         answer = self._method(topic)(from_host(argument))
         return to_host(answer) if topic in ("predict", "fact") else None
+
+    def begin(self, run: object) -> None:
+        """Lets an adapter prepare for what the run's plugins may ask."""
+        if begin := getattr(self._model, "callbox_begin", None):
+            begin(run)
 
     def hand_over(self, plugins: Any) -> Any:
         """A config's plugins, with a name in the place of each function of the script."""
@@ -111,6 +117,23 @@ class Answers:
             return self._functions[name](*arguments, **keywords)
         except Exception as error:
             raise FunctionError(f"`{name}` raised {type(error).__name__}") from error
+
+    def _validate(self, rows: int | None) -> tuple[Any, Any]:
+        from . import _random, _validation
+
+        if (data := self._validation_data) is None:
+            if not hasattr(self._model, "validation") and hasattr(self._model, "predict"):
+                raise UsageError(_validation.NO_DATA)
+            predictions, labels = self._method("validation")(rows)
+            return predictions, labels
+        if "torch" in sys.modules:
+            from .torch._answers import borrowed
+
+            data = borrowed(data)
+        predict = self._method("predict")
+        with _random.kept():
+            pairs = map(_validation.split, _validation.batches_of(data))
+            return _validation.gather(((predict(x), labels) for x, labels in pairs), rows)
 
     def _describe(self) -> list[dict[str, object]]:
         is_trainable = getattr(self._model, "is_trainable", lambda _name, _weight: True)

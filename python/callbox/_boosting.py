@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from ._errors import ResumeError
+from ._read import read
 from ._run import Run
 
 
@@ -41,6 +42,21 @@ def refuse_more_rounds(run: Run, rounds: int) -> None:
             f"{run.dir} holds a model of {run.epoch} rounds, not {rounds}; put `{{fit}}` in `dir` "
             'for a folder for each fit, or set `resume` to "never"'
         )
+
+
+def add_to_history(history: dict[str, Any], run: Run) -> None:
+    """Puts the metrics that plugins have added in a framework's record of its evaluations.
+
+    It waits for the end, because the frameworks' own early stopping watches the last metric there.
+    A name such as `val-f1` goes under that data set, and any other under "plugins".
+    """
+    if not run._may_add_metrics:
+        return
+    known = {f"{data}-{metric}" for data, metrics in history.items() for metric in metrics}
+    for name, values in read(run.dir).metrics.items():
+        if name not in known | {"epoch", "step"}:
+            data = next((each for each in history if name.startswith(f"{each}-")), "plugins")
+            history.setdefault(data, {})[name.removeprefix(f"{data}-")] = list(values)
 
 
 def checksum(*arrays: Any) -> str:

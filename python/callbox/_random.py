@@ -1,8 +1,10 @@
 """The random state of each library that is in use."""
 
+import contextlib
 import pickle
 import random
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +48,16 @@ def restore(state: State) -> None:
                 if len(state.get(f"every {name}", ())) == backend.device_count():
                     backend.set_rng_state_all(state[f"every {name}"])
                 backend.set_rng_state(state[name])
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Whatever is drawn inside, the code after it draws the same numbers."""
+    state = capture()
+    try:
+        yield
+    finally:
+        restore(state)
 
 
 def differing(one: State, other: State) -> set[str]:

@@ -34,12 +34,15 @@ class Run(_native.Run):
             it stands for a name made from the hyperparameters and the data.
         plugins: Each plugin's `use` and settings by its name, or the path of a config file.
         trainer: An object with `save(folder)` and `load(folder)`, and optionally `export(folder)`,
-            `snapshot()` with `restore(token)`, `get(name)` and `set(name, value)`.
+            `snapshot()` with `restore(token)`, `get(name)`, `set(name, value)`, and the methods that
+            answer plugins' questions, such as `predict(inputs)`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
             run aside.
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
         hyperparameters: Plugins can read these, and a resume warns of any that changed.
+        validation_data: For plugins that ask for predictions on it: a pair of inputs and labels,
+            or batches of those. A framework's callback uses the framework's own by default.
         group: The processes that train together: an object with `rank`, `ranks` and
             `all_gather(message)`. By default it is that of torch.distributed or XGBoost, if one is
             running. False makes this process a run of its own.
@@ -60,6 +63,7 @@ class Run(_native.Run):
         key: object = None,
         structure: str | None = None,
         hyperparameters: Mapping[str, object] | None = None,
+        validation_data: object = None,
         group: object = None,
         policy: StrPath | None = None,
         boosting: bool = False,
@@ -71,7 +75,7 @@ class Run(_native.Run):
         structure = structure or own.get("structure")
         hyperparameters = {**own.get("hyperparameters", {}), **(hyperparameters or {})}
         handle_signals = handle_signals and _is_main_thread()
-        answers = Answers(trainer)
+        answers = Answers(trainer, validation_data)
         if not isinstance(plugins, str | os.PathLike):
             plugins = answers.hand_over(plugins)
         facts = {
@@ -104,6 +108,7 @@ class Run(_native.Run):
         if note_checkpoint := getattr(trainer, "callbox_resumes_from", None):
             note_checkpoint(self._checkpoint)
         self._load()
+        answers.begin(self)
 
     def __enter__(self: Self) -> Self:
         return self

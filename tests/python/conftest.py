@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from trainers.launcher import ALL, Launcher
+
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", RAY_USAGE_STATS_ENABLED="0")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_ERROR_REPORTING="false")
 os.environ.pop("CALLBOX_POLICY", None)
@@ -50,3 +52,11 @@ def script(tmp_path):
         return {"use": path, "sandbox": {"grant": list(grant), **(sandbox or {})}, **settings}
 
     return write
+
+
+@pytest.fixture(scope="module", params=ALL)
+def train(request, tmp_path_factory):
+    """Trains under each framework in turn."""
+    launcher = Launcher(request.param, tmp_path_factory.mktemp("launcher"))
+    yield launcher
+    launcher.close()

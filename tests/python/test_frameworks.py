@@ -10,9 +10,8 @@ import pytest
 import callbox
 from toy import tree
 from trainers import PATIENCE, VAL_X
-from trainers.launcher import Launcher
+from trainers.launcher import ALL, under
 
-ALL = "keras keras-jax keras-torch xgboost lightgbm lightning transformers torch".split()  # noqa: SIM905
 BUT_JAX = [name for name in ALL if name != "keras-jax"]
 STOP = {"use": "early-stop", "patience": PATIENCE, "restore_best": True}
 PLUGINS = {
@@ -85,18 +84,6 @@ INEXACT = [
     ("lightgbm", "extra_trees", "extra_trees=True"),
     ("keras", "augmenting_pipeline", "RandomStandardNormal"),
 ]
-
-
-@pytest.fixture(scope="module", params=ALL)
-def train(request, tmp_path_factory):
-    launcher = Launcher(request.param, tmp_path_factory.mktemp("launcher"))
-    yield launcher
-    launcher.close()
-
-
-def under(*names):
-    """For a test that only some frameworks have. The others are not collected."""
-    return pytest.mark.under(names)
 
 
 def outputs(dir):

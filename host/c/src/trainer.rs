@@ -1,10 +1,10 @@
 //! The caller's functions, as the host's trainer.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use callbox::{Error, Result, Trainer, TrainerError, Value};
+use callbox::{Error, Map, Result, Topic, Trainer, TrainerError, Value};
 
 use crate::pointer::c_string;
 
@@ -34,6 +34,19 @@ pub struct CallboxTrainer {
     /// Changes a hyperparameter.
     pub set:
         Option<unsafe extern "C" fn(user: *mut c_void, name: *const c_char, value: f64) -> c_int>,
+    /// Answers a plugin's question, or makes its change to the model. The manual lists the topics.
+    ///
+    /// `argument` is JSON. To answer, point `*answer` at JSON that stays valid until the run next
+    /// calls the trainer or returns. For a topic that it does not know, leave `*answer` null and
+    /// return other than 0. To fail, do the same with `*answer` pointing at the reason.
+    pub answer: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            topic: *const c_char,
+            argument: *const c_char,
+            answer: *mut *const c_char,
+        ) -> c_int,
+    >,
 }
 
 impl CallboxTrainer {
@@ -43,13 +56,35 @@ impl CallboxTrainer {
             return Ok(Self::default());
         }
         // SAFETY: it is not null, and `size` comes first in every release.
-        if unsafe { pointer.cast::<usize>().read() } < size_of::<Self>() {
+        let size = unsafe { pointer.cast::<usize>().read() };
+        // A program that was built against release 0.1.0 has the fields before `answer`.
+        if size < size_of::<Self>() && size != std::mem::offset_of!(Self, answer) {
             return Err(Error::Usage("the trainer's `size` must be sizeof(CallboxTrainer)".into()));
         }
-        // SAFETY: it is large enough.
-        match unsafe { pointer.read() } {
-            trainer @ Self { save: Some(_), load: Some(_), .. } => Ok(trainer),
+        let mut trainer = Self::default();
+        let known = size.min(size_of::<Self>());
+        // SAFETY: the caller's struct has that many bytes, which are whole fields of ours.
+        unsafe { pointer.cast::<u8>().copy_to((&raw mut trainer).cast(), known) };
+        match trainer {
+            Self { save: Some(_), load: Some(_), .. } => Ok(trainer),
             _ => Err(Error::Usage("the trainer needs `save` and `load`".into())),
+        }
+    }
+
+    fn ask(&self, topic: &str, argument: &Value) -> Result<Value, TrainerError> {
+        let function = self.answer.ok_or(TrainerError::Unsupported)?;
+        let (topic, argument) = (c_string(topic), CString::new(serde_json::to_vec(argument)?)?);
+        let mut answer = std::ptr::null();
+        // SAFETY: the caller gave this function and its `user`.
+        let code =
+            unsafe { function(self.user, topic.as_ptr(), argument.as_ptr(), &raw mut answer) };
+        // SAFETY: the function has left it null, or pointed it at a string that is still valid.
+        let answer = (!answer.is_null()).then(|| unsafe { CStr::from_ptr(answer) });
+        match (code, answer) {
+            (0, None) => Ok(Value::Null),
+            (0, Some(json)) => Ok(serde_json::from_slice(json.to_bytes())?),
+            (_, None) => Err(TrainerError::Unsupported),
+            (_, Some(reason)) => Err(TrainerError::Failed(reason.to_string_lossy().into())),
         }
     }
 
@@ -87,6 +122,22 @@ impl Trainer for CallboxTrainer {
         let (set, value) = self.set.zip(value.as_f64()).ok_or(TrainerError::Unsupported)?;
         // SAFETY: the caller gave this function and its `user`.
         outcome(unsafe { set(self.user, c_string(name).as_ptr(), value) })
+    }
+
+    fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
+        self.ask(topic.name(), argument)
+    }
+
+    fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.ask("set_weights", &weights.clone().into()).map(drop)
+    }
+
+    fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.ask("set_trainable", &weights.clone().into()).map(drop)
+    }
+
+    fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
+        self.ask("add_metrics", &metrics.clone().into()).map(drop)
     }
 
     fn has_model(&self) -> bool {

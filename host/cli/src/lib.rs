@@ -11,6 +11,7 @@ mod replay;
 mod report;
 mod runs;
 pub mod serve;
+mod stand_in;
 mod status;
 mod steer;
 mod sync;

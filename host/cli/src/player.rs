@@ -1,13 +1,13 @@
 //! Plays a metrics log into a run, in place of a trainer.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::Result;
-use callbox::{Config, Decision, Map, Options, Run, Snapshot, Trainer, TrainerError, Value};
+use callbox::{Config, Decision, Map, Options, Run};
 
 use crate::metric_log::{Event, Kind};
+use crate::stand_in::{Pretence, StandIn};
 
 /// How a log is to be played.
 #[derive(clap::Args)]
@@ -20,42 +20,9 @@ pub struct Flags {
     learning_rate: f64,
 }
 
-/// A model that consists of its hyperparameters.
-struct StandIn(Map);
-
-const FILE: &str = "stand-in.json";
-
-impl Trainer for StandIn {
-    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        Ok(std::fs::write(folder.join(FILE), serde_json::to_vec(&self.0)?)?)
-    }
-
-    fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.0 = serde_json::from_slice(&std::fs::read(folder.join(FILE))?)?;
-        Ok(())
-    }
-
-    fn snapshot(&mut self) -> Result<Snapshot, TrainerError> {
-        Ok(Snapshot::Mark(Value::Null))
-    }
-
-    fn restore(&mut self, _: &Snapshot) -> Result<(), TrainerError> {
-        Ok(())
-    }
-
-    fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
-        self.0.get(name).cloned().ok_or(TrainerError::Unsupported)
-    }
-
-    fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
-        self.0.insert(name.into(), value.clone());
-        Ok(())
-    }
-}
-
 pub struct Player {
     pub run: Run,
-    trainer: StandIn,
+    pub trainer: StandIn,
     decisions: Receiver<Decision>,
 }
 
@@ -65,15 +32,17 @@ impl Player {
         mut options: Options,
         flags: &Flags,
         log: &[Event],
+        pretence: Option<Pretence>,
     ) -> Result<Self> {
         let (sender, decisions) = channel();
         options.observe = Some(Arc::new(move |decision| drop(sender.send(decision))));
         options.boosting = flags.boosting;
         // Keeps a replay from resuming a real run, and the other way round.
         options.structure = Some("a replay's stand-in".into());
-        let mut trainer =
-            StandIn(Map::from([("learning_rate".into(), flags.learning_rate.into())]));
+        let hyperparameters = Map::from([("learning_rate".into(), flags.learning_rate.into())]);
+        let mut trainer = StandIn { hyperparameters, pretence, seen: Vec::new() };
         let mut run = Run::open(config, options, &mut trainer)?;
+        trainer.go_to(run.position().step);
         let epochs = log.iter().filter(|event| event.kind == Kind::Epoch).count() as u64;
         run.train_begin(&mut trainer, Some(epochs).filter(|&epochs| epochs > 0), None)?;
         Ok(Self { run, trainer, decisions })
@@ -86,6 +55,7 @@ impl Player {
             event.metrics.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         run.epoch_begin(trainer)?;
         run.iteration_begin(trainer)?;
+        trainer.go_to(event.step);
         run.iteration_end_at(trainer, event.step, &metrics)?;
         match event.kind {
             Kind::Iteration => {}

@@ -36,7 +36,7 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let config = config.with_keys([("resume".into(), "auto".into())].into())?;
 
     let mut player =
-        Player::open(config.with_dir(dir).confined(), hushed(options), &args.flags, &log)?;
+        Player::open(config.with_dir(dir).confined(), hushed(options), &args.flags, &log, None)?;
     for event in &log {
         if player.run.should_stop() {
             break;

@@ -12,6 +12,7 @@ use callbox::{Config, Level, Map, Options, Value};
 
 use crate::metric_log::{self, Event, Kind};
 use crate::player::{Flags, Player};
+use crate::stand_in::Pretence;
 
 const NAME: &str = "plugin";
 
@@ -28,9 +29,15 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "checkpoints,models,hyperparameters,data,tracker"
+        default_value = "checkpoints,models,hyperparameters,data,tracker,samples,metrics,predict,weights"
     )]
     grant: Vec<String>,
+    /// A setting that is a function of the script, or a method of one. It returns nothing
+    #[arg(long = "function", value_name = "NAME[.METHOD]")]
+    functions: Vec<String>,
+    /// How many classes the made-up model predicts. With 1, it gives one probability a row
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    classes: u64,
     #[command(flatten)]
     flags: Flags,
 }
@@ -49,8 +56,8 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let config = config(&args)?;
     // Loading it first shows any progress message, which the two runs would hide.
     callbox::inspect(&args.plugin, &options)?;
-    let mut straight = Side::open(&config, &options, &args.flags, &log)?;
-    let mut resumed = Side::open(&config, &options, &args.flags, &log)?;
+    let mut straight = Side::open(&config, &options, &args, &log)?;
+    let mut resumed = Side::open(&config, &options, &args, &log)?;
     let mut resumes = 0;
     for event in &log {
         let place = format!("epoch {}, step {}", straight.player.run.position().epoch, event.step);
@@ -65,9 +72,7 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
             break;
         }
         if event.kind != Kind::Iteration {
-            resumed
-                .reopen(&args.flags, &log)
-                .with_context(|| format!("on resuming after {place}"))?;
+            resumed.reopen(&args, &log).with_context(|| format!("on resuming after {place}"))?;
             resumes += 1;
         }
     }
@@ -87,6 +92,19 @@ fn config(args: &Args) -> Result<Config> {
             name.trim().into(),
             serde_json::from_str(value).unwrap_or_else(|_| value.into()),
         );
+    }
+    for name in &args.functions {
+        let function = Value::from(Map::from([("$function".into(), name.as_str().into())]));
+        let Some((setting, method)) = name.split_once('.') else {
+            plugin.insert(name.clone(), function);
+            continue;
+        };
+        let mut methods = match plugin.get(setting).and_then(|object| object.get("$object")) {
+            Some(Value::Map(methods)) => methods.clone(),
+            _ => Map::new(),
+        };
+        methods.insert(method.into(), function);
+        plugin.insert(setting.into(), Map::from([("$object".into(), methods.into())]).into());
     }
     let grants =
         args.grant.iter().filter(|grant| !grant.is_empty()).map(|grant| grant.as_str().into());
@@ -117,7 +135,7 @@ fn compare(straight: &mut Side, resumed: &mut Side, place: &str) -> Result<()> {
 }
 
 impl Side {
-    fn open(config: &Config, options: &Options, flags: &Flags, log: &[Event]) -> Result<Self> {
+    fn open(config: &Config, options: &Options, args: &Args, log: &[Event]) -> Result<Self> {
         let scratch = Box::new(callbox::scratch_dir(options)?);
         let config = config.clone().with_dir((*scratch).as_ref());
         let (sender, messages) = channel();
@@ -129,7 +147,13 @@ impl Side {
             }
         });
         Ok(Self {
-            player: Player::open(config.clone(), options.clone(), flags, log)?,
+            player: Player::open(
+                config.clone(),
+                options.clone(),
+                &args.flags,
+                log,
+                Some(Pretence::new(args.classes)),
+            )?,
             config,
             options,
             messages,
@@ -137,11 +161,14 @@ impl Side {
         })
     }
 
-    fn reopen(&mut self, flags: &Flags, log: &[Event]) -> Result<()> {
+    fn reopen(&mut self, args: &Args, log: &[Event]) -> Result<()> {
         self.player.run.abandon();
-        self.player = Player::open(self.config.clone(), self.options.clone(), flags, log)?;
+        let pretence = Some(Pretence::new(args.classes));
+        self.player =
+            Player::open(self.config.clone(), self.options.clone(), &args.flags, log, pretence)?;
         // Every attempt begins with `train-begin`. What that leaves in files is still compared.
         self.player.decisions();
+        self.player.trainer.seen.clear();
         self.messages.try_iter().for_each(drop);
         Ok(())
     }
@@ -151,6 +178,7 @@ impl Side {
         let decisions =
             self.player.decisions().into_iter().filter(|decision| decision.plugin == NAME);
         let mut seen: Vec<_> = decisions.map(|decision| decision.request).collect();
+        seen.append(&mut self.player.trainer.seen);
         seen.extend(self.messages.try_iter());
         let (folder, mut files) = ((*self.scratch).as_ref().join(NAME), BTreeMap::new());
         list_files(&folder, &mut files)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use callbox::{Hook, Trainer, Value};
+use callbox::{Hook, Topic, Trainer, Value};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
@@ -247,10 +247,14 @@ impl Run {
         self.with(py, |run, _| Ok(run.wants(Hook::Event)))
     }
 
-    /// The names of the grants that any plugin on this rank has.
     #[getter]
-    fn _grants(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        self.with(py, |run, _| Ok(run.grants()))
+    fn _may_ask_for_gradients(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.may_ask(Topic::GradientNorms)))
+    }
+
+    #[getter]
+    fn _may_add_metrics(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.may_add_metrics()))
     }
 
     fn _move_to(&self, py: Python<'_>, epoch: u64, step: u64) -> PyResult<()> {

@@ -9,6 +9,7 @@ import keras
 from .. import _native
 from .._adapter import Adapter, caller_variables, require
 from .._run import config
+from ._answers import ModelAnswers
 from ._data import TrainingData
 from ._model import ModelTrainer
 from ._natives import Natives
@@ -91,7 +92,9 @@ class Callback(Adapter, keras.callbacks.Callback):
             run._move_to(epoch, self._first_step + done)
         self._trainer.forget_validated_if_same()
         run._declare_directions(_directions(model))
+        self._answers.ending = epoch, {} if logs is None else logs
         run.epoch_end(_scalars(logs))
+        self._answers.ending = None
         model.stop_training |= self._has_stopped
         if model.stop_training or epoch + 1 >= self.params["epochs"]:
             # Keras and other callbacks may change the weights before `on_train_end`.
@@ -101,13 +104,19 @@ class Callback(Adapter, keras.callbacks.Callback):
         self.model._initial_epoch = None
         self._trainer.validated, self._trainer.is_ending = None, True
         self._finish()
+        self._answers.close()
         self._trainer.data = None
+        del self._answers, vars(self._trainer)["answers"]
 
     def _start(self, others: list[Any]) -> None:
         trainer, epochs = self._trainer, self.params["epochs"]
         require("keras", self.model, "_initial_epoch")
         trainer.data, trainer.natives = TrainingData(), Natives.among(others)
         trainer.length, trainer.validated, trainer.is_ending = epochs, None, False
+        if earlier := vars(self).get("_answers"):
+            earlier.close()  # Its fit raised an exception.
+        self._answers = ModelAnswers(trainer, caller_variables("keras", "fit") or {})
+        vars(trainer)["answers"] = self._answers
         run = self._open(trainer)
         is_over = self._is_finished() or run.epoch >= epochs
         if run.resumed_from and not is_over:

@@ -13,10 +13,11 @@ from lightgbm import callback as stock
 from lightgbm.callback import CallbackEnv, EarlyStopException
 
 from .._adapter import Adapter, caller_variables, require, unsupported, warn_inexact
-from .._boosting import refuse_more_rounds
+from .._boosting import add_to_history, refuse_more_rounds
 from .._errors import UsageError
 from .._log import warn
 from . import _params, _scores
+from ._answers import BoosterAnswers
 from ._booster import BoosterTrainer, trainer_for
 
 _LISTS = ("callbacks_before_iter", "callbacks_after_iter")
@@ -53,6 +54,7 @@ class Callback(Adapter):
         as_given, rows = self._given or (env.params, {})
         rounds = env.end_iteration - env.begin_iteration
         trainer = trainer_for(env.params)(env.model, env.params, as_given, rounds)
+        vars(trainer)["answers"] = BoosterAnswers(trainer)
         self._options["boosting"] = True
         refuse_more_rounds(self._open(trainer), rounds)
         training = _Training(self, trainer, env, list(after))
@@ -222,6 +224,9 @@ class _Training:
         trainer, last = self._trainer, self._trainer.loaded
         self._run.checkpoint()
         self._callback._finish()
+        for recorder in self._others:
+            if type(recorder).__name__ == "_RecordEvaluationCallback":
+                add_to_history(recorder.eval_result, self._run)
         if trainer.loaded is not None:
             trainer.booster.model_from_string(trainer.loaded.model_to_string(num_iteration=-1))
         is_put_back, rounds = trainer.loaded is not last, trainer.booster.current_iteration()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._adapter import Adapter, Wrappers, require
 from ..torch._network import sharded
+from ._answers import FitAnswers
 from ._fit import FILE, Fit, is_a
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Callback(Adapter, _Base):
         if not self._fit:
             return
         self._fit.start()
+        self._answers.take_up_optimizers()
         self._has_begun = self._is_in_step = False
         loop = trainer.fit_loop
         self._wrappers.add(loop, "run", self._run_loop)
@@ -102,6 +104,10 @@ class Callback(Adapter, _Base):
         if self._fit and not self._is_in_step:
             self._is_in_step, self._fit.validated = True, None
             self.run.iteration_begin()
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: object, optimizer: Any) -> None:
+        if self._fit and self._answers.wants_gradients:
+            self._answers.note_gradients(optimizer)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: object, outputs: Any, *_: object, **__: object
@@ -152,13 +158,14 @@ class Callback(Adapter, _Base):
         self._release()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_fit": None, "_wrappers": None}
+        return {**super().__getstate__(), "_fit": None, "_answers": None, "_wrappers": None}
 
     def _open_for(self, trainer: Any) -> Callable[..., None]:
         def open(read: Callable[..., None], path: object = None, **options: Any) -> None:
             """Lightning comes here to read `ckpt_path`, and then restores all in its own order."""
             self._wrappers.remove()
             fit = Fit(trainer, self._wrappers)
+            fit.answers = self._answers = FitAnswers(fit)
             run = self._open(fit)
             self._fit = fit
             if not run.resumed_from:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from .._errors import ConfigError
 from .._fit import network_structure
 from .._tensors import weight_collection
 from . import _optimizers, _tensors
+from ._answers import NetworkAnswers
 from ._group import current_group
 
 WEIGHTS = "model.pt"
@@ -30,6 +32,11 @@ class Network:
 
     def callbox_resumes_from(self, checkpoint: Path | None) -> None:
         self.checkpoint = checkpoint or Path()
+
+    @functools.cached_property
+    def answers(self) -> NetworkAnswers:
+        """What plugins' questions go to."""
+        return NetworkAnswers(self)
 
     def load(self, folder: Path) -> None:
         raise NotImplementedError

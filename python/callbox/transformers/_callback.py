@@ -11,6 +11,7 @@ import transformers
 from .._adapter import Adapter, Wrappers, require, warn_inexact
 from .._errors import UsageError
 from ..torch._reader import Tracked
+from ._answers import TrainingAnswers, added_names
 from ._metrics import Metrics
 from ._training import Training
 
@@ -51,7 +52,8 @@ class Callback(Adapter, transformers.TrainerCallback):
         if self._trainer is None:
             raise UsageError("give this callback to `Trainer(callbacks=...)`, or call `attach`")
         run = self.run
-        self._metrics = Metrics(state.log_history)
+        self._metrics = Metrics(state.log_history, added_names(state))
+        self._answers.take_up_optimizers()
         self._training.begin(run)
         if not run.resumed_from:
             run._move_to(int(state.epoch or 0), state.global_step)
@@ -63,6 +65,12 @@ class Callback(Adapter, transformers.TrainerCallback):
     def on_step_begin(self, args: object, state: object, control: object, **_: object) -> None:
         self._loss: Any = None
         self.run.iteration_begin()
+
+    def on_pre_optimizer_step(
+        self, args: object, state: object, control: object, **_: object
+    ) -> None:
+        if self._answers.wants_gradients:
+            self._answers.note_unclipped_gradients()
 
     def on_step_end(self, args: object, state: object, control: Any, **_: object) -> None:
         # What the Trainer is about to log, such as the gradient's norm, belongs to this iteration.
@@ -87,7 +95,8 @@ class Callback(Adapter, transformers.TrainerCallback):
         self._finish()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_trainer": None, "_training": None, "_batches": None}
+        live = "_trainer", "_training", "_answers", "_batches"
+        return {**super().__getstate__(), **dict.fromkeys(live)}
 
     def _train(self, train: Callable[..., Any], *arguments: object, **keywords: Any) -> Any:
         # Ray's search trains a pickled copy of the Trainer.
@@ -96,6 +105,7 @@ class Callback(Adapter, transformers.TrainerCallback):
         if self not in trainer.callback_handler.callbacks:
             return train(*arguments, **keywords)
         training = self._training = Training(trainer, keywords.get("trial"))
+        training.answers = self._answers = TrainingAnswers(training, trainer)
         run, evaluates_on_start = self._open(training), trainer.args.eval_on_start
         try:
             if run.resumed_from:
@@ -107,12 +117,19 @@ class Callback(Adapter, transformers.TrainerCallback):
             wrappers.add(trainer, "training_step", self._training_step)
             wrappers.add(trainer, "log", training.log)
             wrappers.add(trainer.callback_handler, "on_train_begin", self._go_last)
+            wrappers.add(trainer, "_load_optimizer_and_scheduler", self._load_optimizer)
+            if self._answers.wants_gradients:
+                wrappers.add(trainer.accelerator, "clip_grad_norm_", self._answers.clip)
             output = train(*arguments, **keywords)
             return output._replace(training_loss=output.metrics["train_loss"])
         finally:
             trainer.args.eval_on_start = evaluates_on_start
             wrappers.remove()
             run.abandon()
+
+    def _load_optimizer(self, load: Callable[..., None], *arguments: object) -> None:
+        self._answers.take_up_optimizers()
+        load(*arguments)
 
     def _go_last(self, begin: Callable[..., Any], *arguments: object) -> Any:
         """Last, this sees what the other callbacks have decided."""

@@ -8,13 +8,14 @@ _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
 
 
 class Metrics:
-    def __init__(self, history: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, history: Iterable[Mapping[str, Any]], added: list[str]) -> None:
+        """`added` names the metrics in the history that came from plugins."""
         self._latest: dict[str, Any] = {}
         """Each training metric's last value, which goes with every evaluation."""
         self._iteration: dict[str, Any] = {}
         self._evaluation: dict[str, Any] = {}
         for logs in history:
-            self.add_log(logs)
+            self.add_log({name: value for name, value in logs.items() if name not in added})
         self._iteration, self._evaluation = {}, {}
 
     def add_log(self, logs: Mapping[str, Any]) -> None:

@@ -8,9 +8,10 @@ import xgboost
 from xgboost.callback import EarlyStopping, TrainingCallback
 
 from .._adapter import Adapter, caller_variables, require, unsupported, warn_inexact
-from .._boosting import refuse_more_rounds
+from .._boosting import add_to_history, refuse_more_rounds
 from .._errors import ConfigError, UsageError
 from .._log import report
+from ._answers import BoosterAnswers
 from ._booster import trainer_for
 from ._companions import Companion
 from ._exact import SAMPLING, inexact_settings
@@ -72,6 +73,7 @@ class Callback(Adapter, TrainingCallback):
         )
         trainer.rounds, trainer.history = self._rounds, container.history
         self._trainer: Any = trainer
+        vars(trainer)["answers"] = BoosterAnswers(model, next(reversed(data.values()), None))
         run = self._open(trainer)
         if not run.resumed_from:
             run._move_to(first, first)
@@ -128,6 +130,7 @@ class Callback(Adapter, TrainingCallback):
         if run.batch == 0 and rounds == run.epoch:
             run.checkpoint()
         self._finish()
+        add_to_history(self._trainer.history, run)
         if best := self._best():
             model.best_iteration = self._earlier_rounds + best["best_epoch"]
             model.best_score = best["best"]

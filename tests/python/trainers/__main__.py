@@ -8,6 +8,7 @@ import sys
 import time
 
 from . import Job
+from .setups import classifiers
 
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -22,7 +23,9 @@ def attempt(job, results):
         os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(job.port), GROUP_RANK="0")
     try:
-        if job.setup:
+        if job.setup == "classifier":
+            results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
+        elif job.setup:
             results.send({"result": getattr(setups, job.setup)(job), "ticks": job.ticks})
         else:
             results.send({"weights": module.train(job), "trained": job.trained})

@@ -6,6 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+ALL = "keras keras-jax keras-torch xgboost lightgbm lightning transformers torch".split()  # noqa: SIM905
+
+
+def under(*names):
+    """For a test that only some frameworks have. The others are not collected."""
+    return pytest.mark.under(names)
+
 
 class Launcher:
     def __init__(self, name, scratch):

@@ -16,7 +16,8 @@ pub type Map = IndexMap<String, Value>;
 /// A setting, a hyperparameter or a piece of plugin state.
 ///
 /// It serializes as strict JSON without loss. Bytes are `{"$bytes": "<hex>"}`, a float that JSON
-/// lacks is `{"$float": "NaN"}` or the like, and a key that starts with `$` gains another.
+/// lacks is `{"$float": "NaN"}` or the like, and a key that starts with `$`, other than
+/// `$array`, gains another.
 #[derive(Debug, Clone, Default)]
 #[allow(missing_docs)]
 pub enum Value {
@@ -88,8 +89,13 @@ impl Value {
             Self::Bytes(bytes) => json!({ "$bytes": hex(bytes) }),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(entries) => {
-                let escape =
-                    |key: &str| if key.starts_with('$') { format!("${key}") } else { key.into() };
+                let escape = |key: &str| {
+                    if key.starts_with('$') && key != "$array" {
+                        format!("${key}")
+                    } else {
+                        key.into()
+                    }
+                };
                 entries.iter().map(|(key, value)| (escape(key), value.to_json())).collect()
             }
         }

@@ -6,11 +6,10 @@ use super::progress::Action;
 use super::storage::take_checkpoint;
 use super::{ResumeCheck, Run, Stage, commands};
 use crate::batch::Chunks;
-use crate::config::Grants;
 use crate::folder::Audit;
 use crate::plugin::Call;
 use crate::trainer::TrainerResult;
-use crate::{Error, Hook, Likeness, Map, Result, Tensor, Trainer};
+use crate::{Error, Hook, Likeness, Map, Result, Tensor, Topic, Trainer};
 
 impl Run {
     /// Begins training, with the numbers of epochs and of steps in one if they are known.
@@ -232,10 +231,17 @@ impl Run {
         })
     }
 
-    /// The grants that any plugin on this rank has, so that a trainer can prepare for its questions.
-    pub fn grants(&self) -> Vec<String> {
-        let granted = self.plugins.members.iter().filter_map(|member| member.instance.as_ref());
-        granted.fold(Grants::default(), |all, plugin| all | plugin.declared.granted).names()
+    /// Whether a plugin on this rank may ask about a topic, for a trainer that has to prepare its
+    /// answer at some cost. The standard plugins never ask.
+    pub fn may_ask(&self, topic: Topic) -> bool {
+        let mut own = self.plugins.members.iter().filter(|member| !member.source.is_standard());
+        let grants = topic.grants();
+        own.any(|member| grants.is_empty() || grants.iter().any(|&grant| member.has(grant)))
+    }
+
+    /// Whether this is rank 0, and a plugin may add to the metrics that it records.
+    pub fn may_add_metrics(&self) -> bool {
+        self.agreement.ranks.is_leader() && self.plugins.may_add_metrics()
     }
 
     /// Whether a plugin on this rank watches an event. If none does, it needs no values.

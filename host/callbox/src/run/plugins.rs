@@ -229,7 +229,7 @@ impl Plugins {
 
     pub fn retire(&mut self) {
         self.members.iter_mut().for_each(Member::retire);
-        self.wanted = 0;
+        self.wanted &= ADDS_METRICS;
     }
 
     fn count_subscriptions(&mut self) {

@@ -3,6 +3,7 @@
 mod axis;
 mod chart;
 mod html;
+mod media;
 mod one;
 mod several;
 
@@ -55,7 +56,7 @@ fn page(name: &str, body: &str) -> String {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <title>{name} · callbox</title>
 <style>{style}</style>
 <h1>{name}</h1>

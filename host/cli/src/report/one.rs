@@ -24,11 +24,12 @@ pub fn body(comparison: &Comparison<'_>) -> String {
     let (remarks, facts, charts) =
         (remarks(run), facts(comparison, best), charts(comparison, best));
     let hyperparameters = html::hyperparameters("Hyperparameters", entry, |_| true);
+    let media = super::media::section(&run.status.plugins);
     let plugins: String = run.status.plugins.iter().map(plugin_row).collect();
     format!(
         r#"{remarks}{facts}
 <h2>Metrics</h2>
-{charts}{hyperparameters}<h2>Plugins</h2>
+{charts}{media}{hyperparameters}<h2>Plugins</h2>
 <table>
 <tr><th>name<th>uses<th class="n">time in hooks<th class="n">peak memory<th class="n">disk<th>state
 {plugins}</table>

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callbox::{Trainer, TrainerError, Value};
+use callbox::{Map, Topic, Trainer, TrainerError, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -16,6 +16,10 @@ pub enum Method {
     Export,
     Get,
     Set,
+    Answer,
+    SetWeights,
+    SetTrainable,
+    AddMetrics,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +89,26 @@ impl Trainer for Client<'_> {
 
     fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
         self.ask(Method::Set, json!({ "name": name, "value": value })).map(drop)
+    }
+
+    fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
+        match self.ask(Method::Answer, json!({ "topic": topic.name(), "argument": argument }))? {
+            // Only a function may return nothing.
+            Value::Null if topic != Topic::Call => Err(TrainerError::Unsupported),
+            answer => Ok(answer),
+        }
+    }
+
+    fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.ask(Method::SetWeights, json!({ "weights": weights })).map(drop)
+    }
+
+    fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
+        self.ask(Method::SetTrainable, json!({ "weights": weights })).map(drop)
+    }
+
+    fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
+        self.ask(Method::AddMetrics, json!({ "metrics": metrics })).map(drop)
     }
 
     fn has_model(&self) -> bool {

@@ -1,0 +1,168 @@
+"""Answers plugins' questions about a PyTorch model, and makes their changes to it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy
+import torch
+
+from .. import _random
+from .._errors import UsageError
+from .._validation import as_inputs
+
+if TYPE_CHECKING:
+    from .._run import Run
+    from ._network import Network
+
+
+class NetworkAnswers:
+    """For a hand-written loop. A framework's subclass knows its data, and when it clips."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._norms: dict[str, Any] = {}
+        self._hooks: list[Any] = []
+        self._trainable: Mapping[str, bool] = {}
+        self._adopted: list[Any] = []
+        """The unfrozen weights that no optimizer had, and that were added to one."""
+        self._has_optimizers = True
+
+    def callbox_begin(self, run: Run) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        # By the time that a plugin asks, the loop may have cleared the gradients.
+        for optimizer in self._network._optimizers() if run._may_ask_for_gradients else ():
+            if hasattr(optimizer, "_optimizer_step_pre_hooks"):
+                self._hooks.append(optimizer.register_step_pre_hook(self.note_gradients))
+
+    def predict(self, inputs: Any) -> Any:
+        with self._undisturbed():
+            return self._forward(self._to_tensors(as_inputs(inputs)))
+
+    def get_weights(self) -> dict[str, Any]:
+        """With the buffers that a checkpoint holds, and tied weights once."""
+        unique: dict[int, tuple[str, Any]] = {}
+        for name, value in self._network._module().state_dict(keep_vars=True).items():
+            if torch.is_tensor(value):
+                unique.setdefault(id(value), (name, value))
+        return dict(unique.values())
+
+    def is_trainable(self, name: str, weight: Any) -> bool:
+        return bool(weight.requires_grad)
+
+    def set_weights(self, arrays: Mapping[str, Any]) -> None:
+        getattr(self._network, "before_changing_weights", bool)()
+        weights = self.get_weights()
+        with torch.no_grad():
+            for name, array in arrays.items():
+                weights[name].copy_(torch.from_numpy(array))
+
+    def set_trainable(self, wanted: Mapping[str, bool]) -> None:
+        if torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1:
+            raise UsageError("DistributedDataParallel fixes which weights train when it is made")
+        self._trainable = wanted
+        if self._has_optimizers:
+            self._apply_trainable()
+
+    def take_up_optimizers(self) -> None:
+        """For a framework: call this when it has made its optimizers, and before it loads them."""
+        if not self._has_optimizers:
+            self._has_optimizers = True
+            self._apply_trainable()
+
+    def gradient_norms(self) -> dict[str, Any]:
+        if not self._norms:
+            raise UsageError("no optimizer has stepped yet in this attempt")
+        # One copy from the device for all of them.
+        norms = torch.stack([norm.float().cpu() for norm in self._norms.values()])
+        return dict(zip(self._norms, norms.tolist(), strict=True))
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def note_gradients(self, optimizer: Any, *_: object) -> None:
+        """Takes the norms of what an optimizer is about to step with, and waits for no device."""
+        own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        # A fused optimizer gets gradients that a GradScaler has not scaled back.
+        scale = getattr(optimizer, "grad_scale", None)
+        for name, weight in self._network._module().named_parameters():
+            if id(weight) in own and weight.grad is None:
+                self._norms.pop(name, None)
+            elif id(weight) in own:
+                gradient = weight.grad.coalesce().values() if weight.grad.is_sparse else weight.grad
+                norm = torch.linalg.vector_norm(gradient.detach().float())
+                self._norms[name] = norm if scale is None else norm / scale.reshape(())
+
+    def _apply_trainable(self) -> None:
+        """The optimizers end up the same whether the changes come one by one or, on a resume, all
+        at once."""
+        if not self._trainable:
+            return
+        optimizers, weights = self._network._optimizers(), self.get_weights()
+        groups = [group for each in optimizers for group in each.param_groups]
+        earlier = {id(weight) for weight in self._adopted}
+        for group in groups:
+            group["params"][:] = [each for each in group["params"] if id(each) not in earlier]
+        known = {id(weight) for group in groups for weight in group["params"]}
+        self._adopted = []
+        for name, is_trainable in self._trainable.items():
+            weight = weights[name]
+            if not isinstance(weight, torch.nn.Parameter) or not weight.is_floating_point():
+                continue
+            weight.requires_grad_(is_trainable)
+            if not is_trainable:
+                # With a gradient left over, momentum and weight decay would go on changing it.
+                weight.grad = None
+                self._norms.pop(name, None)
+                if id(weight) in earlier:
+                    optimizers[0].state.pop(weight, None)
+            elif id(weight) not in known and len(optimizers) != 1:
+                raise UsageError(f"no optimizer has `{name}`, so give it to the one that is to")
+            elif id(weight) not in known:
+                self._group_for(name, groups)["params"].append(weight)
+                self._adopted.append(weight)
+
+    def _group_for(self, name: str, groups: list[Any]) -> Any:
+        """A group of its own would not fit the scheduler."""
+        return groups[0]
+
+    def _forward(self, inputs: Any) -> Any:
+        module = self._network._module()
+        if isinstance(inputs, Mapping):
+            return module(**inputs)
+        return module(*inputs) if isinstance(inputs, list | tuple) else module(inputs)
+
+    def _to_tensors(self, inputs: Any) -> Any:
+        """On the model's device, and floats in the model's own type."""
+        if isinstance(inputs, Mapping):
+            return {name: self._to_tensors(each) for name, each in inputs.items()}
+        if isinstance(inputs, list | tuple):
+            return [self._to_tensors(each) for each in inputs]
+        if not isinstance(inputs, numpy.ndarray | torch.Tensor):
+            return inputs
+        tensor, weights = torch.as_tensor(inputs), self._network._module().parameters()
+        like = next((weight for weight in weights if weight.is_floating_point()), tensor)
+        return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        module = self._network._module()
+        modes = [(part, part.training) for part in module.modules()]
+        try:
+            with _random.kept(), torch.no_grad():
+                module.eval()
+                yield
+        finally:
+            for part, mode in modes:
+                part.training = mode
+
+
+def borrowed(loader: Iterable[Any]) -> Iterable[Any]:
+    """A loader to read from, which leaves the script's own workers and generator as they are."""
+    if type(loader) is not torch.utils.data.DataLoader:
+        return loader
+    loader = copy.copy(loader)
+    vars(loader).update(_iterator=None, persistent_workers=False, generator=None)
+    return loader

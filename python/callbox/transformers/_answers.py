@@ -1,0 +1,100 @@
+"""Answers plugins' questions under `transformers.Trainer`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._errors import UsageError
+from .._validation import NO_DATA, gather
+from ..torch._answers import NetworkAnswers
+
+if TYPE_CHECKING:
+    from .._run import Run
+    from ._training import Training
+
+# The key under which the Trainer's saved state names the metrics that plugins have added.
+_ADDED = "callbox"
+
+
+class TrainingAnswers(NetworkAnswers):
+    def __init__(self, training: Training, trainer: Any) -> None:
+        super().__init__(training)
+        self._trainer = trainer
+        self._has_optimizers = False
+        self._unclipped: Any = None
+
+    def callbox_begin(self, run: Run) -> None:
+        """The Trainer has a hook of its own for gradients."""
+        self.wants_gradients = run._may_ask_for_gradients
+
+    def clip(self, clip: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
+        self._unclipped = clip(*arguments, **keywords)
+        return self._unclipped
+
+    def note_unclipped_gradients(self) -> None:
+        """Clipping has scaled them all by one factor, and would hide every spike."""
+        self.note_gradients(self._trainer.optimizer)
+        total, self._unclipped = self._unclipped, None
+        if total is not None and self._norms:
+            norms = torch.stack([norm.to(total.device) for norm in self._norms.values()])
+            clipped = torch.linalg.vector_norm(norms).clamp_min(torch.finfo().tiny)
+            self._norms = dict(zip(self._norms, norms * (total / clipped), strict=True))
+
+    def validation(self, rows: int | None) -> tuple[Any, Any]:
+        arguments = self._trainer.args
+        # Counting tokens across devices would wait for ranks that are not here.
+        averages, arguments.average_tokens_across_devices = (
+            arguments.average_tokens_across_devices,
+            False,
+        )
+        try:
+            with self._undisturbed():
+                return gather(map(self._predict_on, self._loader()), rows)
+        finally:
+            arguments.average_tokens_across_devices = averages
+
+    def add_metrics(self, metrics: Mapping[str, float]) -> None:
+        state = self._trainer.state
+        state.log_history.append({**metrics, "epoch": state.epoch, "step": state.global_step})
+        state.stateful_callbacks[_ADDED] = sorted({*added_names(state), *metrics})
+
+    def _loader(self) -> Any:
+        """Not the Trainer's own, which has one rank's share and keeps in step with the others."""
+        trainer, data = self._trainer, self._trainer.eval_dataset
+        if data is None:
+            raise UsageError(NO_DATA)
+        data = next(iter(data.values())) if isinstance(data, dict) else data
+        collate = trainer.data_collator
+        if (datasets := sys.modules.get("datasets")) and isinstance(data, datasets.Dataset):
+            data = trainer._remove_unused_columns(data)
+        else:
+            collate = trainer._get_collator_with_removed_columns(collate)
+        return torch.utils.data.DataLoader(data, trainer.args.eval_batch_size, collate_fn=collate)
+
+    def _predict_on(self, batch: Any) -> tuple[Any, Any]:
+        """As `compute_metrics` would get them."""
+        trainer = self._trainer
+        _, logits, labels = trainer.prediction_step(trainer.model, batch, False)
+        if prepare := trainer.preprocess_logits_for_metrics:
+            logits = prepare(logits, labels)
+        return logits, labels
+
+    def _forward(self, inputs: Any) -> Any:
+        outputs = super()._forward(inputs)
+        if not isinstance(outputs, Mapping):
+            return outputs
+        tensors = {name: each for name, each in outputs.items() if torch.is_tensor(each)}
+        return tensors.get("logits", tensors)
+
+    def _group_for(self, name: str, groups: list[Any]) -> Any:
+        """The Trainer's optimizer has one group with weight decay, and one without."""
+        decays = name in self._trainer.get_decay_parameter_names(self._trainer.model)
+        return groups[0] if decays else min(groups, key=lambda group: group.get("weight_decay", 0))
+
+
+def added_names(state: Any) -> list[str]:
+    return list(state.stateful_callbacks.get(_ADDED, ()))
