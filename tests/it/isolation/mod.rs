@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, BinaryArray, Float32Array, Int64Array, RecordBatch, StringArray};
-use callbox::{Options, Policy, Run, Tensor};
+use callbox::{Command, Config, Options, Policy, Run, Tensor};
 use callbox_tests::fixture::Fixture;
 use callbox_tests::{Toy, config, isolating, quiet, tree};
 use serde_json::{Value, json};
@@ -172,6 +172,26 @@ fn a_policy_isolates_and_a_config_cannot_opt_out() {
     );
     let error = open("isolate = true", json!({})).unwrap_err().to_string();
     assert!(error.contains("`isolate`") && error.contains("custom"), "{error}");
+}
+
+#[test]
+fn a_reload_moves_a_plugin_into_a_process_and_the_audit_log_says_so() {
+    let root = TempDir::new().unwrap();
+    let (file, dir) = (root.path().join("callbox.toml"), root.path().join("run"));
+    let config = "dir = 'run'\n[plugins.moved]\nuse = 'early-stop'\npatience = 1_000_000_000\n";
+    fs::write(&file, config).unwrap();
+    let mut run = Run::open(Config::from_file(&file).unwrap(), quiet(), &mut ()).unwrap();
+    epoch(&mut run).unwrap();
+    fs::write(&file, format!("{config}sandbox.isolate = true")).unwrap();
+    std::thread::scope(|scope| {
+        let reload = scope.spawn(|| callbox::steer(&dir, Command::Reload, None, &quiet()));
+        wait_until("it has reloaded", || epoch(&mut run).map(|()| reload.is_finished()).unwrap());
+        reload.join().unwrap().unwrap();
+    });
+    assert_eq!(children(std::process::id(), "moved").len(), 1);
+    assert_eq!(run.state().unwrap()["moved"]["wait"], (run.position().epoch - 1).into());
+    let loads = crate::audit(&dir, "load").into_iter().map(|load| load["isolated"] == true);
+    assert_eq!(loads.collect::<Vec<_>>(), [false, true]);
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub enum Audit {
         source: String,
         sha256: String,
         grants: Option<Vec<String>>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        isolated: bool,
     },
     Request {
         plugin: String,

@@ -2,6 +2,7 @@
 
 mod access;
 mod additions;
+mod bounds;
 mod exchange;
 mod file_request;
 mod fingerprint;
@@ -76,6 +77,10 @@ impl Instance {
         instance.set_up(&config.name, "configure", options, |runner| runner.configure(folder))?;
         instance.runner.access().check().map_err(refuse)?;
         Ok(instance)
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        matches!(self.runner, Runner::Isolated(_))
     }
 
     /// How often it wants a hook. 0 is never.

@@ -171,6 +171,7 @@ impl Member {
             source: self.typed_source.clone(),
             sha256: self.digest.clone(),
             grants: self.instance.as_ref().map(|instance| instance.declared.granted.names()),
+            isolated: self.instance.as_ref().is_some_and(Instance::is_isolated),
         };
         run.audit(position, event)?;
         self.pass_on_notes(run, position)
@@ -219,12 +220,14 @@ impl Member {
 
     /// Whether a plugin that was started from today's config would do as this one does.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let grants =
-            |member: &Self| member.instance.as_ref().map(|instance| instance.declared.granted);
+        let sandbox = |member: &Self| {
+            let instance = member.instance.as_ref()?;
+            Some((instance.declared.granted, instance.is_isolated()))
+        };
         (&self.fingerprint, self.folder(), self.limits)
             == (&other.fingerprint, other.folder(), other.limits)
             && (self.on_error, self.every_rank) == (other.on_error, other.every_rank)
-            && (self.disabled.is_some() || grants(self) == grants(other))
+            && (self.disabled.is_some() || sandbox(self) == sandbox(other))
     }
 
     /// Hands its outputs, models and weights to a new version of itself.

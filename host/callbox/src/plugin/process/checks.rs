@@ -10,21 +10,14 @@ use super::messages::{Order, nonsense};
 use crate::config::{Grant, Limit, Limits};
 use crate::model::Halt;
 use crate::plugin::access::Access;
+use crate::plugin::bounds::*;
 use crate::plugin::view::Look;
 use crate::plugin::wasm::Setup;
 use crate::plugin::{Declaration, Note, Request};
 use crate::storage::Name;
 use crate::{Hook, Level, Value, printable};
 
-const MAX_LINE_BYTES: usize = 4096;
-const MAX_REASON_BYTES: usize = 1024;
-const MAX_NAME_BYTES: usize = 256;
-const MAX_WATCHED: usize = 256;
-const MAX_COLLECTIONS: u64 = 16;
 const MAX_DENIALS: usize = 1000;
-/// The lines that any call may log, and the seconds' worth that may come at once.
-const FREE_LINES: u64 = 10;
-const BURST_SECONDS: u64 = 10;
 
 /// The parent counts a message's size a little differently from a guest, which enforces the exact
 /// limit. The slack keeps the parent from ever being the stricter.
@@ -52,7 +45,7 @@ pub struct Checks {
 struct Tally {
     requests: u64,
     request_bytes: u64,
-    collections: u64,
+    collections: usize,
     lines: u64,
 }
 
@@ -130,7 +123,7 @@ impl Checks {
                 self.check_size(Limit::State, bytes)
             }
             Request::Collect(name, _) => {
-                if ["predictions", "labels", "full_shap"].contains(&name.as_str()) {
+                if SAMPLE_COLLECTIONS.contains(&name.as_str()) {
                     self.require_grant(Grant::Samples)?;
                 }
                 self.tally.collections += 1;
@@ -150,7 +143,7 @@ impl Checks {
     }
 
     pub fn message(&mut self, is_warning: bool, text: &str) -> Result<Note, Halt> {
-        let line = text.strip_prefix(&self.prefix).filter(|line| line.len() <= MAX_LINE_BYTES);
+        let line = text.strip_prefix(&self.prefix).filter(|line| line.len() <= LINE_BYTES);
         require(line.is_some(), "it logged what is not a line of its own")?;
         self.tally.lines += 1;
         if self.tally.lines > FREE_LINES {

@@ -3,15 +3,12 @@ use super::{Answer, Context, Refusal};
 use crate::Hook;
 use crate::config::Grant;
 use crate::plugin::Request;
-
-/// The trainer computes each outside the plugin's time.
-const MAX_COLLECTIONS: usize = 16;
-const MAX_NAME_BYTES: usize = 256;
+use crate::plugin::bounds::{MAX_COLLECTIONS, MAX_NAME_BYTES, SAMPLE_COLLECTIONS};
 
 impl Host for Context {
     fn request(&mut self, name: String, rows: u32) -> Answer {
         self.require(Grant::Data)?;
-        if ["predictions", "labels", "full_shap"].contains(&name.as_str()) {
+        if SAMPLE_COLLECTIONS.contains(&name.as_str()) {
             self.require(Grant::Samples)?;
         }
         if self.hook == Hook::Tensors || self.declared.every[Hook::Tensors as usize] == 0 {

@@ -2,10 +2,7 @@ use super::wit::hyperparameters::{Host, Value};
 use super::{Answer, Context, Phase, Refusal, values};
 use crate::config::{Grant, Limit};
 use crate::plugin::Request;
-
-/// Each is read from the trainer before every hook, outside the plugin's time.
-const MAX_WATCHED: usize = 256;
-const MAX_NAME_BYTES: usize = 256;
+use crate::plugin::bounds::{MAX_NAME_BYTES, MAX_WATCHED};
 
 impl Context {
     fn hyperparameter(&mut self, name: &str) -> Answer {

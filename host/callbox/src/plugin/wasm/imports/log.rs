@@ -9,13 +9,7 @@ use crate::config::Limit;
 use crate::model::Halt;
 use crate::model::text::printable;
 use crate::plugin::Note;
-
-/// A longer line is cut here, and counts as several.
-const LINE_BYTES: usize = 4096;
-/// Lines that each call may log whatever the rate, so that a fast loop alone never fails.
-const FREE_LINES: u64 = 10;
-/// How many seconds' worth of lines may come at once.
-const BURST_SECONDS: u64 = 10;
+use crate::plugin::bounds::{BURST_SECONDS, FREE_LINES, LINE_BYTES};
 
 #[derive(Default)]
 pub struct Console {

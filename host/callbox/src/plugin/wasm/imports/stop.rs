@@ -3,8 +3,7 @@ use super::{Answer, Context};
 use crate::config::Grant;
 use crate::model::text::printable;
 use crate::plugin::Request;
-
-const MAX_REASON_BYTES: usize = 1024;
+use crate::plugin::bounds::MAX_REASON_BYTES;
 
 impl Context {
     fn queue_stop(&mut self, reason: &str, request: fn(String) -> Request) -> Answer {
