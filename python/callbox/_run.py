@@ -34,15 +34,15 @@ class Run(_native.Run):
             it stands for a name made from the hyperparameters and the data.
         plugins: Each plugin's `use` and settings by its name, or the path of a config file.
         trainer: An object with `save(folder)` and `load(folder)`, and optionally `export(folder)`,
-            `snapshot()` with `restore(token)`, `get(name)`, `set(name, value)`, and the methods that
-            answer plugins' questions, such as `predict(inputs)`.
+            `snapshot()` with `restore(token)`, `get(name)`, `set(name, value)`, and the methods
+            that answer plugins' questions, such as `predict(inputs)`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
             run aside.
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
         hyperparameters: Plugins can read these, and a resume warns of any that changed.
-        validation_data: For plugins that ask for predictions on it: a pair of inputs and labels,
-            or batches of those. A framework's callback uses the framework's own by default.
+        validation_data: What plugins get predictions on: a pair of inputs and labels, or batches
+            of those. A framework's callback uses the framework's own by default.
         group: The processes that train together: an object with `rank`, `ranks` and
             `all_gather(message)`. By default it is that of torch.distributed or XGBoost, if one is
             running. False makes this process a run of its own.

@@ -60,3 +60,37 @@ def train(request, tmp_path_factory):
     launcher = Launcher(request.param, tmp_path_factory.mktemp("launcher"))
     yield launcher
     launcher.close()
+
+
+@pytest.fixture
+def shower(script):
+    """A plugin that shows a picture of one red and one blue pixel, and a text with markup in it."""
+    source = """
+    class Shower(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            self.media.image("samples/pair", [[(255, 0, 0), (0, 0, epoch)]])
+            self.media.text("note", f"<b>{epoch}</b> ![](x)")
+    """
+    return script(source, ["metrics"])
+
+
+@pytest.fixture
+def asker(script):
+    """A plugin that adds a prediction as a metric, and prints why two questions get no answer."""
+    source = """
+    from callbox_plugin import AnswerError, Tensor
+
+    class Asker(Plugin):
+        def __init__(self, judge):
+            self.judge = judge
+
+        def on_epoch_end(self, epoch, logs):
+            logs["output"] = self.model.predict(Tensor((1,), [7]))[0][0]
+            for ask in (self.judge, self.model.gradient_norms):
+                try:
+                    ask()
+                except AnswerError as error:
+                    print(error)
+    """
+    entry = script(source, ["metrics", "predict", "data"], judge={"$function": "judge"})
+    return entry | {"use": str(entry["use"])}

@@ -92,3 +92,20 @@ def test_c_misuse_is_an_error(tmp_path):
     program = compile_c(Path(__file__).with_name("misuse.c"), tmp_path / "misuse")
     done = subprocess.run([program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "all refused\n"), done.stderr
+
+
+def test_a_c_trainer_answers_questions(tmp_path, asker):
+    program = compile_c(Path(__file__).with_name("answers.c"), tmp_path / "answers")
+    config = json.dumps({"dir": "run", "plugins": {"asker": asker}})
+    environment = {**os.environ, "CALLBOX_PYTHON": sys.executable}
+    done = subprocess.run(
+        [program, config], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines()[:4] == [
+        'predict {"$array":"int64","shape":[1],"data":{"$bytes":"0700000000000000"}}',
+        'call {"function":"judge","arguments":[],"keywords":{}}',
+        "gradient_norms null",
+        'add_metrics {"output":0.25}',
+    ]
+    assert "the judge is away" in done.stderr and "cannot give gradient norms" in done.stderr
+    assert "this trainer cannot give predictions" in done.stdout

@@ -12,6 +12,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -259,3 +260,11 @@ def test_trials_that_start_together_share_their_parent(tmp_path, client, plugin)
     parents = [run.data.tags.get("mlflow.parentRunId") for run in runs if run is not parent]
     assert parents == [parent.info.run_id] * 2
     assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+def test_pictures_and_texts_become_artifacts(dir, client, plugin, shower, tmp_path):
+    train(dir, {"shower": shower, "mlflow": plugin}, [3, 2], **PATIENT)
+    [run] = runs_of(client, plugin)
+    media = Path(client.download_artifacts(run.info.run_id, "media", str(tmp_path)))
+    assert tree(media) == tree(dir / "shower/media") and len(tree(media)) == 4
+    assert curve(client, run, "val_loss") == [(0, 3), (1, 2)]

@@ -1,5 +1,6 @@
 """`callbox report`"""
 
+import base64
 import math
 from html.parser import HTMLParser
 
@@ -91,3 +92,14 @@ def test_several_runs_are_overlaid_with_the_best_on_top(tmp_path):
     table = [cell.strip() for cell in table]
     assert {"best val_loss", "rate", MARKUP, "2.5"} <= set(table) and "seed" not in table
     assert not {"script", "img"} & {tag for tag, _ in page.tags}
+
+
+def test_the_newest_picture_and_text_are_shown_as_they_are(dir, shower):
+    plugins = {"shower": shower, "backup": {"use": "backup", "every": 11}}
+    train(dir, plugins, [1.0] * 20, die_in=15)
+    train(dir, plugins, [1.0] * 12)
+    page = Page(dir)
+    [source] = [each["src"] for tag, each in page.tags if tag == "img"]
+    picture = dir / "shower/media/samples/pair/epoch-11-step-12.png"
+    assert source == f"data:image/png;base64,{base64.b64encode(picture.read_bytes()).decode()}"
+    assert "<b>11</b> ![](x)" in page.text

@@ -83,3 +83,12 @@ def test_numbers_that_json_lacks(serve, value):
         serve(OPEN, step, guard={"use": "guard", "non_finite": "loss"})[1]["ok"]["stop"]["plugin"]
         == "guard"
     )
+
+
+def test_the_client_answers_questions(serve, asker, dir):
+    answers = {"ok": [[0.25]]}, {"error": "away"}, {"ok": None}, {"ok": None}
+    opening = OPEN | {"trainer": ["answer", "add_metrics"]}
+    _, *requests, reply = serve(opening, {"call": "epoch_end"}, *answers, asker=asker)
+    assert [each.get("topic") for each in requests] == ["predict", "call", "gradient_norms", None]
+    assert requests[-1] == {"request": "add_metrics", "metrics": {"output": 0.25}}
+    assert reply["ok"]["epoch"] == 1 and callbox.read(dir).metrics["output"] == [0.25]

@@ -1,8 +1,12 @@
 """TensorBoard's own loaders read what the plugin writes."""
 
+import io
+
 import numpy
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
+from tensorboard.plugin_util import markdown_to_safe_html
 from tensorboard.util.tensor_util import make_ndarray
 
 import callbox
@@ -57,3 +61,14 @@ def test_thousands_of_metrics_fit_in_a_hook(dir):
     loader = event_accumulator.EventAccumulator(str(dir / "board/validation"))
     # Two names that differ only in their prefix keep it.
     assert [scalars(loader, tag) for tag in ("m8", "val_m7")] == [[(1, 8)], [(1, 7)]]
+
+
+def test_pictures_and_texts_show(dir, shower):
+    train(dir, PLUGINS | {"shower": shower}, [3, 2])
+    loader = event_accumulator.EventAccumulator(str(dir / "board/train")).Reload()
+    last = loader.Images("samples/pair")[-1]
+    pixels = numpy.asarray(Image.open(io.BytesIO(last.encoded_image_string))).tolist()
+    assert (last.step, last.width, last.height, pixels) == (1, 2, 1, [[[255, 0, 0], [0, 0, 1]]])
+    assert list(loader.PluginTagToContent("text")) == ["note"]
+    page = markdown_to_safe_html(make_ndarray(loader.Tensors("note")[-1].tensor_proto).item())
+    assert page == "<pre><code>&lt;b&gt;1&lt;/b&gt; ![](x)\n</code></pre>"

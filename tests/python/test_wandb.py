@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import callbox
 from stores import wait_for
@@ -250,3 +251,11 @@ def test_a_job_and_its_trials_share_a_group(tmp_path):
     assert len({each["display_name"] for each in opened}) == 3
     with callbox.wandb.job("tests", "sweep", dir=tmp_path / "job", mode="disabled") as again:
         assert again.group == job.group
+
+
+def test_pictures_and_texts_become_media(dir, shower):
+    train(dir, {"shower": shower, "wandb": OFFLINE}, [3], **PATIENT)
+    [media] = dir.glob(".callbox/tracker/wandb/offline-run-*/files/media")
+    [picture], [page] = media.rglob("*.png"), media.rglob("*.html")
+    assert Image.open(picture).getpixel((0, 0)) == (255, 0, 0)
+    assert "<pre>&lt;b&gt;0&lt;/b&gt; ![](x)</pre>" in page.read_text()
