@@ -60,4 +60,4 @@ with scratch(MEMORY) as root:
     (root / "last.py").write_text(PYTHON_PLUGIN)
     with callbox.Run(root / "c", {"last": {"use": root / "last.py"}}) as run:
         ours, theirs = interleave(31, event(run, 2_000), peer)
-    faster("a Python plugin's iteration hook", ours, "Extism, an empty call", theirs, 1)
+    faster("a Python plugin's iteration hook", ours, "Extism, an empty call", theirs, 3)

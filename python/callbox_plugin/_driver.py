@@ -9,11 +9,13 @@ from . import _host
 from ._data import from_host
 from ._host import call
 from ._model import Model
+from ._packed import PackedMetrics
 from ._plugin import HOOKS, Plugin
 from ._settings import REQUIRED, Setting, settings_of
 from ._state import Attributes
 
 _HOOKS = {method: hook for method, (_, hook) in HOOKS.items()}
+_FREQUENT = {"iteration-begin", "iteration-end"}
 _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
 
 
@@ -31,6 +33,7 @@ class Driver:
         ]
         self._settings, self._takes_any = settings_of(kind)
         self._restored: dict[str, Any] = {}
+        self._packed = PackedMetrics()
         self._warnings: set[str] = set()
         self._methods: dict[str, list[Callable[..., None]]] = {}
 
@@ -93,16 +96,24 @@ class Driver:
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
         _host.position[:] = epoch, step
+        if hook in _FREQUENT:
+            batch, logs = self._packed.read()
+            count, batch = len(logs), batch - 1 if hook == "iteration-end" else batch
+            for method in self._methods[hook]:
+                method(batch, logs)
+            # These hooks are too frequent for more than a count.
+            if len(logs) > count:
+                known = self._packed.read()[1]
+                self._add_metrics({name: logs[name] for name in logs if name not in known}, {})
+            return
         if hook == "event" and not data:
             data = call("events.name"), from_host(call("events.values"))
         metrics = {} if data else dict(call("metrics.all"))
         logs = metrics.copy()
-        arguments = data or _arguments(hook, epoch, logs)
+        arguments = data or ((epoch, logs) if hook.startswith("epoch") else (logs,))
         for method in self._methods[hook]:
             method(*arguments)
-        # An iteration's hook is too frequent for more than a count.
-        if len(logs) > len(metrics) or "iteration" not in hook:
-            self._add_metrics(logs, metrics)
+        self._add_metrics(logs, metrics)
         if hook == "train-begin":
             # Keras callbacks reset themselves here, which must not undo a resume.
             self._attributes.restore(self._restored)
@@ -118,7 +129,7 @@ class Driver:
     def _add_metrics(self, logs: dict[str, Any], metrics: dict[str, Any]) -> None:
         """Under Keras a write to `logs` makes a metric, so one that does not must be told of."""
         for name, value in logs.items():
-            if value is metrics.get(name):
+            if name in metrics and value is metrics[name]:
                 continue
             try:
                 call("metrics.add", name, float(value))
@@ -126,14 +137,6 @@ class Driver:
                 if name not in self._warnings:
                     self._warnings.add(name)
                     call("log.warn", f"it wrote {name!r} to `logs`, which no one sees: {refusal}")
-
-
-def _arguments(hook: str, epoch: int, logs: dict[str, Any]) -> tuple[object, ...]:
-    if hook == "iteration-end":
-        return call("run.batch") - 1, logs
-    if hook == "iteration-begin":
-        return call("run.batch"), logs
-    return (epoch, logs) if hook.startswith("epoch") else (logs,)
 
 
 def _declare(setting: Setting) -> None:

@@ -1,5 +1,6 @@
 """Runs a plugin in ordinary Python, against a fake host, for unit tests."""
 
+import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -164,6 +165,7 @@ class Harness(Generic[P]):
             "run.elapsed": lambda: 0.0,
             "run.total-elapsed": lambda: 0.0,
             "metrics.all": self._logs.items,
+            "metrics.packed": self._packed,
             "log.warn": self.warnings.append,
             "files.entries": partial(_entries, self.files),
             "files.exists": partial(_exists, self.files),
@@ -182,6 +184,10 @@ class Harness(Generic[P]):
             "weights.gradient-norms": self.gradient_norms.copy,
             "inputs.read": lambda setting: Path(str(self._settings[setting])).read_bytes(),
         }
+
+    def _packed(self) -> bytes:
+        numbers = struct.pack(f"<{len(self._logs)}dQ", *self._logs.values(), self._batch)
+        return numbers + b"".join(name.encode() + b"\xff" for name in self._logs)
 
     def _predict(self, inputs: object) -> object:
         if self.predict is None:

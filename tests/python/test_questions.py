@@ -306,3 +306,21 @@ def test_callbox_test_compares_what_a_plugin_adds(tmp_path, script):
     (tmp_path / "log.csv").write_text("epoch,val_loss\n0,0.9\n1,0.5\n")
     said = cli("test", script(source)["use"], tmp_path / "log.csv", code=1)
     assert 'straight: add the metrics {"count":2.0}' in said
+
+
+def test_an_iterations_metrics_may_change_from_step_to_step(dir, script):
+    source = """
+    class Mine(Plugin):
+        def __init__(self):
+            self.seen = []
+
+        def on_train_batch_end(self, batch, logs):
+            self.seen.append([batch, dict(logs)])
+            logs["count"] = len(logs)
+    """
+    steps = [{"a": 1}, {"b": 2}, {}, {"é": 3, "b": -4}, {"": 0, "a": 5}, {"a": 6, "": 7}]
+    with callbox.Run(dir, {"mine": script(source, ["metrics"])}, line := Line()) as run:
+        for metrics in steps:
+            run.iteration_end(metrics)
+    assert run.state()["mine"]["seen"] == [[batch, each] for batch, each in enumerate(steps)]
+    assert line.told == [{"count": len(each)} for each in steps]

@@ -23,7 +23,7 @@ const SOURCES: &[(&str, &str)] = &sources! {
     "python/": "callbox_plugin/__init__.py", "callbox_plugin/_capabilities.py", "callbox_plugin/_data.py",
         "callbox_plugin/_driver.py", "callbox_plugin/_host.py", "callbox_plugin/_model.py",
         "callbox_plugin/_plugin.py", "callbox_plugin/_settings.py", "callbox_plugin/_sharing.py",
-        "callbox_plugin/_state.py", "callbox_plugin/_png.py";
+        "callbox_plugin/_state.py", "callbox_plugin/_png.py", "callbox_plugin/_packed.py";
 };
 
 pub fn interpreter(options: &Options) -> Result<Vec<u8>, String> {
