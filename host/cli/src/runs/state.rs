@@ -1,6 +1,6 @@
 //! A plugin's state as its author thinks of it, without what callbox adds to store it.
 
-use callbox::{PluginStatus, Value, printable};
+use callbox::{Map, PluginStatus, Value, printable};
 
 use crate::text::{cut, number};
 
@@ -73,8 +73,47 @@ fn shown_tagged(tag: &str, inner: &Value) -> String {
         ("deque", Value::List(parts)) if parts.len() == 2 => shown_value(&parts[0]),
         ("defaultdict", Value::List(parts)) if parts.len() == 2 => shown_value(&parts[1]),
         ("int", Value::Text(digits)) => printable(digits),
+        ("same", Value::Text(name)) => format!("<also in {}>", printable(name)),
+        ("name" | "global", Value::Text(name)) => {
+            format!("<{}>", printable(name.split([':', '#']).nth(1).unwrap_or(name)))
+        }
+        ("ndarray" | "view", Value::Map(parts)) => {
+            let shape = parts.get("shape").map(shown_value).unwrap_or_default();
+            format!("<{} array {shape}>", text(parts, "dtype"))
+        }
+        ("file", Value::Map(parts)) => {
+            let path = text(parts, "path") + &text(parts, "stream");
+            format!("<file {}>", path.strip_prefix("/output/").unwrap_or(&path))
+        }
+        ("object", Value::Map(parts)) => shown_object(parts),
         _ => format!("<{}>", printable(tag)),
     }
+}
+
+/// `Meter(sum = 1.5, count = 3)`
+fn shown_object(parts: &Map) -> String {
+    if parts.contains_key("text") {
+        return text(parts, "text");
+    }
+    // An object with slots has a pair of mappings for its state.
+    let states = match parts.get("state").map(|state| (tagged(state), state)) {
+        Some((Some(("tuple", Value::List(pair))), _)) => pair.iter().collect(),
+        other => Vec::from_iter(other.map(|(_, state)| state)),
+    };
+    let fields = states.into_iter().filter(|state| tagged(state).is_none());
+    let fields =
+        fields.filter_map(|state| if let Value::Map(map) = state { Some(map) } else { None });
+    let field =
+        |(name, value): (&String, _)| format!("{} = {}", printable(name), shown_value(value));
+    let contents = ["arguments", "items", "entries"].into_iter().filter_map(|key| parts.get(key));
+    let contents =
+        contents.flat_map(|list| if let Value::List(all) = list { &all[..] } else { &[] });
+    let all = contents.map(shown_value).chain(fields.flatten().map(field));
+    format!("{}({})", text(parts, "type"), joined(all))
+}
+
+fn text(parts: &Map, key: &str) -> String {
+    if let Some(Value::Text(text)) = parts.get(key) { printable(text) } else { String::new() }
 }
 
 /// No more than will be shown, however long the list is.
