@@ -1,80 +1,67 @@
 """The interpreter component: it runs the script that the host hands it, as a plugin."""
 
 import gc
-import importlib.util
-import io
-import linecache
-import sys
-import traceback
-import types
+import os
 from collections.abc import Callable
 from typing import Any
 
 from wit_world.imports import log, script
 
+import console
+import loader
+import numpy_setup
 import stdlib
+import stored
 import wit_host
-from callbox_plugin import Plugin, Tensor, _host
+from callbox_plugin import _host, _open_files
+from callbox_plugin._data import array
 from callbox_plugin._driver import Driver, SettingError
 from callbox_plugin._plugin import HOOKS
+from callbox_plugin._state import StateError
+
+_DTYPES = {"Values_Integers": "int64", "Values_Floats": "float32", "Values_Doubles": "float64"}
 
 driver: Driver
+run_hook: Callable[..., None]
 
 
 def load() -> None:
-    global driver
+    global driver, run_hook
+    console.connect()
     stdlib.explain_missing_modules()
-    # Unbuffered, so that what a hook prints is logged with that hook.
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "replace", write_through=True)
-        for fd in (1, 2)
-    )
-    name = script.file_name()
-    try:
-        source = importlib.util.decode_source(script.source())
-    except (SyntaxError, UnicodeDecodeError):
-        raise SettingError(f"{name} is not UTF-8; save it as UTF-8") from None
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    module = sys.modules["plugin"] = types.ModuleType("plugin")
-    module.__file__ = name
-    exec(compile(source, name, "exec", dont_inherit=True), vars(module))
-
-    kinds = {k for k in vars(module).values() if isinstance(k, type) and issubclass(k, Plugin)}
-    leaves = [kind for kind in kinds - {Plugin} if not kinds.intersection(kind.__subclasses__())]
-    if len(leaves) != 1:
-        found = ", ".join(sorted(kind.__name__ for kind in leaves)) or "none"
-        raise SettingError(
-            f"{name} must define one subclass of callbox_plugin.Plugin; it has {found}"
-        )
-    driver = Driver(leaves[0])
+    numpy_setup.reseed()
+    os.chdir(loader.FOLDER)
+    driver = loader.load()
+    run_hook = driver.hook
     driver.describe()
+
+
+def run_first_hook_of_resume(name: str, *arguments: Any) -> None:
+    """Set-up and `on_train_begin` have run before, so what they do to existing files is undone."""
+    global run_hook
+    run_hook = driver.hook
+    if name == "train-begin":
+        run_hook(name, *arguments)
+    _open_files.flush()
+    script.end_repeat()
+    _open_files.move_to_ends()
+    if name != "train-begin":
+        run_hook(name, *arguments)
 
 
 def attempt(work: Callable[..., None], *arguments: object) -> None:
     try:
         work(*arguments)
-    except SettingError as error:
+        if _open_files.writers:
+            _open_files.flush()
+    except (SettingError, StateError) as error:
         log.fail(str(error))
     except BaseException as error:
-        log.fail(explain(error).encode(errors="replace").decode())
-
-
-def explain(error: BaseException) -> str:
-    """The traceback, with only the script's own frames."""
-    report = part = traceback.TracebackException.from_exception(error)
-    name, seen = script.file_name(), set()
-    while id(part) not in seen:
-        seen.add(id(part))
-        part.stack[:] = [frame for frame in part.stack if frame.filename == name]
-        part = part.__cause__ or part.__context__ or part
-    text = "".join(report.format())
-    if isinstance(error, OSError) and error.filename:
-        text += "A plugin has no file system; `self.files` is its own folder."
-    return text
+        log.fail(loader.explain(error).encode(errors="replace").decode())
 
 
 def hook(name: str) -> Callable[..., None]:
-    return lambda _, epoch, step: attempt(driver.hook, name, epoch, step)
+    return lambda _, epoch, step: attempt(run_hook, name, epoch, step)
 
 
 # componentize-py finds each exported interface by its class's name.
@@ -89,6 +76,8 @@ class Lifecycle:
         attempt(driver.snapshot)
 
     def restore(self) -> None:
+        global run_hook
+        run_hook = run_first_hook_of_resume
         attempt(driver.restore)
 
 
@@ -103,16 +92,24 @@ def export_hooks() -> None:
 class OnData:
     def records(self, epoch: int, step: int, rows: int, columns: list[Any]) -> None:
         table = {column.name: wit_host.column_rows(column, rows) for column in columns}
-        attempt(driver.hook, "records", epoch, step, table)
+        attempt(run_hook, "records", epoch, step, table)
 
     def tensors(self, epoch: int, step: int, tensors: list[Any]) -> None:
-        named = {t.name: Tensor(tuple(t.shape), wit_host.items(t.values)) for t in tensors}
-        attempt(driver.hook, "tensors", epoch, step, named)
+        named = {each.name: as_array(each) for each in tensors}
+        attempt(run_hook, "tensors", epoch, step, named)
+
+
+def as_array(tensor: Any) -> Any:
+    dtype = _DTYPES.get(type(tensor.values).__name__)
+    return array(tuple(tensor.shape), wit_host.items(tensor.values), dtype)
 
 
 export_hooks()
-_host.functions.update(wit_host.functions())
+_host.functions.update(wit_host.functions(), **{"state.get": stored.get})
+_open_files.track()
 stdlib.import_all()
+stdlib.import_tree("callbox_plugin")
+numpy_setup.import_if_present()
 stdlib.refuse_sockets()
 # A collection would otherwise touch, and so copy, every page of the snapshot.
 gc.freeze()

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.util
 import pkgutil
 import socket
 import sys
@@ -11,20 +12,30 @@ from typing import NoReturn
 # These act when imported, or are tools that a plugin has no use for.
 _SKIPPED = {
     *("__main__", "antigravity", "ensurepip", "idlelib", "pydoc_data", "test", "this"),
-    *("tkinter", "turtle", "turtledemo", "venv", "_pyrepl"),
+    *("tkinter", "turtle", "turtledemo", "venv", "_pyrepl", "conftest"),
 }
 
 
 def import_all() -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for name in sorted(sys.stdlib_module_names):
-            if not name.startswith("__") or name == "__future__":
-                _import_tree(name)
+    for name in sorted(sys.stdlib_module_names):
+        if not name.startswith("__") or name == "__future__":
+            import_tree(name)
 
 
 def explain_missing_modules() -> None:
-    sys.meta_path[:] = [*sys.meta_path[:2], _Explainer]
+    find_spec = importlib.util.find_spec
+
+    def find_or_none(name: str, package: str | None = None) -> object:
+        """Packages use this to see whether an optional one is there."""
+        try:
+            return find_spec(name, package)
+        except ModuleNotFoundError as error:
+            if error.name != name:
+                raise
+            return None
+
+    vars(importlib.util)["find_spec"] = find_or_none
+    sys.meta_path.append(_Explainer)
 
 
 def refuse_sockets() -> None:
@@ -39,30 +50,38 @@ def refuse_sockets() -> None:
         setattr(socket, name, refuse)
 
 
-def _import_tree(name: str) -> None:
+def import_tree(name: str) -> None:
     if name.rpartition(".")[2] in _SKIPPED:
         return
     # Many need threads, sockets or C libraries that WASI lacks.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
         module = importlib.import_module(name)
         for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
-            _import_tree(f"{name}.{child.name}")
+            import_tree(f"{name}.{child.name}")
 
 
 class _Explainer:
-    """Comes after the finders for built-in and frozen modules, in place of the one for files."""
+    """Comes after all the finders, so it is asked only for what is not there."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> NoReturn:
-        if name == "callbox":
-            why = "that is for the training script; a plugin imports `callbox_plugin`"
-        elif name.partition(".")[0] in sys.stdlib_module_names:
-            why = "that part of the standard library needs what the sandbox does not have"
-        else:
-            why = (
-                "a plugin is one file, run by a CPython inside WebAssembly that has only the "
-                "standard library; native code, such as NumPy's, cannot be loaded there. "
-                "Use `math` and `statistics`, or compute the value in the training script and "
-                "report it as a metric"
-            )
-        raise ModuleNotFoundError(f"No module named {name!r}: {why}", name=name)
+        raise ModuleNotFoundError(f"No module named {name!r}: {_why_missing(name)}", name=name)
+
+
+def _why_missing(name: str) -> str:
+    top = name.partition(".")[0]
+    if name == "callbox":
+        return "that is for the training script; a plugin imports `callbox_plugin`"
+    if top in sys.stdlib_module_names:
+        return "that part of the standard library needs what the sandbox does not have"
+    if name == "numpy":
+        return (
+            "NumPy for plugins is a build of its own; run `make numpy` in callbox's source folder. "
+            'If no line of the plugin itself imports it, also add "numpy" to `sandbox.packages`'
+        )
+    if name != top:
+        return "its package has no such Python file, and native code cannot be loaded"
+    return (
+        f'if it is pure Python, add "{name}" to `sandbox.packages`. Within a package, write '
+        f"`from . import {name}`. Apart from NumPy's, native code cannot be loaded in the sandbox"
+    )

@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+import sys
 
 import pytest
 
@@ -120,7 +121,7 @@ def test_it_subscribes_to_the_hooks_that_it_defines(script):
     ("body", "says"),
     [
         ("1 / 0", 'mine.py", line 4, in on_epoch_end'),
-        ("import numpy", "native code"),
+        ("import torch", "native code"),
         ("self.model.save('x')", "use self.models.save(name)"),
         ("self.models.hold()", 'add "models" to `sandbox.grant`'),
         ("self.files.append('../x', 'x')", "ValueError"),
@@ -229,3 +230,26 @@ def test_a_plugin_reads_the_facts_of_its_run(dir, script):
     body = "self.facts = self.name, self.rank, self.ranks, self.boosting, self.elapsed >= 0"
     run, _ = train(dir, {"mine": script(hook(body))}, [1.0])
     assert run.state()["mine"]["facts"] == {"__tuple__": ["mine", 0, 1, False, True]}
+
+
+def test_the_interpreter_is_cached_by_its_builders_version(tmp_path):
+    """The builder here is a stand-in that makes an empty component."""
+    (tmp_path / "mine.py").touch()
+    builder = tmp_path / "componentize-py"
+    environment = {
+        **os.environ,
+        "CALLBOX_PYTHON": str(tmp_path / "python"),
+        "CALLBOX_CACHE_DIR": str(tmp_path / "cache"),
+        "PATH": "",
+    }
+    announced = []
+    for version in ["1.0", "1.0", "1.1", None]:
+        builder.write_text(
+            f"#!{sys.executable}\nimport sys\nprint('componentize-py {version}')\n"
+            "if '-o' in sys.argv: open('out.wasm', 'wb').write(b'\\0asm\\r\\0\\1\\0')"
+        )
+        builder.chmod(0o755) if version else builder.unlink()
+        said = cli("inspect", tmp_path / "mine.py", env=environment, code=1)
+        assert "does not export `describe`" in said
+        announced.append("building the sandboxed Python interpreter" in said)
+    assert announced == [True, False, True, False]

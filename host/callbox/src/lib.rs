@@ -62,7 +62,7 @@ pub use options::Options;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use plugin::fuzz_parent;
-pub use plugin::{bundle_script, serve_if_sandbox};
+pub use plugin::{bundle_script, bundle_with_packages, serve_if_sandbox};
 pub use ranks::Group;
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,

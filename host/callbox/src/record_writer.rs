@@ -215,7 +215,7 @@ impl Sink {
                 }
             }
             FileRequest::Remove => self.stale.push(path),
-            FileRequest::Append(_) | FileRequest::AppendLive(_) | FileRequest::Publish(_) => {
+            _ => {
                 return Err(io::Error::other("the plugin may only write records"))
                     .to("write", &path);
             }

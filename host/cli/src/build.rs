@@ -10,7 +10,7 @@ use wit_component::StringEncoding;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A project's folder, a .py file, or a core module built against callbox's WIT
+    /// A project's or a package's folder, a .py file, or a core module built against callbox's WIT
     #[arg(default_value = ".")]
     source: PathBuf,
     /// Where to write the component [default: beside the source]
@@ -22,10 +22,13 @@ pub struct Args {
     /// The folder of the world that a core module implements, unless its toolchain embedded that
     #[arg(long)]
     wit: Option<PathBuf>,
+    /// A pure-Python package to put in, as `sandbox.packages` would name it
+    #[arg(long = "package", value_name = "NAME")]
+    packages: Vec<String>,
 }
 
 pub fn run(
-    Args { source, output, target, wit }: Args,
+    Args { source, output, target, wit, packages }: Args,
     options: &Options,
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -36,14 +39,32 @@ pub fn run(
         (componentize(&source, wit.as_deref())?, source.with_extension("component.wasm"))
     } else {
         let script = find_script(&source)?;
-        // A mistake is better found here than on the machine that is to run it.
-        callbox::inspect(&std::path::absolute(&script)?.to_string_lossy(), options)?;
-        (callbox::bundle_script(&script, options)?, script.with_extension("wasm"))
+        let component = callbox::bundle_with_packages(&script, &packages, options)?;
+        try_out(&component, &script, options)?;
+        (component, named(&script)?.with_extension("wasm"))
     };
     let output = output.unwrap_or(default_output);
     std::fs::write(&output, component)
         .with_context(|| format!("cannot write {}", output.display()))?;
     Ok(writeln!(out, "wrote {}", output.display())?)
+}
+
+/// A mistake is better found here than on the machine that is to run it.
+fn try_out(component: &[u8], script: &Path, options: &Options) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let file = scratch.path().join(named(script)?.file_name().unwrap_or_default());
+    let file = file.with_extension("wasm");
+    std::fs::write(&file, component)?;
+    callbox::inspect(&file.to_string_lossy(), options)?;
+    Ok(())
+}
+
+/// A path that ends in a name, which `.` and `mine/:Class` do not.
+fn named(script: &Path) -> Result<PathBuf> {
+    let has_class =
+        script.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b":"));
+    let path = script.parent().filter(|_| has_class).unwrap_or(script);
+    Ok(if path.file_name().is_some() { path.components().collect() } else { path.canonicalize()? })
 }
 
 fn cargo_build(project: &Path, target: &str) -> Result<PathBuf> {
@@ -102,7 +123,8 @@ fn embed_world(module: &mut Vec<u8>, wit: &Path) -> Result<()> {
 
 fn find_script(source: &Path) -> Result<PathBuf> {
     let is_script = |path: &Path| path.extension().is_some_and(|extension| extension == "py");
-    if is_script(source) {
+    // What is no folder may be a file with a class after it.
+    if !source.is_dir() || source.join("__init__.py").is_file() {
         return Ok(source.into());
     }
     let entries =
@@ -112,7 +134,7 @@ fn find_script(source: &Path) -> Result<PathBuf> {
     {
         [script] => Ok(script.clone()),
         _ => bail!(
-            "{} has neither a Cargo.toml nor just one .py file; name the file to build",
+            "{} has no Cargo.toml, no __init__.py and not just one .py file; name the file to build",
             source.display()
         ),
     }

@@ -28,6 +28,8 @@ pub struct Sandbox {
     pub every_rank: bool,
     /// `None` leaves it to the policy.
     pub isolate: Option<bool>,
+    /// The Python packages that it may import.
+    pub packages: Vec<String>,
     pub tracker: Option<&'static Destination>,
 }
 
@@ -110,6 +112,9 @@ impl Sandbox {
             sha256: sha256.map_err(|problem| format!("{}: {problem}", table.quote("sha256")))?,
             every_rank: table.flag("every_rank")?.unwrap_or(false),
             isolate: table.flag("isolate")?,
+            packages: table
+                .list("packages", |name| Ok(name.trim().to_owned()))?
+                .unwrap_or_default(),
             tracker: table.choice("tracker", &Destination::choices())?,
             limits: Limit::read_all(table)?,
         })

@@ -13,6 +13,8 @@ pub enum FileRequest {
     Remove,
     WriteRecords(Compression, Frames),
     FinishRecords(Compression),
+    /// Makes an empty folder, unless there is a folder already.
+    MakeFolder,
 }
 
 impl FileRequest {
@@ -26,6 +28,7 @@ impl FileRequest {
         match self {
             Self::Append(_) | Self::AppendLive(_) => "append to",
             Self::Publish(_) => "publish",
+            Self::MakeFolder => "make the folder",
             Self::Remove => "remove",
             Self::WriteRecords(..) => "write records to",
             Self::FinishRecords(_) => "finish",

@@ -29,7 +29,7 @@ pub use question::{Answerer, Question, Reply};
 pub use request::{ModelRequest, Request, TrackerCall};
 pub use source::Source;
 pub use standard::STANDARD;
-pub use wasm::{bundle_script, cache_location};
+pub use wasm::{bundle_script, bundle_with_packages, cache_location};
 
 use crate::config::{Grant, Limits, PluginConfig};
 use crate::model::Halt;
@@ -40,7 +40,7 @@ use source::Code;
 
 pub struct Instance {
     pub source: Source,
-    /// The SHA-256 of its file: for a `.py` plugin, of the source.
+    /// The SHA-256 of its file, or for Python of all the source that it may read.
     pub digest: String,
     pub limits: Limits,
     pub declared: Declaration,
@@ -50,7 +50,7 @@ pub struct Instance {
 impl Instance {
     /// Starts a plugin only so far as to have it describe itself.
     pub fn describe(config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
-        let code = Code::read(config, policy)?;
+        let code = Code::read(config, policy, options)?;
         let runner = Runner::start(&code, config, policy, options)?;
         let Code { source, digest, limits, .. } = code;
         let mut instance = Self { source, digest, limits, declared: Default::default(), runner };

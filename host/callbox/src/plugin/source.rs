@@ -1,19 +1,25 @@
 //! Finds the code that a config's `use` names, and checks that it may run.
 
+mod python;
+
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+pub use python::installed_numpy;
+
 use super::standard::{STANDARD, Standard};
+use super::wasm::Script;
 use crate::config::{Limit, Limits, PluginConfig, resolve};
 use crate::model::Halt;
 use crate::model::text::{sha256, suggest};
 use crate::storage::read_bounded;
-use crate::{Error, Failure, Policy, Result, printable};
+use crate::{Error, Failure, Options, Policy, Result, printable};
 
 /// Where a plugin's code comes from. Only a standard plugin is offered every grant.
 #[derive(Clone)]
 pub enum Source {
     Standard(&'static Standard),
+    /// A file, or the folder of a Python package.
     File(PathBuf),
 }
 
@@ -29,52 +35,91 @@ impl Source {
         }
     }
 
-    fn find(config: &PluginConfig) -> Result<Self, String> {
+    /// With the class that is named after a colon, if one is.
+    fn find(config: &PluginConfig) -> Result<(Self, Option<String>), String> {
         if let Some(standard) = STANDARD.iter().find(|standard| standard.name == config.source) {
-            return Ok(Self::Standard(standard));
+            return Ok((Self::Standard(standard), None));
         }
         if !config.source.contains(['.', '/']) {
             let hint = suggest(&config.source, STANDARD.iter().map(|standard| standard.name));
+            let hint = if config.base.join(&config.source).join("__init__.py").is_file() {
+                "for the package of that name, add a `/`".into()
+            } else {
+                hint
+            };
             return Err(format!("it is neither a .wasm or .py file nor a standard plugin; {hint}"));
         }
-        let path = resolve(&config.base, &config.source)?;
+        let (path, class) = split_class(&config.source);
+        let path = resolve(&config.base, path)?;
         if path.try_exists().is_ok_and(|exists| !exists) {
             return Err(format!("there is no file {}; correct the path in `use`", path.display()));
         }
-        Ok(Self::File(path))
+        Ok((Self::File(path), class.map(String::from)))
     }
 }
 
-/// A plugin's bytes, which the config and the policy admit.
+/// Splits `train.py:Class` or `mine/:Class`. Any other colon is part of the path.
+fn split_class(source: &str) -> (&str, Option<&str>) {
+    match source.rsplit_once(':') {
+        Some((path, class))
+            if (path.ends_with(".py") || path.ends_with('/'))
+                && python::is_identifier(class.trim()) =>
+        {
+            (path, Some(class.trim()))
+        }
+        _ => (source, None),
+    }
+}
+
+pub enum Body {
+    Component(Cow<'static, [u8]>),
+    Script(Script),
+}
+
+/// A plugin's code, which the config and the policy admit.
 pub struct Code {
     pub source: Source,
-    pub bytes: Cow<'static, [u8]>,
+    pub body: Body,
     pub digest: String,
     pub limits: Limits,
 }
 
 impl Code {
-    pub fn read(config: &PluginConfig, policy: &Policy) -> Result<Self> {
-        Self::try_read(config, policy).map_err(|halt| unusable(config, halt))
+    pub fn read(config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self> {
+        Self::try_read(config, policy, options).map_err(|halt| unusable(config, halt))
     }
 
-    fn try_read(config: &PluginConfig, policy: &Policy) -> Result<Self, Halt> {
-        let source = Source::find(config).map_err(Halt::fault)?;
+    fn try_read(config: &PluginConfig, policy: &Policy, options: &Options) -> Result<Self, Halt> {
+        let (source, class) = Source::find(config).map_err(Halt::fault)?;
         let defaults = if let Source::Standard(standard) = source { standard.limits } else { &[] };
         let limits = policy.limits(config, defaults).map_err(Halt::fault)?;
-        let bytes = match &source {
-            Source::Standard(standard) => Cow::Borrowed(standard.component),
-            Source::File(path) => read_bounded(path, limits[Limit::ComponentSize])?
-                .ok_or_else(|| limits.exceeded(Limit::ComponentSize))?
-                .into(),
+        let packages = &config.sandbox.packages;
+        let body = match &source {
+            Source::File(path) if python::is_python(path) => {
+                Body::Script(python::read_script(path, class, packages, &limits, options)?)
+            }
+            _ if !packages.is_empty() => {
+                return Err(Halt::fault(
+                    "`sandbox.packages` is only for a .py file or a package folder; a .wasm has \
+                     those that `callbox build --package` put in it",
+                ));
+            }
+            Source::Standard(standard) => Body::Component(standard.component.into()),
+            Source::File(path) => {
+                let bytes = read_bounded(path, limits[Limit::ComponentSize])?;
+                Body::Component(bytes.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?.into())
+            }
         };
-        let digest = sha256(&bytes);
+        let digest = match &body {
+            Body::Component(bytes) => sha256(bytes),
+            Body::Script(script) => script.digest(),
+        };
         policy.check_digest(&digest, source.is_standard()).map_err(Halt::fault)?;
         if config.sandbox.sha256.as_ref().is_some_and(|pinned| *pinned != digest) {
             let problem = format!("its digest is {digest}, not the one in `sandbox.sha256`");
             return Err(Halt::fault(problem));
         }
-        Ok(Self { source, bytes, digest, limits })
+        Ok(Self { source, body, digest, limits })
     }
 }
 

@@ -1,6 +1,7 @@
 //! How a guest reads its folder. Every read is one question and one answer, both plain data, so a
 //! guest needs no descriptor of its own and may be in another process.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek, SeekFrom};
 use std::time::UNIX_EPOCH;
 
@@ -87,6 +88,39 @@ impl dyn View + '_ {
 
 fn mismatch<T>() -> Result<T, Unseen> {
     Err(Unseen("the host answered another question".into()))
+}
+
+/// Files in memory, such as those that come with a script.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Files(pub BTreeMap<Name, Vec<u8>>);
+
+impl Files {
+    fn inside<'a>(&'a self, folder: &'a Name) -> impl Iterator<Item = &'a Name> {
+        let start = if folder.as_str().is_empty() { folder.clone() } else { folder.inside().start };
+        self.0.range(start..).map(|(name, _)| name).take_while(|name| name.is_within(folder))
+    }
+}
+
+impl View for Files {
+    fn look(&self, look: &Look) -> Result<Seen, Unseen> {
+        Ok(match look {
+            Look::Kind(name) => {
+                let file = self.0.get(name).map(|data| EntryKind::File(data.len() as u64));
+                let kind = file.or_else(|| self.inside(name).next().map(|_| EntryKind::Folder));
+                Seen::Kind(kind.map(|kind| Entry { kind, modified: 0 }))
+            }
+            Look::Entries(folder) => {
+                let paths = self.inside(folder).map(|name| name.path_from(folder));
+                let names: BTreeSet<_> = paths.filter_map(|path| path.split('/').next()).collect();
+                Seen::Entries(names.into_iter().map(String::from).collect())
+            }
+            Look::Read { name, offset, len } => {
+                let data = self.0.get(name).ok_or_else(|| Unseen(format!("there is no {name}")))?;
+                let rest = &data[(*offset).min(data.len() as u64) as usize..];
+                Seen::Bytes(rest[..(*len).min(rest.len() as u64) as usize].into())
+            }
+        })
+    }
 }
 
 impl View for Folder {

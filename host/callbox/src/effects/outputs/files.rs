@@ -48,6 +48,15 @@ impl Outputs {
                 self.give_up(run, name)?;
                 self.remove(run, name)?;
             }
+            FileRequest::MakeFolder if self.folder.kind(name)? == Some(Kind::Folder) => {}
+            FileRequest::MakeFolder => {
+                self.give_up(run, name)?;
+                self.remove(run, name)?;
+                self.quota.charge_for_making(name)?;
+                // It is made as the way to a file that never comes. A resume then removes it only
+                // if it is empty, and so spares what someone else has put there.
+                self.prepare(run, &name.join("folder").draft())?;
+            }
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::imports::Console;
 use super::meter::Meter;
 use super::script::Script;
 use super::setup::{Facts, Setup};
+use super::wasi::FileSystem;
 use crate::config::Grant;
 use crate::plugin::access::Access;
 use crate::plugin::inputs::Inputs;
@@ -34,6 +35,7 @@ pub struct Context {
     pub hyperparameters: Map,
     /// Known once the plugin is configured.
     pub folder: Option<Box<dyn View>>,
+    pub files: FileSystem,
     pub name: String,
     pub settings: Map,
     pub inputs: Box<dyn Inputs>,
@@ -68,6 +70,7 @@ impl Context {
             output: Output::default(),
             hyperparameters,
             folder: None,
+            files: FileSystem::default(),
             name,
             settings,
             inputs,

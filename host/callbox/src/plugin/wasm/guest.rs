@@ -232,7 +232,7 @@ impl Sandbox {
         if let Some(time) = clocked.or(context.meter.ticked()) {
             self.busy += time;
         }
-        match result.and_then(|value| context.flush_console().map(|()| value)) {
+        match result.and_then(|value| context.end_call().map(|()| value)) {
             // Its last act may have been a slow host call.
             Ok(_) if context.meter.is_overdue() => {
                 Err(context.meter.limits.exceeded(Limit::Timeout).into())

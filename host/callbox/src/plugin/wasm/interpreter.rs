@@ -1,53 +1,88 @@
 //! CPython as a component, made once a machine by componentize-py. No user's code goes into it.
+//! Plugins that use NumPy get a second, larger one.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use super::cache::Cache;
-use crate::Options;
+use super::cache::{Cache, location};
 use crate::model::text::{printable_lines, sha256};
+use crate::model::{Halt, IoContext};
+use crate::plugin::source::installed_numpy;
+use crate::storage::Name;
+use crate::{Error, Options};
 
 const TOOL: &str = "componentize-py";
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
-macro_rules! sources {
-    ($($folder:literal: $($path:literal),+;)+) => {
-        [$($(($path, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../", $folder, $path)))),+),+]
-    };
+/// The name and text of each file of the WIT, the interpreter and the Python SDK.
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/interpreter_sources.rs"));
+/// Few plugins need this part of the SDK, so it comes with the script.
+const LATE: &str = "callbox_plugin/native/";
+
+pub fn late_sources() -> impl Iterator<Item = (Name, Vec<u8>)> {
+    let late = SOURCES.iter().filter(|(name, _)| name.starts_with(LATE));
+    late.map(|(name, text)| (Name::default().join(name), text.as_bytes().into()))
 }
 
-const SOURCES: &[(&str, &str)] = &sources! {
-    "": "wit/world.wit", "wit/types.wit", "wit/hooks.wit", "wit/basics.wit", "wit/capabilities.wit";
-    "plugins/interpreter/": "app.py", "wit_host.py", "stdlib.py";
-    "python/": "callbox_plugin/__init__.py", "callbox_plugin/_capabilities.py", "callbox_plugin/_data.py",
-        "callbox_plugin/_driver.py", "callbox_plugin/_host.py", "callbox_plugin/_model.py",
-        "callbox_plugin/_plugin.py", "callbox_plugin/_settings.py", "callbox_plugin/_sharing.py",
-        "callbox_plugin/_state.py", "callbox_plugin/_png.py", "callbox_plugin/_packed.py";
-};
+fn sources() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+    SOURCES.iter().filter(|(name, _)| !name.starts_with(LATE))
+}
 
-pub fn interpreter(options: &Options) -> Result<Vec<u8>, String> {
-    let sources: String = SOURCES.iter().map(|(_, source)| *source).collect();
-    let name = format!("python-{}.component", sha256(sources.as_bytes()));
+/// If NumPy is wanted but not installed, the plugin's own `import` says what to do.
+pub fn interpreter(wants_numpy: bool, options: &Options) -> Result<Vec<u8>, Halt> {
+    let numpy = wants_numpy.then(|| installed_numpy(options)).flatten();
+    let mut inputs: String = sources().flat_map(|&(name, text)| [name, text]).collect();
+    if let Some(digest) = numpy.as_ref().map(|numpy| numpy.join("digest")) {
+        inputs += &fs::read_to_string(&digest).to("read", &digest)?;
+    }
+    let stem = format!("python-{}-", sha256(inputs.as_bytes()));
     let cache = Cache::open(options);
-    let mut component = Vec::new();
-    if cache
-        .get(&name)
-        .is_some_and(|(file, len)| file.take(len).read_to_end(&mut component).is_ok())
-    {
+    let Some(tool) = find_tool(options) else {
+        return built_by_any_version(&cache, &stem).ok_or_else(|| {
+            Halt::fault(format!(
+                "a .py plugin needs {TOOL}: run `pip install 'callbox[python-plugins]'`, \
+                 or make a .wasm of it elsewhere with `callbox build`"
+            ))
+        });
+    };
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::Interrupted => Error::Interrupted.into(),
+        _ => Halt::fault(format!("{} failed: {error}", tool.display())),
+    };
+    let name = format!("{stem}{}.component", version(&tool).map_err(failed)?);
+    if let Some(component) = cached(&cache, &name) {
         return Ok(component);
     }
-    let Some(tool) = find_tool(options) else {
-        return Err(format!(
-            "a .py plugin needs {TOOL}: run `pip install 'callbox[python-plugins]'`, \
-             or make a .wasm of it elsewhere with `callbox build`"
-        ));
-    };
-    options
-        .info("building the sandboxed Python interpreter, once for this machine (about a minute)");
-    let component = build(&tool).map_err(|error| format!("{} failed: {error}", tool.display()))?;
+
+    let what = if numpy.is_some() { "Python interpreter with NumPy" } else { "Python interpreter" };
+    options.info(&format!("building the sandboxed {what}, once for this machine (about a minute)"));
+    let mut progress = Progress { started: Instant::now(), reports: 0, options };
+    let _turn = wait_for_turn(&name, &mut progress).map_err(failed)?;
+    if let Some(component) = cached(&cache, &name) {
+        return Ok(component);
+    }
+    let component = build(&tool, numpy.as_deref(), &mut progress).map_err(failed)?;
     cache.put(&name, &component);
     Ok(component)
+}
+
+fn cached(cache: &Cache, name: &str) -> Option<Vec<u8>> {
+    let (file, len) = cache.get(name)?;
+    let mut component = Vec::with_capacity(len as usize);
+    file.take(len).read_to_end(&mut component).ok().map(|_| component)
+}
+
+/// For a machine that has no builder, but a cache that an operator has filled.
+fn built_by_any_version(cache: &Cache, stem: &str) -> Option<Vec<u8>> {
+    let entries = location()?.read_dir().ok()?.flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| name.starts_with(stem)).collect();
+    names.sort_unstable();
+    names.iter().rev().find_map(|name| cached(cache, name))
 }
 
 fn find_tool(options: &Options) -> Option<PathBuf> {
@@ -57,36 +92,94 @@ fn find_tool(options: &Options) -> Option<PathBuf> {
     dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join(TOOL)).find(|tool| tool.is_file())
 }
 
-fn build(tool: &Path) -> io::Result<Vec<u8>> {
+/// The component is a snapshot of a running interpreter, which must not have seen a secret, nor
+/// the packages of a virtual environment.
+fn command(tool: &Path) -> Command {
+    let kept = ["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH"];
+    let kept = kept.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new(tool);
+    command.env_clear().envs(kept).stdin(Stdio::null());
+    command
+}
+
+/// In a form that can go into a file's name.
+fn version(tool: &Path) -> io::Result<String> {
+    let output = command(tool).arg("--version").output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(printable_lines(&String::from_utf8_lossy(&output.stderr))));
+    }
+    let said = String::from_utf8_lossy(&output.stdout);
+    let version = said.split_whitespace().next_back().unwrap_or_default();
+    Ok(version.replace(|each: char| each != '.' && !each.is_ascii_alphanumeric(), "_"))
+}
+
+/// Lets one process build while the other ranks wait. Where there are no locks, each builds.
+fn wait_for_turn(name: &str, progress: &mut Progress<'_>) -> io::Result<Option<File>> {
+    let open = |dir: PathBuf| {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).ok()?;
+        let path = dir.join(format!("lock-{name}"));
+        File::create_new(&path).or_else(|_| File::open(&path)).ok()
+    };
+    let Some(lock) = location().and_then(open) else { return Ok(None) };
+    // A process that has been suspended must not hold up the rest for ever.
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+        && progress.started.elapsed() < Duration::from_secs(300)
+    {
+        progress.pause()?;
+    }
+    Ok(Some(lock))
+}
+
+fn build(tool: &Path, numpy: Option<&Path>, progress: &mut Progress<'_>) -> io::Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
-    for (path, source) in SOURCES {
+    for (path, source) in sources() {
         let path = scratch.path().join(path);
         path.parent().map(fs::create_dir_all).transpose()?;
         fs::write(path, source)?;
     }
-    let mut command = Command::new(tool);
-    command.args([
-        "-d",
-        "wit",
-        "-w",
-        "interpreter",
-        "componentize",
-        "app",
-        "-p",
-        ".",
-        "-o",
-        "out.wasm",
-    ]);
-    // The component is a snapshot of a running interpreter, which must not have seen a secret,
-    // nor the packages of a virtual environment.
-    command.env_clear().envs(
-        ["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH"]
-            .iter()
-            .filter_map(|name| Some((name, std::env::var_os(name)?))),
-    );
-    let output = command.current_dir(&scratch).stdin(Stdio::null()).output()?;
-    if !output.status.success() {
-        return Err(io::Error::other(printable_lines(&String::from_utf8_lossy(&output.stderr))));
+    let errors = tempfile::NamedTempFile::new()?;
+    let mut command = command(tool);
+    command.args("-d wit -w interpreter componentize app -p . -o out.wasm".split(' '));
+    // Without this it would search the user's packages, and link the WebAssembly that it finds.
+    fs::create_dir_all(scratch.path().join("venv/lib/site-packages"))?;
+    command.env("VIRTUAL_ENV", scratch.path().join("venv"));
+    if let Some(numpy) = numpy {
+        fs::write(scratch.path().join("with-numpy"), "")?;
+        command.arg("-p").arg(numpy.join("site"));
+    }
+    command.current_dir(&scratch).stdout(Stdio::null()).stderr(errors.reopen()?);
+    let mut child = command.spawn()?;
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if let Err(interrupted) = progress.pause() {
+            child.kill().and_then(|()| child.wait())?;
+            return Err(interrupted);
+        }
+    };
+    if !status.success() {
+        let errors = printable_lines(&String::from_utf8_lossy(&fs::read(errors)?));
+        return Err(io::Error::other(format!("{status}\n{errors}")));
     }
     fs::read(scratch.path().join("out.wasm"))
+}
+
+struct Progress<'a> {
+    started: Instant,
+    reports: u32,
+    options: &'a Options,
+}
+
+impl Progress<'_> {
+    /// Waits a moment, tells the user now and then that work goes on, and notices Ctrl-C.
+    fn pause(&mut self) -> io::Result<()> {
+        std::thread::sleep(Duration::from_millis(100));
+        let elapsed = self.started.elapsed();
+        if elapsed >= PROGRESS_EVERY * (self.reports + 1) {
+            self.reports = elapsed.div_duration_f32(PROGRESS_EVERY) as u32;
+            self.options.info(&format!("still building the interpreter ({} s)", elapsed.as_secs()));
+        }
+        if (self.options.interrupted)() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
 }

@@ -22,7 +22,8 @@ mod wasi;
 pub use cache::location as cache_location;
 pub use compile::{announce_compiling, prepare};
 pub use guest::Guest;
-pub use program::{Program, bundle_script};
+pub use program::{Program, bundle_script, bundle_with_packages};
+pub use script::Script;
 pub use setup::Setup;
 
 /// The full name of one of our interfaces.

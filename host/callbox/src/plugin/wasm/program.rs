@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::interpreter::interpreter;
+use super::interpreter::{interpreter, late_sources};
 use super::script::{Script, bundle, unbundle};
-use crate::config::{Limit, Limits};
+use crate::config::PluginConfig;
 use crate::model::Halt;
 use crate::model::text::sha256;
-use crate::plugin::source::Code;
-use crate::storage::read_bounded;
-use crate::{Error, Options, Result};
+use crate::plugin::source::{Body, Code, unusable};
+use crate::{Map, Options, Policy, Result};
 
 pub struct Program<'a> {
     pub component: Cow<'a, [u8]>,
@@ -22,28 +21,41 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn of(code: &'a Code, options: &Options) -> Result<Self, Halt> {
-        let is_python = |file: &&Path| file.extension().is_some_and(|extension| extension == "py");
-        let (component, script) = if let Some(file) = code.source.file().filter(is_python) {
-            let interpreter = interpreter(options).map_err(Halt::fault)?;
-            (Cow::Owned(interpreter), Some(script(file, code.bytes.to_vec())))
-        } else if let Some((interpreter, script)) = unbundle(&code.bytes) {
-            (Cow::Borrowed(interpreter), Some(script))
-        } else {
-            (Cow::Borrowed(&*code.bytes), None)
+        let (component, script) = match &code.body {
+            Body::Script(script) => {
+                let mut script = script.clone();
+                script.files.0.extend(late_sources());
+                (Cow::Owned(interpreter(script.uses_numpy, options)?), Some(script))
+            }
+            Body::Component(bytes) => match unbundle(bytes) {
+                Some((interpreter, script)) => (Cow::Borrowed(interpreter), Some(script)),
+                None => (Cow::Borrowed(&**bytes), None),
+            },
         };
         let digest = if script.is_some() { sha256(&component) } else { code.digest.clone() };
         Ok(Self { component, digest, script })
     }
 }
 
-/// Makes one component of a `.py` plugin and its interpreter, for machines that cannot build that.
+/// Makes one component of a Python plugin and its interpreter, for machines that cannot build
+/// that. `path` is what `use` takes: a `.py` file or a package folder, and maybe `:Class`.
 pub fn bundle_script(path: impl AsRef<Path>, options: &Options) -> Result<Vec<u8>> {
-    let path = path.as_ref();
-    let source = read_bounded(path, Limits::default()[Limit::ComponentSize])?;
-    let source = source.ok_or_else(|| Error::Config(format!("{} is too large", path.display())))?;
-    Ok(bundle(interpreter(options).map_err(Error::Config)?, &script(path, source)))
+    bundle_with_packages(path, &[], options)
 }
 
-fn script(path: &Path, source: Vec<u8>) -> Script {
-    Script { file_name: path.file_name().unwrap_or_default().to_string_lossy().into(), source }
+/// As [`bundle_script`], together with packages as `sandbox.packages` names them.
+pub fn bundle_with_packages(
+    path: impl AsRef<Path>,
+    packages: &[String],
+    options: &Options,
+) -> Result<Vec<u8>> {
+    // Without a `/`, a folder's name could be taken for a standard plugin's.
+    let path = Path::new(".").join(path);
+    let mut config = PluginConfig::alone("script", &path.to_string_lossy(), Map::new())?;
+    config.sandbox.packages = packages.into();
+    let code = Code::read(&config, &Policy::default(), options)?;
+    match Program::of(&code, options).map_err(|halt| unusable(&config, halt))? {
+        Program { component, script: Some(script), .. } => Ok(bundle(component.into(), &script)),
+        _ => Err(unusable(&config, Halt::fault("it is neither a .py file nor a package folder"))),
+    }
 }

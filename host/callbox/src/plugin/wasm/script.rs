@@ -1,20 +1,79 @@
 //! A script, alone or bundled with its interpreter as the component's last section.
 
 use serde::{Deserialize, Serialize};
-use wasm_encoder::{ComponentSection, CustomSection};
+use wasm_encoder::{ComponentSection, CustomSection, Encode};
 use wasmparser::BinaryReader;
 
-const SECTION: &str = "callbox:script";
+use crate::model::text::sha256;
+use crate::plugin::view::Files;
+use crate::storage::Name;
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The section's name gives its format. The first holds a file's name, a zero and the source.
+const FIRST_SECTION: &str = "callbox:script";
+const SECTION: &str = "callbox:script-2";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Script {
+    /// For a package, the path of its `__init__.py` among `files`.
     pub file_name: String,
+    /// The class that the config chose, if it did.
+    pub class: Option<String>,
+    #[serde(with = "crate::model::bytes")]
     pub source: Vec<u8>,
+    /// All else that it may import or read.
+    pub files: Files,
+    /// Whether it is to run in the interpreter that has NumPy.
+    pub uses_numpy: bool,
+}
+
+impl Script {
+    /// A lone file's digest is the one that `sha256sum` gives.
+    pub fn digest(&self) -> String {
+        if self.class.is_none() && self.files.0.is_empty() {
+            return sha256(&self.source);
+        }
+        sha256(&self.encode())
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        // No Python source starts with a zero, so none has the digest of several files.
+        let mut data = vec![0];
+        self.file_name.as_str().encode(&mut data);
+        self.class.as_deref().unwrap_or_default().encode(&mut data);
+        self.source[..].encode(&mut data);
+        for (name, contents) in &self.files.0 {
+            name.as_str().encode(&mut data);
+            contents[..].encode(&mut data);
+        }
+        data
+    }
+
+    fn decode(mut data: BinaryReader<'_>) -> Option<Self> {
+        let bytes = |data: &mut BinaryReader<'_>| {
+            let len = data.read_var_u32().ok()?;
+            Some(data.read_bytes(len as usize).ok()?.to_vec())
+        };
+        data.read_u8().ok()?;
+        let file_name = data.read_string().ok()?.into();
+        let class = Some(data.read_string().ok()?.to_owned()).filter(|name| !name.is_empty());
+        let mut script = Self { file_name, class, source: bytes(&mut data)?, ..Self::default() };
+        while !data.eof() {
+            script.files.0.insert(Name::entry(data.read_string().ok()?).ok()?, bytes(&mut data)?);
+        }
+        Some(script)
+    }
+
+    fn decode_first(mut data: BinaryReader<'_>) -> Option<Self> {
+        let data = data.read_bytes(data.bytes_remaining()).ok()?;
+        let (name, source) = data.split_at(data.iter().position(|&byte| byte == 0)?);
+        let file_name = String::from_utf8_lossy(name).into();
+        Some(Self { file_name, source: source[1..].into(), ..Self::default() })
+    }
 }
 
 pub fn bundle(mut interpreter: Vec<u8>, script: &Script) -> Vec<u8> {
-    let data = [script.file_name.as_bytes(), &script.source].join(&0);
-    CustomSection { name: SECTION.into(), data: data.into() }.append_to_component(&mut interpreter);
+    let section = CustomSection { name: SECTION.into(), data: script.encode().into() };
+    section.append_to_component(&mut interpreter);
     interpreter
 }
 
@@ -26,14 +85,37 @@ pub fn unbundle(component: &[u8]) -> Option<(&[u8], Script)> {
         let start = sections.current_position();
         let (id, mut section) = (sections.read_u8().ok()?, sections.read_reader().ok()?);
         if sections.eof() {
-            section.read_string().ok().filter(|name| id == 0 && *name == SECTION)?;
-            let data = section.read_bytes(section.bytes_remaining()).ok()?;
-            let (name, source) = data.split_at(data.iter().position(|&byte| byte == 0)?);
-            let script = Script {
-                file_name: String::from_utf8_lossy(name).into(),
-                source: source[1..].into(),
+            let script = match (id, section.read_string().ok()?) {
+                (0, SECTION) => Script::decode(section),
+                (0, FIRST_SECTION) => Script::decode_first(section),
+                _ => None,
             };
-            return Some((&component[..start], script));
+            return Some((&component[..start], script?));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Script, bundle, unbundle};
+    use crate::storage::Name;
+
+    const EMPTY: &[u8] = b"\0asm\x0d\0\x01\0";
+
+    #[test]
+    fn a_bundle_gives_back_all_that_went_in() {
+        let mut script = Script { class: Some("A".into()), ..Script::default() };
+        script.files.0.insert(Name::entry("a/b.py").unwrap(), b"\0\xff".into());
+        let bundled = bundle(EMPTY.into(), &script);
+        let (interpreter, found) = unbundle(&bundled).unwrap();
+        assert_eq!((interpreter, found.digest()), (EMPTY, script.digest()));
+        assert_eq!((found.class, found.files.0), (script.class, script.files.0));
+    }
+
+    #[test]
+    fn a_bundle_of_the_first_release_is_still_read() {
+        let bundled = [EMPTY, b"\0\x18\x0ecallbox:scripta.py\0pass"].concat();
+        let (_, script) = unbundle(&bundled).unwrap();
+        assert_eq!((&script.file_name[..], &script.source[..]), ("a.py", &b"pass"[..]));
     }
 }

@@ -1,46 +1,32 @@
-//! Enough of WASI 0.2 for a language's runtime to start: clocks, randomness and standard output.
-//! There is no environment, file or socket. Any other function links, and traps if it is called.
+//! Enough of WASI 0.2 for ordinary programs: clocks, randomness, standard output and the plugin's
+//! own folder. There is no environment or socket. Any other function links, and traps if called.
 //!
 //! This stands in for `wasmtime-wasi`, which would bring an async runtime into the trainer's process.
+
+mod descriptors;
+mod file_system;
+mod link_files;
+mod overlay;
+mod types;
 
 use std::time::Duration;
 
 use wasmtime::component::types::{ComponentFunc, ComponentItem};
-use wasmtime::component::{
-    Component, ComponentType, Linker, LinkerInstance, Lower, Resource, ResourceType, Type, Val,
-};
+use wasmtime::component::{Component, Linker, LinkerInstance, ResourceType, Type, Val};
 use wasmtime::{Result, StoreContextMut};
+
+pub use file_system::FileSystem;
 
 use super::context::Context;
 use super::engine::engine;
 use crate::model::Halt;
 use crate::process::unix_millis;
+use types::{Any, DateTime, Handle, StreamError};
 
 const PACKAGES: [&str; 7] = ["cli", "clocks", "filesystem", "http", "io", "random", "sockets"];
 const MAX_RANDOM_BYTES: u64 = 16 << 20;
 
-/// Every WASI resource has this one type, and no state beyond its number: for an output stream 0
-/// or 1, and for a pollable the millisecond at which it is ready.
-struct Any;
-type Handle = Resource<Any>;
 type Guest<'a> = StoreContextMut<'a, Context>;
-
-#[derive(ComponentType, Lower)]
-#[component(record)]
-struct DateTime {
-    seconds: u64,
-    nanoseconds: u32,
-}
-
-#[derive(ComponentType, Lower)]
-#[component(variant)]
-enum StreamError {
-    #[component(name = "last-operation-failed")]
-    #[expect(dead_code, reason = "the type must match WASI's")]
-    Failed(Handle),
-    #[component(name = "closed")]
-    Closed,
-}
 
 pub fn link(linker: &mut Linker<Context>, component: &Component) -> Result<()> {
     for (import, item) in component.component_type().imports(engine()) {
@@ -58,6 +44,9 @@ pub fn link(linker: &mut Linker<Context>, component: &Component) -> Result<()> {
         let mut instance = linker.instance(import)?;
         for (name, item) in wanted.exports(engine()) {
             match item.ty {
+                ComponentItem::Resource(_) if link_files::RESOURCES.contains(&name) => {
+                    instance.resource(name, ResourceType::host::<Any>(), link_files::close)?
+                }
                 ComponentItem::Resource(_) => {
                     instance.resource(name, ResourceType::host::<Any>(), |_, _| Ok(()))?
                 }
@@ -92,10 +81,16 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
         ("cli/terminal-stdin" | "cli/terminal-stdout" | "cli/terminal-stderr", _) => {
             define!(|_, ()| Ok((None::<Handle>,)))
         }
-        ("filesystem/preopens", _) => define!(|_, ()| Ok((Vec::<(Handle, String)>::new(),))),
+        ("filesystem/preopens", _) => {
+            define!(|mut guest: Guest, ()| Ok((guest.data_mut().preopens(),)))
+        }
+        ("filesystem/types", _) => link_files::define(instance, name, method),
+        ("io/error", _) => define!(|_, _: (Handle,)| Ok(("the file system refused",))),
 
-        ("clocks/wall-clock", "now") => define!(|_, ()| Ok((date_time(unix_millis()),))),
-        ("clocks/wall-clock", "resolution") => define!(|_, ()| Ok((date_time(1),))),
+        ("clocks/wall-clock", "now") => {
+            define!(|_, ()| Ok((DateTime::from_millis(unix_millis()),)))
+        }
+        ("clocks/wall-clock", "resolution") => define!(|_, ()| Ok((DateTime::from_millis(1),))),
         ("clocks/monotonic-clock", "now") => {
             define!(|guest: Guest, ()| Ok((guest.data().millis() * 1_000_000,)))
         }
@@ -123,7 +118,9 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
             define!(|guest: Guest, _: (Handle,)| Ok((timer(&guest, 0),)))
         }
         ("io/streams", "read" | "blocking-read") => {
-            define!(|_, _: (Handle, u64)| Ok((Err::<Vec<u8>, _>(StreamError::Closed),)))
+            define!(|guest, (stream, len): (Handle, u64)| Ok((link_files::read(
+                guest, &stream, len
+            )?,)))
         }
         ("io/streams", "check-write") => {
             define!(|_, _: (Handle,)| Ok((Ok::<u64, StreamError>(64 << 10),)))
@@ -132,9 +129,8 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
             define!(|_, _: (Handle,)| Ok((Ok::<(), StreamError>(()),)))
         }
         ("io/streams", "write" | "blocking-write-and-flush") => {
-            define!(|mut guest: Guest, (stream, bytes): (Handle, Vec<u8>)| {
-                guest.data_mut().print(stream.rep() == 1, &bytes)?;
-                Ok((Ok::<(), StreamError>(()),))
+            define!(|guest, (stream, bytes): (Handle, Vec<u8>)| {
+                Ok((link_files::write(guest, &stream, &bytes)?,))
             })
         }
 
@@ -146,10 +142,22 @@ fn define(instance: &mut LinkerInstance<'_, Context>, interface: &str, name: &st
 
         _ => {
             let function = format!("wasi:{interface} {name}");
-            instance
-                .func_new(name, move |guest, ty, _, results| refuse(guest, &function, &ty, results))
+            instance.func_new(name, move |mut guest, ty, arguments, results| {
+                end_borrows(&mut guest, arguments)?;
+                refuse(guest, &function, &ty, results)
+            })
         }
     }
+}
+
+/// A function without a Rust type must give back the handles that it was lent.
+fn end_borrows(guest: &mut Guest, arguments: &[Val]) -> Result<()> {
+    for argument in arguments {
+        if let Val::Resource(handle) = argument {
+            handle.try_into_resource::<Any>(&mut *guest)?;
+        }
+    }
+    Ok(())
 }
 
 /// Answers `access-denied` if the function has such an error, as those that open sockets do.
@@ -163,10 +171,6 @@ fn refuse(mut guest: Guest, function: &str, ty: &ComponentFunc, results: &mut [V
         return Ok(());
     }
     Err(Halt::fault(format!("it called `{function}`, which the sandbox does not offer")).into())
-}
-
-fn date_time(millis: u64) -> DateTime {
-    DateTime { seconds: millis / 1000, nanoseconds: (millis % 1000) as u32 * 1_000_000 }
 }
 
 /// Its number wraps after 49 days, so only differences are compared.

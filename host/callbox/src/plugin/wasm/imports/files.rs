@@ -52,7 +52,7 @@ impl Context {
             | FileRequest::AppendLive(data)
             | FileRequest::Publish(data) => data.len(),
             FileRequest::WriteRecords(_, frames) => frames.footprint(),
-            FileRequest::Remove | FileRequest::FinishRecords(_) => 0,
+            FileRequest::Remove | FileRequest::MakeFolder | FileRequest::FinishRecords(_) => 0,
         };
         let bytes = bytes + name.as_str().len();
         self.queue(Request::File(name, request), bytes)

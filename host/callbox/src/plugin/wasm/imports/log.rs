@@ -2,14 +2,14 @@
 
 use wasmtime::Result;
 
-use super::Context;
 use super::wit::log::Host;
-use crate::Level;
+use super::{Context, Phase};
 use crate::config::Limit;
 use crate::model::Halt;
 use crate::model::text::printable;
 use crate::plugin::Note;
 use crate::plugin::bounds::{BURST_SECONDS, FREE_LINES, LINE_BYTES};
+use crate::{Hook, Level};
 
 #[derive(Default)]
 pub struct Console {
@@ -44,6 +44,10 @@ impl Context {
         }
         for &byte in bytes {
             let line = &mut self.console.lines[usize::from(is_error)];
+            // As on a terminal, what follows a carriage return takes the place of the line.
+            if line.last() == Some(&b'\r') && byte != b'\n' {
+                line.clear();
+            }
             line.push(byte);
             if byte == b'\n' || line.len() >= LINE_BYTES {
                 self.end_line(usize::from(is_error))?;
@@ -52,8 +56,15 @@ impl Context {
         Ok(())
     }
 
+    /// A later hook may finish a line, as a row of dots does. One that is still unfinished is shown
+    /// before a checkpoint and when training ends.
     #[inline]
-    pub(in crate::plugin::wasm) fn flush_console(&mut self) -> Result<()> {
+    pub(in crate::plugin::wasm) fn end_console_call(&mut self) -> Result<()> {
+        let is_last = matches!(self.hook, Hook::TrainEnd | Hook::Terminate);
+        if self.phase == Phase::Hook && !is_last { Ok(()) } else { self.flush_console() }
+    }
+
+    fn flush_console(&mut self) -> Result<()> {
         for stream in 0..2 {
             if !self.console.lines[stream].is_empty() {
                 self.end_line(stream)?;
@@ -64,7 +75,7 @@ impl Context {
 
     fn end_line(&mut self, stream: usize) -> Result<()> {
         let line = std::mem::take(&mut self.console.lines[stream]);
-        self.say(Level::Info, &String::from_utf8_lossy(&line))
+        self.say(Level::Info, &String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(&line)))
     }
 
     fn say(&mut self, level: Level, message: &str) -> Result<()> {

@@ -1,0 +1,121 @@
+"""Runs the plugin's source, and finds its class."""
+
+import errno
+import importlib
+import importlib.util
+import linecache
+import os
+import sys
+import traceback
+import types
+from typing import Any
+
+from wit_world.imports import script
+
+import callbox_plugin
+from callbox_plugin import Plugin
+from callbox_plugin._driver import Driver, SettingError
+
+CODE = "/code"
+"""Where the host shows a package's files, and the packages that the config names."""
+FOLDER = "/output"
+"""Where the host shows the plugin's own folder."""
+
+_PATH_ERRORS = {errno.EACCES, errno.ENOENT, errno.EPERM, errno.EROFS}
+_SDK = f"{CODE}/callbox_plugin"
+
+
+def load() -> Driver:
+    name, chosen = script.file_name(), script.class_name()
+    try:
+        source = importlib.util.decode_source(script.source())
+    except (SyntaxError, UnicodeDecodeError):
+        raise SettingError(f"{name} is not UTF-8; save it as UTF-8") from None
+    _open_code_folder()
+    package, _, _ = name.rpartition("/")
+    if package:
+        return Driver(_find_class(_import_package(package), name, chosen))
+
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    if chosen or "callbox_plugin" not in source:
+        from callbox_plugin import native
+
+        if driver := native.load(name, source, chosen):
+            return driver
+    module = sys.modules["plugin"] = types.ModuleType("plugin")
+    module.__file__ = name
+    exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+    return Driver(_find_class(module, name, chosen))
+
+
+def explain(error: BaseException) -> str:
+    """The traceback, with only the frames of the plugin and its packages."""
+    report = part = traceback.TracebackException.from_exception(error)
+    seen = set()
+    while id(part) not in seen:
+        seen.add(id(part))
+        part.stack[:] = [frame for frame in part.stack if _is_users(frame.filename)]
+        part = part.__cause__ or part.__context__ or part
+    text = "".join(report.format()).replace(f'File "{CODE}/', 'File "')
+    if isinstance(error, OSError) and error.errno in _PATH_ERRORS:
+        text += _explain_path(error)
+    return text
+
+
+def _open_code_folder() -> None:
+    sys.path[:] = [CODE]
+    sys.dont_write_bytecode = True
+    sys.path_importer_cache.clear()
+    callbox_plugin.__path__[:] = [_SDK]
+    # The interpreter's own modules, such as `app`, must not hide the plugin's.
+    for entry in os.listdir(CODE):
+        name = entry.removesuffix(".py")
+        if name not in sys.stdlib_module_names and name not in ("callbox_plugin", "numpy"):
+            sys.modules.pop(name, None)
+
+
+def _import_package(name: str) -> types.ModuleType:
+    if name in sys.modules or name in sys.stdlib_module_names or "." in name:
+        raise SettingError(f"a package cannot be called `{name}`; give the folder another name")
+    module = sys.modules["plugin"] = importlib.import_module(name)
+    return module
+
+
+def _find_class(module: types.ModuleType, name: str, chosen: str | None) -> type[Plugin]:
+    def is_plugin(value: Any) -> bool:
+        return isinstance(value, type) and issubclass(value, Plugin) and value is not Plugin
+
+    kinds = {kind for kind in vars(module).values() if is_plugin(kind)}
+    if is_plugin(kind := vars(module).get(chosen or "")):
+        return kind  # type: ignore[return-value]
+    leaves: list[type[Plugin]] = [k for k in kinds if not kinds.intersection(k.__subclasses__())]
+    if len(leaves) == 1 and not chosen:
+        return leaves[0]
+    found = ", ".join(sorted(kind.__name__ for kind in leaves)) or "none"
+    wanted = f"`{chosen}` as a" if chosen else "one"
+    raise SettingError(
+        f"{name} must define {wanted} subclass of callbox_plugin.Plugin; it has {found}"
+    )
+
+
+def _is_users(file: str) -> bool:
+    return file == script.file_name() or (file.startswith(CODE) and not file.startswith(_SDK))
+
+
+def _explain_path(error: OSError) -> str:
+    path = os.path.abspath(error.filename if isinstance(error.filename, str) else ".")
+    top, *inside = path.split("/")[1:]
+    if f"/{top}" == CODE:
+        return "A plugin can read only its own package and those in `sandbox.packages`."
+    if f"/{top}" != FOLDER:
+        return "A plugin reaches only its own folder, which is its working directory."
+    if inside and inside[0].lower() == "models":
+        return "`models` is kept for the models that the trainer saves; use another name."
+    if isinstance(error, PermissionError):
+        return "Files need the `files` grant, and names that start with `.callbox` are the host's."
+    if isinstance(error, FileNotFoundError):
+        return (
+            "Paths are within the plugin's own folder, which looks empty until the first hook. "
+            "`self.read_input` reads a file that a setting names."
+        )
+    return ""
