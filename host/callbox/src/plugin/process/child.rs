@@ -1,6 +1,7 @@
 //! The child: it confines itself, and then compiles a plugin or runs one as its parent orders.
 
-use std::os::fd::FromRawFd;
+use std::io;
+use std::os::fd::{AsFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,7 +15,8 @@ use crate::batch::{FlatTensor, Values};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::inputs::{Inputs, NoInput};
 use crate::plugin::view::{Look, Seen, Unseen, View};
-use crate::plugin::wasm::{Guest, confined};
+use crate::plugin::wasm::Guest;
+use crate::plugin::wasm::confined::{Compiler, Runtime};
 use crate::plugin::{Answerer, Call, Input, Note, Question, Reply};
 use crate::process::block_signals;
 use crate::{Hook, Level};
@@ -35,27 +37,37 @@ pub fn serve_if_sandbox() {
     let parent = Parent(Arc::new(Mutex::new(Pipe::new(socket))));
     parent.send(GREETING);
 
-    let Job { is_compiler, memory } = parent.take();
-    if is_compiler {
-        let compiler = ties.and_then(|()| confine(memory, confined::Compiler::start));
-        compile(&parent, &parent.report_confinement(compiler))
-    } else {
-        let runtime = ties.and_then(|()| confine(memory, confined::Runtime::start));
-        run(&parent, &parent.report_confinement(runtime))
+    match parent.take() {
+        Job::Compile { memory } => {
+            let compiler = ties.and_then(|()| confine(memory, Compiler::start));
+            compile(&parent, &parent.report_confinement(compiler))
+        }
+        Job::Run { memory, code_bytes } => {
+            let runtime = ties.and_then(|()| confine(memory, || start_runtime(code_bytes)));
+            run(&parent, &parent.report_confinement(runtime))
+        }
     }
 }
 
-fn compile(parent: &Parent, compiler: &confined::Compiler) -> ! {
-    parent.take::<Order>();
+/// Maps the code, and gives up its file by putting standard error in that one's place.
+fn start_runtime(code_bytes: usize) -> Result<Runtime, String> {
+    let runtime = Runtime::start(io::stdout().as_fd(), code_bytes)?;
+    // SAFETY: standard output stays open.
+    if unsafe { libc::dup2(2, 1) } < 0 {
+        return Err(format!("it cannot close its code: {}", io::Error::last_os_error()));
+    }
+    Ok(runtime)
+}
+
+fn compile(parent: &Parent, compiler: &Compiler) -> ! {
     let code = compiler.compile(&parent.take_raw());
     let code = parent.report_step(code.map_err(Halt::fault));
     or_exit(parent.pipe().send_raw(&code).map_err(PipeError::Io));
     exit(0)
 }
 
-fn run(parent: &Parent, runtime: &confined::Runtime) -> ! {
-    parent.take::<Order>();
-    let prepared = parent.report_step(runtime.load(&parent.take_raw()).map_err(Halt::fault));
+fn run(parent: &Parent, runtime: &Runtime) -> ! {
+    let prepared = parent.report_step(runtime.load().map_err(Halt::fault));
     parent.take::<Order>();
     let started = Guest::start(&prepared, parent.take(), Box::new(parent.clone()), || false);
     let guest = &mut parent.report_step(started);
@@ -70,7 +82,7 @@ fn run(parent: &Parent, runtime: &confined::Runtime) -> ! {
             Order::Restore => parent.report(guest.restore(parent.take()), guest),
             Order::Snapshot => parent.report(guest.snapshot(&mut parent.take()), guest),
             Order::Call(hook) => parent.report(call(guest, HOOKS[hook].0, &mut answerer), guest),
-            Order::Compile | Order::Load | Order::Start => unreachable!("these come first"),
+            Order::Start => unreachable!("a guest starts once"),
         }
     }
 }

@@ -4,10 +4,11 @@
 //! The compiler sees one component, and no script or settings. So if a component takes it over, all
 //! that it can spoil is its own entry in the cache.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use super::link::Link;
-use super::messages::{Job, Order};
+use super::messages::Job;
 use crate::Options;
 use crate::config::{Limit, Limits};
 use crate::model::Halt;
@@ -21,9 +22,8 @@ pub fn compile(
 ) -> Result<Vec<u8>, Halt> {
     announce_compiling(component, options);
     let memory = limits[Limit::CompileMemory];
-    let mut link = Link::open(&Job { is_compiler: true, memory }, plugin, limits, options)?;
+    let mut link = Link::open(Job::Compile { memory }, Stdio::null(), plugin, limits, options)?;
     link.begin(Duration::from_millis(limits[Limit::CompileTimeout]));
-    link.put(&Order::Compile);
     link.send_raw(component)?;
     link.await_step()?;
     link.take_raw(memory)

@@ -74,8 +74,8 @@ impl Impostor {
             let _ = (&theirs).read_to_end(&mut heard);
             heard
         });
-        let job = Job { is_compiler: false, memory: 0 };
-        let link = Link::new(ours, None, &job, limits, || false).unwrap();
+        let job = Job::Run { memory: 0, code_bytes: 0 };
+        let link = Link::new(ours, None, job, limits, || false).unwrap();
         let inputs = Box::new(InputFiles::new(&config, 1 << 20));
         Self { parent: Isolated::new(link, &setup, inputs), listener }
     }

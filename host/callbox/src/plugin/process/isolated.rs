@@ -13,7 +13,7 @@ use crate::model::Halt;
 use crate::plugin::access::Access;
 use crate::plugin::inputs::Inputs;
 use crate::plugin::view::{Unseen, View};
-use crate::plugin::wasm::confined::ConfinedCode;
+use crate::plugin::wasm::confined::{CacheEntry, CodeFile};
 use crate::plugin::wasm::{Program, Setup};
 use crate::plugin::{Answerer, Call, Declaration, Input, Output};
 use crate::{Map, Options};
@@ -41,17 +41,13 @@ impl Isolated {
         options: &Options,
     ) -> Result<Self, Halt> {
         let Setup { name, limits, .. } = setup;
-        let cache = ConfinedCode::of(program, limits, options)?;
-        let load = |code: &[u8]| load(code, name, *limits, options);
+        let cache = CacheEntry::of(program, limits, options)?;
+        let load = |code| load(code, name, *limits, options);
         // An entry that does not load may be of other settings, so it is made again.
-        let link = match cache.get().map(|code| load(&code)) {
+        let link = match cache.get().map(load) {
             Some(Ok(link)) => link,
             Some(Err(halt @ Halt::Host(_))) => return Err(halt),
-            _ => {
-                let code = compile(&program.component, name, *limits, options)?;
-                cache.put(&code);
-                load(&code)?
-            }
+            _ => load(cache.put(&compile(&program.component, name, *limits, options)?)?)?,
         };
         Ok(Self::new(link, setup, inputs))
     }
@@ -211,15 +207,13 @@ impl Isolated {
     }
 }
 
-fn load(code: &[u8], plugin: &str, limits: Limits, options: &Options) -> Result<Link, Halt> {
+fn load(code: CodeFile, plugin: &str, limits: Limits, options: &Options) -> Result<Link, Halt> {
     // A memory is copied when it moves, and what is handed over is copied on its way to the pipe.
     // The last term is for the address space that even small memories reserve.
     let handled = limits[Limit::Memory].saturating_add(limits[Limit::State]);
-    let memory = handled.saturating_mul(6).saturating_add(3 * code.len() as u64 + (1 << 30));
-    let mut link = Link::open(&Job { is_compiler: false, memory }, plugin, limits, options)?;
-    link.begin(STARTING);
-    link.put(&Order::Load);
-    link.send_raw(code)?;
+    let memory = handled.saturating_mul(6).saturating_add(1 << 30);
+    let job = Job::Run { memory, code_bytes: code.len as usize };
+    let mut link = Link::open(job, code.file.into(), plugin, limits, options)?;
     link.await_step()?;
     Ok(link)
 }

@@ -59,7 +59,11 @@ fn own_folder() -> Option<PathBuf> {
 impl Process {
     /// Returns it with the other end of its standard input, which carries messages both ways. That
     /// is a socket, since writing to a closed pipe raises a signal that may end the trainer.
-    pub fn start(command_line: &[OsString], plugin: &str) -> io::Result<(Self, UnixStream)> {
+    pub fn start(
+        command_line: &[OsString],
+        output: Stdio,
+        plugin: &str,
+    ) -> io::Result<(Self, UnixStream)> {
         let ((socket, their_socket), (errors, their_errors)) =
             (UnixStream::pair()?, UnixStream::pair()?);
         errors.set_nonblocking(true)?;
@@ -69,7 +73,7 @@ impl Process {
         command.env_clear().env(PARENT_VARIABLE, std::process::id().to_string());
         command.envs(std::env::var_os(LOADER_VARIABLE).map(|path| (LOADER_VARIABLE, path)));
         command.stdin(OwnedFd::from(their_socket));
-        command.stdout(Stdio::null()).stderr(OwnedFd::from(their_errors));
+        command.stdout(output).stderr(OwnedFd::from(their_errors));
         Ok((Self { child: spawn(command)?, errors, fork_guard: ForkGuard::new() }, socket))
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -37,14 +38,20 @@ pub struct Link {
 }
 
 impl Link {
-    /// Starts a child, and waits until it has confined itself.
-    pub fn open(job: &Job, plugin: &str, limits: Limits, options: &Options) -> Result<Self, Halt> {
+    /// Starts a child with `output` as its standard output, and waits until it has confined itself.
+    pub fn open(
+        job: Job,
+        output: Stdio,
+        plugin: &str,
+        limits: Limits,
+        options: &Options,
+    ) -> Result<Self, Halt> {
         let refuse = |problem| Error::Config(format!("it cannot be isolated: {problem}")).into();
         let Some(command) = command_line(options) else {
             return Err(refuse(format!("there is no program to run it in; {REMEDY}")));
         };
         let program = crate::printable(&command[0].to_string_lossy());
-        let started = Process::start(&command, plugin).and_then(|(process, socket)| {
+        let started = Process::start(&command, output, plugin).and_then(|(process, socket)| {
             Self::new(socket, Some(process), job, limits, options.interrupted)
         });
         let mut link =
@@ -65,7 +72,7 @@ impl Link {
         if let Some(problem) = problem {
             return Err(refuse(format!("{program} {problem}; {REMEDY}")));
         }
-        link.put(job);
+        link.put(&job);
         link.flush()?;
         let (confined, _) = link.take::<Result<(), String>>(4096, link.memory_limit)?;
         confined.map_err(|problem| refuse(format!("its process is not confined: {problem}")))?;
@@ -75,7 +82,7 @@ impl Link {
     pub fn new(
         stream: UnixStream,
         process: Option<Process>,
-        job: &Job,
+        job: Job,
         limits: Limits,
         interrupted: fn() -> bool,
     ) -> io::Result<Self> {
@@ -83,10 +90,9 @@ impl Link {
         stream.set_write_timeout(Some(SLICE))?;
         let (spent, allowed) = Default::default();
         let socket = Socket { stream, spent, allowed, looked: Instant::now(), interrupted };
-        let (time_limit, memory_limit) = if job.is_compiler {
-            (Limit::CompileTimeout, Limit::CompileMemory)
-        } else {
-            (Limit::Timeout, Limit::Memory)
+        let (time_limit, memory_limit) = match job {
+            Job::Compile { .. } => (Limit::CompileTimeout, Limit::CompileMemory),
+            Job::Run { .. } => (Limit::Timeout, Limit::Memory),
         };
         Ok(Self { pipe: Pipe::new(socket), process, limits, time_limit, memory_limit })
     }

@@ -18,21 +18,19 @@ pub const GREETING: &str =
 /// The environment variable that tells a program that it is a child, and of which process.
 pub const PARENT_VARIABLE: &str = "CALLBOX_SANDBOX_PARENT";
 
-/// What a child is for. It confines itself, and answers with a `Result<(), String>`.
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub is_compiler: bool,
-    /// How many bytes it may map.
-    pub memory: u64,
+/// What a child is for. It confines itself so that it can map `memory` more bytes, and answers with
+/// a `Result<(), String>`. Then it takes its first step, and reports that as done.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Job {
+    /// Takes a component, and gives its native code. Both are raw.
+    Compile { memory: u64 },
+    /// Loads the code in the file that it was given as its standard output, and awaits orders.
+    Run { memory: u64, code_bytes: usize },
 }
 
 /// An order's arguments follow it as messages of their own, so that they can be sent borrowed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
-    /// Takes a component, and gives its native code. Both are raw.
-    Compile,
-    /// Takes that code.
-    Load,
     /// Takes a `Setup`.
     Start,
     /// Gives a `Declaration`.

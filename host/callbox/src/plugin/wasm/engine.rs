@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use wasmtime::Engine;
+use wasmtime::{Config, Engine};
 
 use super::tuning::{GUEST_STACK_BYTES, config};
 use crate::Result;
@@ -22,20 +22,9 @@ pub fn engine() -> &'static Engine {
     })
 }
 
-/// Sets up the engine of a process that belongs to one plugin, and so may handle signals as it likes.
-pub fn guard_against_spectre() -> Result<(), String> {
-    let mut config = config();
-    // The guards turn an access that is out of bounds into a fault, so they need signals.
-    config.signals_based_traps(true);
-    for flag in ["enable_heap_access_spectre_mitigation", "enable_table_access_spectre_mitigation"]
-    {
-        // SAFETY: these only add checks. They are the default, and naming them makes it an error
-        // if another setting would turn them off.
-        unsafe { config.cranelift_flag_set(flag, "true") };
-    }
-    // A memory's image is a file, which a confined process cannot make.
-    config.memory_init_cow(false);
-    let engine = Engine::new(&config).map_err(|error| error.to_string())?;
+/// Gives the engine other settings, before its first use.
+pub fn set_engine(config: &Config) -> Result<(), String> {
+    let engine = Engine::new(config).map_err(|error| error.to_string())?;
     ENGINE.set(engine).map_err(|_| "it has run plugins already".into())
 }
 
