@@ -30,7 +30,7 @@ fn it_inherits_no_environment_or_descriptor() {
     assert_eq!(list("fd").collect::<Vec<_>>(), [0, 1, 2]);
     for descriptor in list("fd") {
         let target = fs::read_link(format!("/proc/{child}/fd/{descriptor}")).unwrap();
-        assert!(target.to_str().unwrap().starts_with("socket:"), "{target:?}");
+        assert!(target.to_str().unwrap().starts_with("pipe:"), "{target:?}");
     }
     let environment = fs::read_to_string(format!("/proc/{child}/environ")).unwrap();
     let names = environment.split_terminator('\0').map(|entry| entry.split('=').next().unwrap());

@@ -197,7 +197,7 @@ fn a_reload_moves_a_plugin_into_a_process_and_the_audit_log_says_so() {
 #[test]
 fn a_missing_or_wrong_program_is_an_error_that_names_the_remedy() {
     let dir = TempDir::new().unwrap();
-    let greet = r"printf '\4\0\0\0\0\0\0\0\3old' >&0; exec cat";
+    let greet = r"printf '\4\0\0\0\0\0\0\0\3old'; exec cat";
     for (command, says) in [
         (&["/no/such/callbox"][..], "cannot run /no/such/callbox"),
         (&["/bin/sh", "-c", "echo no such command >&2; exit 2"], "no such command"),

@@ -69,7 +69,7 @@ fn on_sigtrap(handler: extern "C" fn(i32)) {
 extern "C" fn garble(_: i32) {
     let message = [3, 0, 0, 0, 0, 0, 0, 0, 99, 99, 99_u8];
     // SAFETY: the pointer and the length are those of the array.
-    unsafe { libc::write(0, message.as_ptr().cast(), message.len()) };
+    unsafe { libc::write(1, message.as_ptr().cast(), message.len()) };
 }
 
 extern "C" fn trespass(_: i32) {

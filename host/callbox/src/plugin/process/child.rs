@@ -1,8 +1,8 @@
 //! The child: it confines itself, and then compiles a plugin or runs one as its parent orders.
 
-use std::io;
-use std::os::fd::{AsFd, FromRawFd};
-use std::os::unix::net::UnixStream;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::FromRawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
@@ -15,7 +15,7 @@ use crate::batch::{FlatTensor, Values};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::inputs::{Inputs, NoInput};
 use crate::plugin::view::{Look, Seen, Unseen, View};
-use crate::plugin::wasm::Guest;
+use crate::plugin::wasm::{Guest, Prepared};
 use crate::plugin::wasm::confined::{Compiler, Runtime};
 use crate::plugin::{Answerer, Call, Input, Note, Question, Reply};
 use crate::process::block_signals;
@@ -32,9 +32,9 @@ pub fn serve_if_sandbox() {
     let ties = cut_ties(parent);
     // The main thread looks up the end of its stack in /proc, and remembers it.
     stacker::remaining_stack();
-    // SAFETY: nothing else uses standard input, and this function never returns to what might.
-    let socket = unsafe { UnixStream::from_raw_fd(0) };
-    let parent = Parent(Arc::new(Mutex::new(Pipe::new(socket))));
+    // SAFETY: nothing else uses these, and this function never returns to what might.
+    let streams = unsafe { Streams { input: File::from_raw_fd(0), output: File::from_raw_fd(1) } };
+    let parent = Parent(Arc::new(Mutex::new(Pipe::new(streams))));
     parent.send(GREETING);
 
     match parent.take() {
@@ -42,21 +42,18 @@ pub fn serve_if_sandbox() {
             let compiler = ties.and_then(|()| confine(memory, Compiler::start));
             compile(&parent, &parent.report_confinement(compiler))
         }
-        Job::Run { memory, code_bytes } => {
-            let runtime = ties.and_then(|()| confine(memory, || start_runtime(code_bytes)));
-            run(&parent, &parent.report_confinement(runtime))
+        Job::Run { memory, mapped } => {
+            let mapping = mapped.map(|file| file.map());
+            let runtime = ties.and_then(|()| confine(memory, Runtime::start));
+            let runtime = parent.report_confinement(runtime);
+            let prepared = match mapping {
+                Some(Ok(mapping)) => runtime.load_mapped(mapping),
+                Some(Err(error)) => Err(format!("cannot map its code: {error}")),
+                None => runtime.load(&parent.take_raw()),
+            };
+            run(&parent, &parent.report_step(prepared.map_err(Halt::fault)))
         }
     }
-}
-
-/// Maps the code, and gives up its file by putting standard error in that one's place.
-fn start_runtime(code_bytes: usize) -> Result<Runtime, String> {
-    let runtime = Runtime::start(io::stdout().as_fd(), code_bytes)?;
-    // SAFETY: standard output stays open.
-    if unsafe { libc::dup2(2, 1) } < 0 {
-        return Err(format!("it cannot close its code: {}", io::Error::last_os_error()));
-    }
-    Ok(runtime)
 }
 
 fn compile(parent: &Parent, compiler: &Compiler) -> ! {
@@ -66,10 +63,9 @@ fn compile(parent: &Parent, compiler: &Compiler) -> ! {
     exit(0)
 }
 
-fn run(parent: &Parent, runtime: &Runtime) -> ! {
-    let prepared = parent.report_step(runtime.load().map_err(Halt::fault));
+fn run(parent: &Parent, prepared: &Prepared) -> ! {
     parent.take::<Order>();
-    let started = Guest::start(&prepared, parent.take(), Box::new(parent.clone()), || false);
+    let started = Guest::start(prepared, parent.take(), Box::new(parent.clone()), || false);
     let guest = &mut parent.report_step(started);
     let mut answerer = parent.clone();
     loop {
@@ -106,10 +102,10 @@ fn call(guest: &mut Guest, hook: Hook, parent: &mut Parent) -> Result<(), Halt> 
 /// The child's line to its parent, which the guest's host functions share. Without it the child
 /// has no purpose, so any trouble with it ends the process.
 #[derive(Clone)]
-struct Parent(Arc<Mutex<Pipe<UnixStream>>>);
+struct Parent(Arc<Mutex<Pipe<Streams>>>);
 
 impl Parent {
-    fn pipe(&self) -> MutexGuard<'_, Pipe<UnixStream>> {
+    fn pipe(&self) -> MutexGuard<'_, Pipe<Streams>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -190,6 +186,28 @@ impl Inputs for Parent {
     fn read(&self, setting: &str) -> Result<Vec<u8>, NoInput> {
         let read: Result<_, _> = self.ask(&Report::Input(setting.into()));
         read.map(|Bytes(bytes)| bytes)
+    }
+}
+
+/// Standard input and output, without the standard library's buffers, which split at line ends.
+struct Streams {
+    input: File,
+    output: File,
+}
+
+impl Read for Streams {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.input.read(buffer)
+    }
+}
+
+impl Write for Streams {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.output.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

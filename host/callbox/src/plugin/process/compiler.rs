@@ -4,7 +4,6 @@
 //! The compiler sees one component, and no script or settings. So if a component takes it over, all
 //! that it can spoil is its own entry in the cache.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use super::link::Link;
@@ -22,7 +21,7 @@ pub fn compile(
 ) -> Result<Vec<u8>, Halt> {
     announce_compiling(component, options);
     let memory = limits[Limit::CompileMemory];
-    let mut link = Link::open(Job::Compile { memory }, Stdio::null(), plugin, limits, options)?;
+    let mut link = Link::open(&Job::Compile { memory }, plugin, limits, options)?;
     link.begin(Duration::from_millis(limits[Limit::CompileTimeout]));
     link.send_raw(component)?;
     link.await_step()?;

@@ -88,7 +88,7 @@ fn deny_system_calls() -> Result<(), seccompiler::Error> {
 
     let always = [
         // Its standard streams, which are the only descriptors that it has.
-        &[SYS_read, SYS_write, SYS_writev, SYS_recvfrom, SYS_sendto][..],
+        &[SYS_read, SYS_write, SYS_writev][..],
         &[SYS_brk, SYS_mprotect, SYS_mremap, SYS_munmap, SYS_membarrier],
         // Traps, which reach wasmtime as signals.
         &[SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack],

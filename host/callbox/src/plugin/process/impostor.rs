@@ -1,8 +1,6 @@
 //! Plays a child that a plugin has taken over, for the tests and the fuzzer.
 
 use std::io::{Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
 use std::sync::LazyLock;
 use std::thread::{self, JoinHandle};
@@ -15,6 +13,7 @@ use super::Isolated;
 use super::link::Link;
 use super::messages::{Job, Report};
 use super::pipe::Pipe;
+use super::stream::Stream;
 use crate::config::{Grant, Grants, Limit, Limits, PluginConfig};
 use crate::model::Halt;
 use crate::plugin::inputs::InputFiles;
@@ -66,16 +65,16 @@ impl Impostor {
         let setup =
             Setup::new(&config, false, limits, None, &Policy::default(), &Options::default());
 
-        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (stream, (mut input, mut output)) = Stream::new(|| false).unwrap();
         let listener = thread::spawn(move || {
             // The parent may hang up at any point.
-            let _ = (&theirs).write_all(&script).and_then(|()| theirs.shutdown(Shutdown::Write));
+            let _ = output.write_all(&script);
+            drop(output);
             let mut heard = Vec::new();
-            let _ = (&theirs).read_to_end(&mut heard);
+            input.read_to_end(&mut heard).unwrap();
             heard
         });
-        let job = Job::Run { memory: 0, code_bytes: 0 };
-        let link = Link::new(ours, None, job, limits, || false).unwrap();
+        let link = Link::new(stream, None, &Job::Run { memory: 0, mapped: None }, limits);
         let inputs = Box::new(InputFiles::new(&config, 1 << 20));
         Self { parent: Isolated::new(link, &setup, inputs), listener }
     }

@@ -13,7 +13,7 @@ use crate::model::Halt;
 use crate::plugin::access::Access;
 use crate::plugin::inputs::Inputs;
 use crate::plugin::view::{Unseen, View};
-use crate::plugin::wasm::confined::{CacheEntry, CodeFile};
+use crate::plugin::wasm::confined::{CacheEntry, NativeCode};
 use crate::plugin::wasm::{Program, Setup};
 use crate::plugin::{Answerer, Call, Declaration, Input, Output};
 use crate::{Map, Options};
@@ -47,7 +47,11 @@ impl Isolated {
         let link = match cache.get().map(load) {
             Some(Ok(link)) => link,
             Some(Err(halt @ Halt::Host(_))) => return Err(halt),
-            _ => load(cache.put(&compile(&program.component, name, *limits, options)?)?)?,
+            _ => {
+                let code = compile(&program.component, name, *limits, options)?;
+                cache.put(&code);
+                load(NativeCode::Bytes(code))?
+            }
         };
         Ok(Self::new(link, setup, inputs))
     }
@@ -207,13 +211,20 @@ impl Isolated {
     }
 }
 
-fn load(code: CodeFile, plugin: &str, limits: Limits, options: &Options) -> Result<Link, Halt> {
+fn load(code: NativeCode, plugin: &str, limits: Limits, options: &Options) -> Result<Link, Halt> {
     // A memory is copied when it moves, and what is handed over is copied on its way to the pipe.
     // The last term is for the address space that even small memories reserve.
     let handled = limits[Limit::Memory].saturating_add(limits[Limit::State]);
     let memory = handled.saturating_mul(6).saturating_add(1 << 30);
-    let job = Job::Run { memory, code_bytes: code.len as usize };
-    let mut link = Link::open(job, code.file.into(), plugin, limits, options)?;
+    let (mapped, bytes) = match code {
+        NativeCode::File(file) => (Some(file), None),
+        NativeCode::Bytes(bytes) => (None, Some(bytes)),
+    };
+    let memory = memory.saturating_add(bytes.as_ref().map_or(0, |bytes| 2 * bytes.len() as u64));
+    let mut link = Link::open(&Job::Run { memory, mapped }, plugin, limits, options)?;
+    if let Some(bytes) = bytes {
+        link.send_raw(&bytes)?;
+    }
     link.await_step()?;
     Ok(link)
 }

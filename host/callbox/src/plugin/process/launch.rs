@@ -1,11 +1,9 @@
 //! Finds the program that a child runs, starts it, and sees that it ends.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc;
 use std::thread;
 
@@ -25,7 +23,7 @@ const LOADER_VARIABLE: &str = "LD_LIBRARY_PATH";
 pub struct Process {
     child: Child,
     /// Its standard error, which is read only once it has ended.
-    errors: UnixStream,
+    errors: PipeReader,
     fork_guard: ForkGuard,
 }
 
@@ -57,24 +55,20 @@ fn own_folder() -> Option<PathBuf> {
 }
 
 impl Process {
-    /// Returns it with the other end of its standard input, which carries messages both ways. That
-    /// is a socket, since writing to a closed pipe raises a signal that may end the trainer.
     pub fn start(
         command_line: &[OsString],
-        output: Stdio,
         plugin: &str,
-    ) -> io::Result<(Self, UnixStream)> {
-        let ((socket, their_socket), (errors, their_errors)) =
-            (UnixStream::pair()?, UnixStream::pair()?);
-        errors.set_nonblocking(true)?;
+        (input, output): (PipeReader, PipeWriter),
+    ) -> io::Result<Self> {
+        let (errors, their_errors) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&errors, true)?;
         let mut command = Command::new(&command_line[0]);
         // The last two arguments are only for whoever reads a list of processes.
         command.args(&command_line[1..]).args(["sandbox", plugin]);
         command.env_clear().env(PARENT_VARIABLE, std::process::id().to_string());
         command.envs(std::env::var_os(LOADER_VARIABLE).map(|path| (LOADER_VARIABLE, path)));
-        command.stdin(OwnedFd::from(their_socket));
-        command.stdout(output).stderr(OwnedFd::from(their_errors));
-        Ok((Self { child: spawn(command)?, errors, fork_guard: ForkGuard::new() }, socket))
+        command.stdin(input).stdout(output).stderr(their_errors);
+        Ok(Self { child: spawn(command)?, errors, fork_guard: ForkGuard::new() })
     }
 
     /// False in a fork of the process that started it.
@@ -116,7 +110,7 @@ fn spawn(mut command: Command) -> io::Result<Child> {
         // The child inherits this, so no preemption signal can reach it even as it starts.
         block_signals();
         let child = command.spawn();
-        // It holds the child's ends of the sockets.
+        // It holds the child's ends of the pipes.
         drop(command);
         let pid = child.as_ref().ok().map(Pid::from_child);
         if let (Ok(()), Some(pid)) = (sender.send(child), pid) {

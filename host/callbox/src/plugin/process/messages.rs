@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Limit, Limits};
 use crate::model::Halt;
 use crate::plugin::view::Look;
+use crate::plugin::wasm::confined::CodeFile;
 use crate::plugin::{Question, Request};
 use crate::{Failure, printable};
 
@@ -20,12 +21,12 @@ pub const PARENT_VARIABLE: &str = "CALLBOX_SANDBOX_PARENT";
 
 /// What a child is for. It confines itself so that it can map `memory` more bytes, and answers with
 /// a `Result<(), String>`. Then it takes its first step, and reports that as done.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Job {
     /// Takes a component, and gives its native code. Both are raw.
     Compile { memory: u64 },
-    /// Loads the code in the file that it was given as its standard output, and awaits orders.
-    Run { memory: u64, code_bytes: usize },
+    /// Loads the code, which it takes raw unless it is to map it. Then it awaits orders.
+    Run { memory: u64, mapped: Option<CodeFile> },
 }
 
 /// An order's arguments follow it as messages of their own, so that they can be sent borrowed.

@@ -8,7 +8,8 @@
 //! | `isolated` stands in for the guest | `messages` | `child` compiles or runs a plugin |
 //! | `compiler` gets its code | `pipe` | `confine` takes its rights away |
 //! | `checks` admits what it asks for | | |
-//! | `link` waits for it, and `launch` starts it | | |
+//! | `link` talks to it, over a `stream` | | |
+//! | `launch` starts and ends it | | |
 
 mod checks;
 mod child;
@@ -22,6 +23,7 @@ mod launch;
 mod link;
 mod messages;
 mod pipe;
+mod stream;
 #[cfg(test)]
 mod tests;
 

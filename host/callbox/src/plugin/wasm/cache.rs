@@ -35,11 +35,15 @@ impl Cache {
         }))
     }
 
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join(name))
+    }
+
     /// An entry that is trusted and whole, with its length. A checksum follows that.
     pub fn get(&self, name: &str) -> Option<(File, u64)> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        let mut file = options.open(self.0.as_ref()?.join(name)).ok()?;
+        let mut file = options.open(self.path(name)?).ok()?;
         let metadata =
             file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
         let len = metadata.len().checked_sub(4)?;

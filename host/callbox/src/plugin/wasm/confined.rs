@@ -1,13 +1,15 @@
 //! Compiling and loading for a confined process, which has no files and can start no threads.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rayon::ThreadPool;
 use rustix::fs::{StatVfs, fstatvfs};
+use serde::{Deserialize, Serialize};
 use wasmtime::component::Component;
 use wasmtime::{Config, CustomCodeMemory};
 
@@ -18,9 +20,9 @@ use super::program::Program;
 use super::tuning;
 use super::validate::validate;
 use crate::config::Limits;
-use crate::model::{Halt, IoContext};
+use crate::model::Halt;
 use crate::process::Periodic;
-use crate::{Options, Result};
+use crate::Options;
 
 /// Linux's flag for a file system that is mounted `noexec`.
 const NOEXEC: u64 = 8;
@@ -33,10 +35,17 @@ pub struct CacheEntry {
     name: String,
 }
 
-/// Native code, at the start of a file that a child can map. All children then share one copy.
+pub enum NativeCode {
+    /// For the child to map, so that all children share one copy.
+    File(CodeFile),
+    Bytes(Vec<u8>),
+}
+
+/// A cache entry, and the length of the code at its start.
+#[derive(Serialize, Deserialize)]
 pub struct CodeFile {
-    pub file: File,
-    pub len: u64,
+    path: OsString,
+    len: usize,
 }
 
 impl CacheEntry {
@@ -46,29 +55,35 @@ impl CacheEntry {
         Ok(Self { cache: Cache::open(options), name: cache_name(&program.digest, "confined") })
     }
 
-    pub fn get(&self) -> Option<CodeFile> {
+    pub fn get(&self) -> Option<NativeCode> {
         let (file, len) = self.cache.get(&self.name)?;
         let allows_code = |system: StatVfs| system.f_flag.bits() & NOEXEC == 0;
         if is_on_local_disk(&file) && fstatvfs(&file).is_ok_and(allows_code) {
-            return Some(CodeFile { file, len });
+            let path = self.cache.path(&self.name)?.into();
+            return Some(NativeCode::File(CodeFile { path, len: len as usize }));
         }
-        CodeFile::in_memory(file.take(len)).ok()
+        let mut code = Vec::with_capacity(len as usize);
+        file.take(len).read_to_end(&mut code).ok().map(|_| NativeCode::Bytes(code))
     }
 
-    pub fn put(&self, code: &[u8]) -> Result<CodeFile> {
+    pub fn put(&self, code: &[u8]) {
         self.cache.put(&self.name, code);
-        CodeFile::in_memory(code).to("keep", "the compiled code".as_ref())
     }
 }
 
+/// A file's contents, mapped for good. Nothing has looked at them.
+pub struct Mapping(NonNull<[u8]>);
+
 impl CodeFile {
-    fn in_memory(mut code: impl Read) -> io::Result<Self> {
-        #[cfg(target_os = "linux")]
-        let mut file =
-            File::from(rustix::fs::memfd_create("code", rustix::fs::MemfdFlags::CLOEXEC)?);
-        #[cfg(not(target_os = "linux"))]
-        let mut file = tempfile::tempfile()?;
-        Ok(Self { len: io::copy(&mut code, &mut file)?, file })
+    pub fn map(&self) -> io::Result<Mapping> {
+        let (file, anywhere) = (File::open(&self.path)?, std::ptr::null_mut());
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let start = unsafe {
+            libc::mmap(anywhere, self.len, libc::PROT_READ, libc::MAP_PRIVATE, file.as_raw_fd(), 0)
+        };
+        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
+        let start = start.ok_or_else(io::Error::last_os_error)?;
+        Ok(Mapping(NonNull::slice_from_raw_parts(start, self.len)))
     }
 }
 
@@ -106,35 +121,30 @@ impl Compiler {
     }
 }
 
+/// Only a confined process may load code with it. The code comes from a compiler that a plugin may
+/// have taken over, so it may do anything.
 pub struct Runtime {
-    code: NonNull<[u8]>,
     _ticker: Arc<Periodic>,
 }
 
 impl Runtime {
-    /// Does all that needs more rights than running a guest does. It maps a [`CodeFile`] for good,
-    /// but does not look at what is in it.
-    pub fn start(code: BorrowedFd<'_>, len: usize) -> Result<Self, String> {
+    /// Does all that needs more rights than running a guest does.
+    pub fn start() -> Result<Self, String> {
         set_engine(&config())?;
         let ticker = ticker().map_err(|error| error.to_string())?;
         ticker.await_start();
-        let (anywhere, file) = (std::ptr::null_mut(), code.as_raw_fd());
-        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let start =
-            unsafe { libc::mmap(anywhere, len, libc::PROT_READ, libc::MAP_PRIVATE, file, 0) };
-        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        let start = start.ok_or_else(|| format!("no code: {}", io::Error::last_os_error()))?;
-        Ok(Self { code: NonNull::slice_from_raw_parts(start, len), _ticker: ticker })
+        Ok(Self { _ticker: ticker })
     }
 
-    /// Only a confined process may call this.
-    pub fn load(&self) -> Result<Prepared, String> {
-        with_stack(|| {
-            // SAFETY: the mapping is never removed, and its file never changes. The code came from
-            // a compiler that a plugin may have taken over, so it may do anything. This process is
-            // confined so that that does no harm.
-            link(&unsafe { Component::deserialize_raw(engine(), self.code) }.map_err(invalid)?)
-        })
+    pub fn load_mapped(&self, Mapping(code): Mapping) -> Result<Prepared, String> {
+        // SAFETY: the mapping is never removed, and an entry is replaced but never changed. The
+        // confinement keeps bad code from doing harm.
+        with_stack(|| link(&unsafe { Component::deserialize_raw(engine(), code) }.map_err(invalid)?))
+    }
+
+    pub fn load(&self, code: &[u8]) -> Result<Prepared, String> {
+        // SAFETY: the confinement keeps bad code from doing harm.
+        with_stack(|| link(&unsafe { Component::deserialize(engine(), code) }.map_err(invalid)?))
     }
 }
 
@@ -154,7 +164,7 @@ impl CustomCodeMemory for MappedCode {
         if failed { Err(io::Error::last_os_error().into()) } else { Ok(()) }
     }
 
-    /// The process ends with its guest.
+    /// Code is loaded once, and the process ends with its guest.
     fn unpublish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
         Ok(())
     }

@@ -20,7 +20,7 @@ mod validate;
 mod wasi;
 
 pub use cache::location as cache_location;
-pub use compile::{announce_compiling, prepare};
+pub use compile::{Prepared, announce_compiling, prepare};
 pub use guest::Guest;
 pub use program::{Program, bundle_script, bundle_with_packages};
 pub use script::Script;
