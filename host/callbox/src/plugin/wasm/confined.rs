@@ -19,10 +19,10 @@ use super::engine::{engine, set_engine, ticker, with_stack};
 use super::program::Program;
 use super::tuning;
 use super::validate::validate;
+use crate::Options;
 use crate::config::Limits;
 use crate::model::Halt;
 use crate::process::Periodic;
-use crate::Options;
 
 /// Linux's flag for a file system that is mounted `noexec`.
 const NOEXEC: u64 = 8;
@@ -137,9 +137,11 @@ impl Runtime {
     }
 
     pub fn load_mapped(&self, Mapping(code): Mapping) -> Result<Prepared, String> {
-        // SAFETY: the mapping is never removed, and an entry is replaced but never changed. The
-        // confinement keeps bad code from doing harm.
-        with_stack(|| link(&unsafe { Component::deserialize_raw(engine(), code) }.map_err(invalid)?))
+        with_stack(|| {
+            // SAFETY: the mapping is never removed, and an entry is replaced but never changed.
+            // The confinement keeps bad code from doing harm.
+            link(&unsafe { Component::deserialize_raw(engine(), code) }.map_err(invalid)?)
+        })
     }
 
     pub fn load(&self, code: &[u8]) -> Result<Prepared, String> {
