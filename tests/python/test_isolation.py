@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import callbox
-from toy import RELEASE, ROOT, Toy, train, tree
+import toy
+from toy import RELEASE, ROOT, Toy, tree
 
 ISOLATED = {"isolate": True}
 LOSSES = [5.0, 3.0, 4.0, 4.0, 4.0, 4.0]
@@ -48,7 +50,7 @@ def test_a_python_plugin_resumes_in_either_mode(tmp_path, script, caplog):
         caplog.clear()
         for sandbox, die_in in zip(modes, [3, None], strict=True):
             plugins = {"mine": script(COUNTER, sandbox=sandbox), "backup": {"use": "backup"}}
-            _, trainer = train(tmp_path / name, plugins, LOSSES, die_in=die_in)
+            _, trainer = toy.train(tmp_path / name, plugins, LOSSES, die_in=die_in)
         said = [line for line in caplog.messages if "seen" in line]
         return trainer.weights, tree(tmp_path / name), callbox.read(tmp_path / name).state(), said
 
@@ -131,3 +133,21 @@ def test_every_front_end_finds_its_program(embed, tmp_path):
 
     errors, _ = embed("nowhere", alone, PATH="")
     assert "cannot be isolated" in errors and "set CALLBOX_SANDBOX" in errors
+
+
+@pytest.mark.slow
+def test_an_adapter_ends_as_it_does_without_isolation(train, tmp_path):
+    plain = {
+        "stop": {"use": "early-stop", "patience": 3, "restore_best": True},
+        "plateau": {"use": "plateau", "patience": 2},
+        "backup": {"use": "backup"},
+        "rows": {"use": "tfrecord", "metrics": "iteration"},
+    }
+    isolated = {name: entry | {"sandbox": ISOLATED} for name, entry in plain.items()}
+    expected = train(tmp_path / "plain", plain)
+    for epoch, how in [(1, signal.SIGKILL), (3, signal.SIGTERM)]:
+        train(tmp_path / "isolated", isolated, exit=-how, die_in=epoch, signal=how)
+    resumed = train(tmp_path / "isolated", isolated)
+    assert resumed["weights"] == expected["weights"]
+    assert tree(tmp_path / "isolated/rows") == tree(tmp_path / "plain/rows") != {}
+    assert callbox.read(tmp_path / "isolated").state() == callbox.read(tmp_path / "plain").state()
