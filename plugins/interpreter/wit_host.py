@@ -18,8 +18,7 @@ import wit_world.imports
 from componentize_py_types import Err
 from wit_world.imports import types
 
-from callbox_plugin import Tensor
-from callbox_plugin._data import CODES
+from callbox_plugin._data import CODES, array
 from callbox_plugin._host import NOTHING
 
 _ERRORS = {types.Error_Denied: PermissionError, types.Error_Invalid: ValueError}
@@ -141,5 +140,5 @@ def items(values: Any) -> list[Any]:
     if kind == "Values_Tensors":
         layout = f"<{prod(content.shape)}{CODES[content.element]}"
         tensors = struct.iter_unpack(layout, content.data)
-        return [Tensor(tuple(content.shape), list(tensor)) for tensor in tensors]
+        return [array(tuple(content.shape), list(tensor), content.element) for tensor in tensors]
     return list(content)

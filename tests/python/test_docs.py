@@ -1,5 +1,6 @@
 """The manual and the examples do what they say."""
 
+import ast
 import json
 import os
 import re
@@ -90,3 +91,26 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def public_names(source):
+    """Each name in a module's `__all__`, and the public members of the classes among them."""
+    trees = [ast.parse(file.read_text()) for file in source.parent.glob("*.py")]
+    classes = {
+        each.name: each for tree in trees for each in tree.body if isinstance(each, ast.ClassDef)
+    }
+    listed = re.search(r"^__all__ = (\[.*?\])", source.read_text(), re.M | re.S)
+    for name in ast.literal_eval(listed[1]) if listed else ():
+        yield name
+        # An adapter's other methods are the framework's hooks, or what the host calls.
+        is_for_users = source.parent.name == "callbox_plugin" or name in ("Run", "RunFolder")
+        members = classes[name].body if is_for_users and name in classes else []
+        yield from (each.name for each in members if isinstance(each, ast.FunctionDef))
+
+
+def test_every_public_python_name_is_in_the_manual():
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    sources = [*ROOT.glob("python/callbox/**/*.py"), *ROOT.glob("python/callbox_plugin/*.py")]
+    names = {name for source in sources for name in public_names(source) if name[0] != "_"}
+    names.update(name for name in dir(callbox.Run) if name[0] != "_")
+    assert len(names) > 100 and names - words == set()

@@ -42,6 +42,10 @@ PROGRAM = """
         def get_filename_for_task(self, write_uuid, task_index):
             return f"part-{task_index}.tfrecords.gz"
 
+        def get_filename_for_block(self, block, write_uuid, task_index, block_index):
+            # Older releases of Ray call this one.
+            return self.get_filename_for_task(write_uuid, task_index)
+
     inside = pyarrow.fs.SubTreeFileSystem(str(root), pyarrow.fs.LocalFileSystem())
     gzip = {"compression": "gzip"}
     data.write_datasink(

@@ -32,6 +32,9 @@ pub struct Args {
         default_value = "checkpoints,models,hyperparameters,data,tracker,samples,metrics,predict,weights"
     )]
     grant: Vec<String>,
+    /// A pure-Python package that it may import
+    #[arg(long = "package", value_name = "NAME")]
+    packages: Vec<String>,
     /// A setting that is a function of the script, or a method of one. It returns nothing
     #[arg(long = "function", value_name = "NAME[.METHOD]")]
     functions: Vec<String>,
@@ -55,7 +58,7 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let log = metric_log::read(&args.log, &options)?;
     let config = config(&args)?;
     // Loading it first shows any progress message, which the two runs would hide.
-    callbox::inspect(&args.plugin, &options)?;
+    callbox::check(&config.clone().with_dir(callbox::scratch_dir(&options)?.as_ref()), &options)?;
     let mut straight = Side::open(&config, &options, &args, &log)?;
     let mut resumed = Side::open(&config, &options, &args, &log)?;
     let mut resumes = 0;
@@ -109,10 +112,12 @@ fn config(args: &Args) -> Result<Config> {
     let grants =
         args.grant.iter().filter(|grant| !grant.is_empty()).map(|grant| grant.as_str().into());
     plugin.insert("use".into(), args.plugin.as_str().into());
-    plugin.insert(
-        "sandbox".into(),
-        Map::from([("grant".into(), Value::List(grants.collect()))]).into(),
-    );
+    let mut sandbox = Map::from([("grant".into(), Value::List(grants.collect()))]);
+    if !args.packages.is_empty() {
+        let packages = args.packages.iter().map(|name| name.as_str().into());
+        sandbox.insert("packages".into(), Value::List(packages.collect()));
+    }
+    plugin.insert("sandbox".into(), sandbox.into());
     let backup = Map::from([("use".into(), "backup".into())]);
     let plugins = Map::from([(NAME.into(), plugin.into()), ("backup".into(), backup.into())]);
     Ok(Config::from_map([("plugins".into(), plugins.into())].into())?.confined())
