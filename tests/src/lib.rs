@@ -1,6 +1,7 @@
 //! What the integration tests share with the program that they kill.
 
 pub mod fixture;
+pub mod large;
 pub mod ranks;
 pub mod scenario;
 

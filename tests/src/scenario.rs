@@ -10,8 +10,9 @@ use callbox::{Group, Map, Position, Run, Status};
 use serde_json::json;
 
 use crate::fixture::Fixture;
+use crate::large::{Large, Mode};
 use crate::ranks::on_ranks;
-use crate::{Toy, config, quiet, tree};
+use crate::{config, isolating, quiet, tree};
 
 const LOSSES: [f64; 8] = [5.0, 3.0, 4.0, 4.0, 4.0, 4.0, 4.0, 4.0];
 
@@ -22,6 +23,7 @@ pub struct Scenario {
     /// A plugin that uses `files`.
     pub scribe: PathBuf,
     pub ranks: usize,
+    pub mode: Mode,
 }
 
 #[derive(Debug, PartialEq)]
@@ -35,7 +37,7 @@ pub struct Outcome {
 }
 
 impl Scenario {
-    pub fn new(here: &Path, there: &Path, ranks: usize) -> Self {
+    pub fn new(here: &Path, there: &Path, ranks: usize, mode: Mode) -> Self {
         let scribe = Fixture::new(
             r#"(i64.store8 (i32.const 8) (local.get $epoch))
                (call $append {logs/epochs} (i32.const 8) (i32.const 1) {})
@@ -48,6 +50,7 @@ impl Scenario {
             elsewhere: there.join("out"),
             scribe: scribe.write(&here.join("scribe.wasm")),
             ranks,
+            mode,
         };
         scenario.reset();
         scenario
@@ -72,7 +75,7 @@ impl Scenario {
         let mut ranks = on_ranks(self.ranks, |group| self.train_rank(group))
             .into_iter()
             .collect::<callbox::Result<Vec<_>>>()?;
-        let weights = ranks.iter().map(|(_, toy)| toy.weights.clone()).collect();
+        let weights = ranks.iter().map(|(_, trainer)| trainer.toy.weights.clone()).collect();
         let run = &mut ranks[0].0;
         Ok(Outcome {
             position: run.position(),
@@ -83,23 +86,31 @@ impl Scenario {
         })
     }
 
-    fn train_rank(&self, group: Arc<dyn Group>) -> callbox::Result<(Run, Toy)> {
+    fn train_rank(&self, group: Arc<dyn Group>) -> callbox::Result<(Run, Large)> {
+        let Mode { background, saves_later, isolated, .. } = self.mode;
+        let backup = if saves_later {
+            // The journal is then thinned out between the checkpoints that stay.
+            json!({ "use": "backup", "background": background, "max_to_keep": 1, "keep_every": 3 })
+        } else {
+            json!({ "use": "backup", "background": background, "every": 2 })
+        };
         let plugins = json!({
             "stop": { "use": "early-stop", "patience": 2, "restore_best": true },
-            "backup": { "use": "backup", "every": 2 },
+            "backup": backup,
             "export": { "use": "export", "max_to_keep": 2, "subdirectory": "serving" },
             "far": { "use": "export", "max_to_keep": 1, "id": "step", "output_dir": self.elsewhere },
             "rows": { "use": "tfrecord", "records_file": "records.tfrecord.gz", "shard_rows": 5,
                 "sandbox": { "every_rank": true } },
             "scribe": { "use": self.scribe },
         });
-        let (mut trainer, mut options) = (Toy::default(), quiet());
+        let mut trainer = Large::new(self.mode, group.rank());
+        let mut options = if isolated { isolating() } else { quiet() };
         options.group = Some(group);
         let toy = &mut trainer;
         let mut run = Run::open(config(&self.dir, plugins), options, toy)?;
         while !run.should_stop() {
             let epoch = run.position().epoch;
-            toy.weights.push(epoch as u8);
+            toy.learn(epoch as u8);
             // A step that repeats makes `far` replace its export.
             run.iteration_end_at(toy, epoch.div_ceil(2), &[])?;
             let ids: ArrayRef = Arc::new(Int64Array::from(vec![epoch as i64; 2]));

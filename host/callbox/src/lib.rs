@@ -71,7 +71,7 @@ pub use reader::{
 pub use run::Run;
 pub use steer::steer;
 pub use tracker::{Delivery, sync};
-pub use trainer::{Snapshot, Trainer, TrainerError};
+pub use trainer::{Snapshot, Trainer, TrainerError, Writer};
 
 /// TFRecord files outside a run: write Arrow data through the `tfrecord` plugin, and read it back.
 pub mod tfrecord {

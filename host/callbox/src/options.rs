@@ -47,6 +47,9 @@ pub struct Options {
     pub observe: Option<Observe>,
     /// Polled during a long hook or wait. Returning true ends it with [`crate::Error::Interrupted`].
     pub interrupted: fn() -> bool,
+    /// Calls its argument once, which waits for another thread. A runtime with a global lock lets go
+    /// of that meanwhile, since the other thread may need it.
+    pub wait: fn(&mut (dyn FnMut() + Send)),
     /// The Python that has `componentize-py` and the trackers' SDKs. `CALLBOX_PYTHON` overrides
     /// it, and the default is `python3` on the `PATH`.
     pub python: Option<PathBuf>,
@@ -77,6 +80,7 @@ impl Default for Options {
             }),
             observe: None,
             interrupted: || false,
+            wait: |wait| wait(),
             python: None,
             sandbox_command: Vec::new(),
         }
@@ -115,7 +119,12 @@ impl Options {
 
     pub(crate) fn reporter(&self) -> Reporter {
         let is_leader = self.rank_and_ranks().0 == 0;
-        Reporter { report: self.report.clone(), interrupted: self.interrupted, is_leader }
+        Reporter {
+            report: self.report.clone(),
+            interrupted: self.interrupted,
+            wait: self.wait,
+            is_leader,
+        }
     }
 
     pub(crate) fn info(&self, message: &str) {

@@ -15,8 +15,36 @@ pub trait Trainer {
     /// Reads what [`Trainer::save`] wrote.
     fn load(&mut self, folder: &Path) -> Result<(), TrainerError>;
 
+    /// For a background checkpoint: copies what `save` or `save_part` would write, and returns the
+    /// work of writing that copy into the folder. It is not called again until that is done, so the
+    /// copy's buffers can be used again.
+    fn save_later(&mut self, folder: &Path) -> Result<Writer, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Whether each rank has only a part of the state, as under FSDP. It is asked as training begins.
+    ///
+    /// If so, each call that saves, loads, snapshots, restores or collects is made on all ranks at
+    /// once. Each rank writes into a folder of its own, and the host then puts the files together in
+    /// one, so their names must differ. One that is named `__<rank>_...` is checked, uploaded and
+    /// fetched by that rank.
+    fn saves_in_parts(&self) -> Result<bool, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Stands in for `save` in the checkpoints of a trainer that saves in parts. `save` itself may
+    /// then gather the parts, so that a plugin's model loads anywhere.
+    fn save_part(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.save(folder)
+    }
+
+    /// Why it cannot be saved, if it cannot. A run is then refused if a plugin would save it.
+    fn why_unsavable(&self) -> Option<String> {
+        None
+    }
+
     /// Writes what is this process's own, such as its random state, into an empty folder. With
-    /// several ranks, a checkpoint calls this on each, and `save` on rank 0 alone.
+    /// several ranks, a checkpoint calls this on each, and as a rule `save` on rank 0 alone.
     fn save_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
         Err(TrainerError::Unsupported)
     }
@@ -44,6 +72,17 @@ pub trait Trainer {
 
     /// Goes back, or forward, to a snapshot. One may be restored many times.
     fn restore(&mut self, snapshot: &Snapshot) -> Result<(), TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Returns the work of writing a snapshot, which is the weights alone, into an empty folder.
+    /// Without it, a checkpoint restores the snapshot and calls `save`.
+    fn write_held(&mut self, snapshot: &Snapshot, folder: &Path) -> Result<Writer, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
+    /// Reads what [`Trainer::write_held`] wrote, just before it is restored.
+    fn read_held(&mut self, folder: &Path) -> Result<Snapshot, TrainerError> {
         Err(TrainerError::Unsupported)
     }
 
@@ -107,10 +146,13 @@ impl Trainer for () {
     }
 }
 
+/// Writes files that the trainer has readied. It may run on another thread, while training goes on.
+pub type Writer = Box<dyn FnOnce() -> Result<(), TrainerError> + Send>;
+
 /// Weights kept without a save.
 #[non_exhaustive]
 pub enum Snapshot {
-    /// A copy in memory. A checkpoint persists it by restoring and saving it.
+    /// A copy in memory. See [`Trainer::write_held`] for how a checkpoint persists it.
     Memory(Box<dyn Any + Send>),
     /// A value that still means the same after a later `save` and `load`, as a boosting round
     /// does. A checkpoint just records it.
@@ -133,6 +175,10 @@ impl<E: std::error::Error + Send + Sync + 'static> From<E> for TrainerError {
     fn from(error: E) -> Self {
         Self::Failed(Box::new(error))
     }
+}
+
+pub(crate) fn saves_in_parts(trainer: &dyn Trainer) -> Result<bool> {
+    Ok(trainer.saves_in_parts().optional("saves_in_parts")?.unwrap_or(false))
 }
 
 pub(crate) trait TrainerResult<T> {

@@ -9,6 +9,7 @@ mod run;
 mod tensors;
 mod trainer;
 mod values;
+mod writer;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

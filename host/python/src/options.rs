@@ -13,6 +13,7 @@ pub fn options(py: Python<'_>) -> PyResult<Options> {
     let mut options = for_command(py)?;
     options.report = Arc::new(report);
     options.interrupted = interrupted;
+    options.wait = wait;
     Ok(options)
 }
 
@@ -58,6 +59,13 @@ fn report(level: Level, message: &str) {
             Ok(_) => {}
         }
     });
+}
+
+/// Releases the GIL, which the threads that write and upload checkpoints need.
+fn wait(wait: &mut (dyn FnMut() + Send)) {
+    if Python::try_attach(|py| py.detach(&mut *wait)).is_none() {
+        wait();
+    }
 }
 
 /// Takes a pending Ctrl-C without running its handler, since no Python may run under a hook.

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use callbox::{Map, Snapshot, Tensor, Topic, Trainer, TrainerError, Value};
+use callbox::{Map, Snapshot, Tensor, Topic, Trainer, TrainerError, Value, Writer};
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 
 use crate::answers::Answers;
+use crate::writer::writer;
 use crate::{errors, tensors, values};
 
 pub struct PyTrainer {
@@ -45,6 +46,25 @@ impl Trainer for PyTrainer {
         self.with_folder("load", folder)
     }
 
+    fn save_later(&mut self, folder: &Path) -> Result<Writer, TrainerError> {
+        Python::attach(|py| Ok(writer(self.call(py, "save_later", (folder,))?)?))
+    }
+
+    fn saves_in_parts(&self) -> Result<bool, TrainerError> {
+        Python::attach(|py| Ok(self.call(py, "saves_in_parts", ())?.is_truthy()?))
+    }
+
+    fn save_part(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        match self.with_folder("save_part", folder) {
+            Err(TrainerError::Unsupported) => self.save(folder),
+            outcome => outcome,
+        }
+    }
+
+    fn why_unsavable(&self) -> Option<String> {
+        Python::attach(|py| self.call(py, "why_unsavable", ()).ok()?.extract().ok())
+    }
+
     fn save_local(&mut self, folder: &Path) -> Result<(), TrainerError> {
         self.with_folder("save_local", folder)
     }
@@ -67,16 +87,18 @@ impl Trainer for PyTrainer {
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<(), TrainerError> {
+        Python::attach(|py| self.call(py, "restore", (token(py, snapshot)?,)).map(drop))
+    }
+
+    fn write_held(&mut self, snapshot: &Snapshot, folder: &Path) -> Result<Writer, TrainerError> {
         Python::attach(|py| {
-            let token = match snapshot {
-                Snapshot::Memory(token) => {
-                    token.downcast_ref::<Py<PyAny>>().map(|token| token.bind(py).clone())
-                }
-                Snapshot::Mark(mark) => Some(values::to_python(py, mark)?),
-                _ => None,
-            };
-            self.call(py, "restore", (token.ok_or(TrainerError::Unsupported)?,)).map(drop)
+            Ok(writer(self.call(py, "write_held", (token(py, snapshot)?, folder))?)?)
         })
+    }
+
+    fn read_held(&mut self, folder: &Path) -> Result<Snapshot, TrainerError> {
+        let token = Python::attach(|py| self.call(py, "read_held", (folder,)).map(Bound::unbind));
+        Ok(Snapshot::Memory(Box::new(token?)))
     }
 
     fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
@@ -129,4 +151,16 @@ impl Trainer for PyTrainer {
     fn has_model(&self) -> bool {
         self.object.is_some()
     }
+}
+
+/// What the trainer gave for a snapshot.
+fn token<'py>(py: Python<'py>, snapshot: &Snapshot) -> Result<Bound<'py, PyAny>, TrainerError> {
+    let token = match snapshot {
+        Snapshot::Memory(token) => {
+            token.downcast_ref::<Py<PyAny>>().map(|token| token.bind(py).clone())
+        }
+        Snapshot::Mark(mark) => Some(values::to_python(py, mark)?),
+        _ => None,
+    };
+    token.ok_or(TrainerError::Unsupported)
 }

@@ -3,7 +3,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("the crash tests read x86-64 Linux registers");
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -26,8 +26,8 @@ pub fn may_write(call: i64) -> bool {
     [&creates[..], &links, &renames, &writes, &[SYS_fsync, SYS_fdatasync]].concat().contains(&call)
 }
 
-/// Follows the child's first `threads` threads, and returns whether it succeeded. They must take
-/// turns, so that nothing changes on disk while one of them is stopped.
+/// Follows the child's first `threads` threads, and returns whether it succeeded. Only one at a
+/// time is let into a call that may write, so nothing changes on disk while that one is stopped.
 pub fn trace(
     mut command: Command,
     threads: usize,
@@ -46,7 +46,10 @@ pub fn trace(
     let pid = command.spawn().unwrap().id() as libc::pid_t;
     let request = |request, thread: libc::pid_t, data: usize| {
         // SAFETY: `data` is a number, or points to the registers that the request expects.
-        assert_eq!(unsafe { libc::ptrace(request, thread, 0_usize, data) }, 0);
+        let is_done = unsafe { libc::ptrace(request, thread, 0_usize, data) } == 0;
+        // The end of the process takes a thread with it, even one that is stopped.
+        assert!(is_done || std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH));
+        is_done
     };
     let wait = || {
         let mut status = 0;
@@ -69,6 +72,8 @@ pub fn trace(
 
     // For each thread that is inside a call, the error that the call is to fail with.
     let (mut entered, mut followed) = (HashMap::new(), 1);
+    // The thread that is in a call that may write, and then those that wait to go into one.
+    let mut writers = VecDeque::new();
     loop {
         let (thread, status) = wait();
         if !libc::WIFSTOPPED(status) {
@@ -84,12 +89,16 @@ pub fn trace(
                 set_options(thread, followed < threads);
             }
             // A new thread starts so.
-            libc::SIGSTOP => set_options(thread, false),
+            libc::SIGSTOP => set_options(thread, threads == usize::MAX),
             stop if stop == libc::SIGTRAP | 0x80 => {
                 // SAFETY: registers are plain numbers.
                 let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
-                request(libc::PTRACE_GETREGS, thread, (&raw mut registers).expose_provenance());
+                if !request(libc::PTRACE_GETREGS, thread, (&raw mut registers).expose_provenance())
+                {
+                    continue;
+                }
                 let libc::user_regs_struct { orig_rax, rdi, rsi, rdx, r10, r8, .. } = registers;
+                let is_entering = !entered.contains_key(&thread);
                 match entered.remove(&thread) {
                     None => {
                         let error =
@@ -106,6 +115,16 @@ pub fn trace(
                     ))),
                 }
                 request(libc::PTRACE_SETREGS, thread, (&raw mut registers).expose_provenance());
+                if is_entering && may_write(orig_rax as i64) {
+                    writers.push_back(thread);
+                    if writers.len() > 1 {
+                        continue;
+                    }
+                } else if writers.pop_front_if(|writer| *writer == thread).is_some()
+                    && let Some(&next) = writers.front()
+                {
+                    request(libc::PTRACE_SYSCALL, next, 0);
+                }
             }
             other => signal = other as usize,
         }

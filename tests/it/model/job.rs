@@ -6,12 +6,15 @@ use std::sync::{Arc, LazyLock};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use callbox::{
-    Config, Group, Map, Position, Run, Snapshot, Status, Stop, Trainer, TrainerError, Value,
+    Config, Group, Map, Position, Run, Snapshot, Status, Stop, Trainer, TrainerError, Value, Writer,
 };
 use callbox_tests::fixture::Fixture;
+use callbox_tests::large::{Large, Mode};
 use callbox_tests::ranks::on_ranks;
-use callbox_tests::{Toy, quiet, tree};
+use callbox_tests::{quiet, tree};
 use serde_json::json;
+
+use super::slow_disk::SlowDisk;
 
 #[derive(Debug, Clone)]
 pub struct Job {
@@ -30,6 +33,10 @@ pub struct Job {
     pub max_steps: Option<u64>,
     /// The step whose training loss is NaN.
     pub nan_at: Option<u64>,
+    pub mode: Mode,
+    /// How many steps a background write lasts, unless the host waits for it.
+    pub steps_per_write: u64,
+    pub keep_every: Option<u32>,
 }
 
 /// How the loop looks for a stop.
@@ -92,31 +99,54 @@ static SCRIBES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 
 /// Each update records the learning rate, so a rate that is set a step late shows in the weights.
 struct Learner {
-    toy: Toy,
+    model: Large,
     rate: f64,
     saves_left: Option<u64>,
 }
 
-impl Trainer for Learner {
-    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.toy.save(folder)?;
+impl Learner {
+    fn count_save(&mut self) -> Result<(), TrainerError> {
         self.saves_left = self.saves_left.map(|left| left.wrapping_sub(1));
         if self.saves_left == Some(u64::MAX) {
             return Err(std::io::Error::other("the disk is full").into());
         }
         Ok(())
     }
+}
+
+impl Trainer for Learner {
+    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.model.save(folder)?;
+        self.count_save()
+    }
+
+    fn save_later(&mut self, folder: &Path) -> Result<Writer, TrainerError> {
+        let (write, outcome) = (self.model.save_later(folder)?, self.count_save());
+        Ok(Box::new(|| write().and(outcome)))
+    }
+
+    fn saves_in_parts(&self) -> Result<bool, TrainerError> {
+        self.model.saves_in_parts()
+    }
 
     fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.toy.load(folder)
+        self.model.load(folder)
     }
 
     fn snapshot(&mut self) -> Result<Snapshot, TrainerError> {
-        self.toy.snapshot()
+        self.model.snapshot()
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<(), TrainerError> {
-        self.toy.restore(snapshot)
+        self.model.restore(snapshot)
+    }
+
+    fn write_held(&mut self, snapshot: &Snapshot, folder: &Path) -> Result<Writer, TrainerError> {
+        self.model.write_held(snapshot, folder)
+    }
+
+    fn read_held(&mut self, folder: &Path) -> Result<Snapshot, TrainerError> {
+        self.model.read_held(folder)
     }
 
     fn get(&mut self, _: &str) -> Result<Value, TrainerError> {
@@ -141,7 +171,11 @@ impl Fuse {
 
     fn check(&mut self, is_last_rank: bool) -> callbox::Result {
         let dies = self.blows(Mishap::Kill) || (is_last_rank && self.blows(Mishap::OneRankDies));
-        if dies { Err(callbox::Error::Interrupted) } else { Ok(()) }
+        if dies {
+            SlowDisk::die();
+            return Err(callbox::Error::Interrupted);
+        }
+        Ok(())
     }
 }
 
@@ -152,7 +186,12 @@ impl Job {
         interruption: Option<Interruption>,
     ) -> Result<Outcome, String> {
         let dir = root.canonicalize().unwrap().join("run");
-        let ranks = on_ranks(self.ranks, |group| self.train(&dir, group, interruption));
+        let ranks = on_ranks(self.ranks, |group| {
+            let outcome = self.train(&dir, group, interruption);
+            // A write that the run has given up must not wait for ever.
+            SlowDisk::die();
+            outcome
+        });
         let ranks =
             ranks.into_iter().collect::<Result<_, _>>().map_err(|error| error.to_string())?;
         let status = Status::read(&dir).unwrap();
@@ -169,7 +208,8 @@ impl Job {
         let failing = interruption.filter(|each| each.mishap == Mishap::PluginFails);
         let plugins = json!({
             "stop": { "use": "early-stop", "patience": self.patience, "restore_best": true },
-            "backup": { "use": "backup", "every_steps": (self.backup_steps > 0).then_some(self.backup_steps) },
+            "backup": { "use": "backup", "every_steps": (self.backup_steps > 0).then_some(self.backup_steps),
+                "background": self.mode.background, "keep_every": self.keep_every },
             "plateau": { "use": "plateau", "patience": 1, "factor": 0.5 },
             "guard": { "use": "guard", "max_steps": self.max_steps, "non_finite": "loss" },
             "best": { "use": "best-model" },
@@ -190,12 +230,13 @@ impl Job {
     ) -> callbox::Result<RankOutcome> {
         let (rank, mut options) = (group.rank() as usize, quiet());
         options.group = Some(group);
+        let mut model = Large::new(self.mode, rank as u32);
+        if self.mode.background {
+            model.disk = SlowDisk::install();
+            options.wait = SlowDisk::wait;
+        }
         let failing = interruption.filter(|each| each.mishap == Mishap::SaveFails);
-        let learner = &mut Learner {
-            toy: Toy::default(),
-            rate: 128.0,
-            saves_left: failing.map(|each| each.at),
-        };
+        let learner = &mut Learner { model, rate: 128.0, saves_left: failing.map(|each| each.at) };
         let (mut fuse, is_last_rank) = (Fuse(interruption), rank + 1 == self.ranks);
 
         let mut run = Run::open(self.config(dir, interruption), options, learner)?;
@@ -248,13 +289,15 @@ impl Job {
             position,
             stop,
             states: run.state()?.into_iter().collect(),
-            weights: learner.toy.weights.clone(),
+            weights: learner.model.toy.weights.clone(),
         })
     }
 
     fn train_batch(&self, run: &mut Run, learner: &mut Learner, rank: usize) -> callbox::Result {
         let step = run.position().step + 1;
-        learner.toy.weights.extend([step as u8, learner.rate as u8]);
+        learner.model.learn(step as u8);
+        learner.model.learn(learner.rate as u8);
+        SlowDisk::note_step(self.steps_per_write);
         run.iteration_end(
             learner,
             &[("loss", if self.nan_at == Some(step) { f64::NAN } else { 1.0 })],

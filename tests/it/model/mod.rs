@@ -1,7 +1,9 @@
 //! Random runs, broken off at random, must end as they do when nothing interrupts them.
 
 mod job;
+mod slow_disk;
 
+use callbox_tests::large::Mode;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -38,8 +40,25 @@ fn jobs() -> impl Strategy<Value = Job> {
             patience,
             max_steps,
             nan_at,
+            mode: Mode::PLAIN,
+            steps_per_write: 1,
+            keep_every: None,
         }
     })
+}
+
+fn large_jobs() -> impl Strategy<Value = Job> {
+    let modes = prop::sample::select(vec![
+        Mode::BACKGROUND,
+        Mode::BACKGROUND,
+        Mode { saves_later: false, ..Mode::BACKGROUND },
+        Mode::SHARDED,
+        Mode::SHARDED,
+        Mode::SHARDED.reference(),
+    ]);
+    (jobs(), modes, 1..8_u64, prop::option::of(1..4_u32)).prop_map(
+        |(job, mode, steps_per_write, keep_every)| Job { mode, steps_per_write, keep_every, ..job },
+    )
 }
 
 fn interruptions() -> impl Strategy<Value = Vec<Interruption>> {
@@ -52,17 +71,37 @@ fn interruptions() -> impl Strategy<Value = Vec<Interruption>> {
     )
 }
 
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn resumed_equals_straight(job in jobs(), interruptions in interruptions()) {
+fn check(cases: u32, jobs: impl Strategy<Value = Job>) {
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(14),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    proptest!(config, |(job in jobs, interruptions in interruptions())| {
         let [straight, broken] = [(); 2].map(|()| tempfile::tempdir_in("/dev/shm").unwrap());
-        let expected = job.attempt(straight.path(), None).unwrap();
+        let reference = Job { mode: job.mode.reference(), ..job.clone() };
+        let expected = reference.attempt(straight.path(), None).unwrap();
         for interruption in interruptions {
             // It may also finish before that comes, and the next attempt is then a relaunch.
             let _ = job.attempt(broken.path(), Some(interruption));
         }
         prop_assert_eq!(job.attempt(broken.path(), None), Ok(expected));
-    }
+    });
+}
+
+#[test]
+fn resumed_equals_straight() {
+    check(Config::default().cases, jobs());
+}
+
+#[test]
+fn the_same_in_the_background_and_on_sharded_ranks() {
+    check(48, large_jobs());
+}
+
+#[test]
+#[ignore = "for release-check"]
+fn the_same_for_many_more_such_jobs() {
+    check(600, large_jobs());
 }

@@ -1,9 +1,12 @@
 //! Finds the checkpoint to resume from: the newest that is whole on every rank.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Checkpoints};
 use crate::folder::in_checkpoint::SUSPECT;
+use crate::folder::{Layout, Manifest};
 use crate::model::Reporter;
 use crate::ranks::Ranks;
 use crate::{Error, Result};
@@ -11,12 +14,14 @@ use crate::{Error, Result};
 const TAG: &str = "choose a checkpoint";
 
 /// What rank 0 tells the others as it searches.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum Order {
     /// Say what is wrong with your part of this checkpoint, if it has one for you.
     Check {
         number: u64,
         has_parts: bool,
+        /// Rank 0's folder, if the trainer is sharded. Each rank then checks its share of the files.
+        sharded: Option<PathBuf>,
     },
     Resume(Option<u64>),
 }
@@ -31,11 +36,15 @@ pub fn select(checkpoints: &mut Checkpoints, ranks: &Ranks, reporter: &Reporter)
     let mut parts = Vec::new();
     loop {
         match order {
-            Order::Check { number, has_parts } => {
-                let problem =
+            Order::Check { number, has_parts, sharded } => {
+                let mut problem =
                     if has_parts { check_part(checkpoints, number, &mut parts) } else { Ok(None) };
+                if let (Ok(None), Some(path)) = (&problem, sharded) {
+                    let share = Checkpoint::verify_only(path, number, |file| is_mine(file, ranks));
+                    problem = share.map(Result::err);
+                }
                 ranks.all_gather(TAG, problem)?;
-                order = ranks.broadcast(TAG, || Ok(order))?;
+                order = ranks.broadcast(TAG, || Ok(Order::Resume(None)))?;
             }
             Order::Resume(number) => {
                 checkpoints.last = number.unwrap_or(0);
@@ -54,7 +63,7 @@ fn check_part(
     number: u64,
     parts: &mut Vec<Checkpoint>,
 ) -> Result<Option<String>> {
-    let layout = &checkpoints.layout;
+    let layout = &checkpoints.rotation.layout;
     match Checkpoint::verify(layout.checkpoint(number), number)? {
         Ok(part) => parts.push(part),
         Err(problem) => return Ok(Some(format!("in {}, {problem}", layout.dir().display()))),
@@ -73,8 +82,8 @@ fn search(
     // The flawed one, and the place of its flaw in `passed_over`.
     let mut flawed = None;
     let mut chosen = None;
-    for &number in checkpoints.numbers.iter().rev() {
-        let path = checkpoints.layout.checkpoint(number);
+    for &number in checkpoints.rotation.numbers.iter().rev() {
+        let path = checkpoints.rotation.layout.checkpoint(number);
         let mut checkpoint = match verify_everywhere(checkpoints, number, ranks)? {
             Ok(checkpoint) => checkpoint,
             Err(problem) => {
@@ -123,12 +132,20 @@ fn verify_everywhere(
     number: u64,
     ranks: &Ranks,
 ) -> Result<Result<Checkpoint, String>> {
-    let checkpoint = match Checkpoint::verify(checkpoints.layout.checkpoint(number), number)? {
+    let path = checkpoints.rotation.layout.checkpoint(number);
+    let is_sharded = Manifest::read(&path)?.is_some_and(|manifest| manifest.is_sharded);
+    let is_checked = |file: &Path| !is_sharded || is_mine(file, ranks);
+    let checkpoint = match Checkpoint::verify_only(path.clone(), number, is_checked)? {
         Ok(checkpoint) => checkpoint,
         damaged => return Ok(damaged),
     };
     let has_parts = checkpoint.manifest.ranks == ranks.count;
-    ranks.broadcast(TAG, || Ok(Order::Check { number, has_parts }))?;
+    let sharded = is_sharded.then_some(path);
+    ranks.broadcast(TAG, || Ok(Order::Check { number, has_parts, sharded }))?;
     let problems = ranks.all_gather(TAG, Ok(None::<String>))?;
     Ok(problems.into_iter().flatten().next().map_or(Ok(checkpoint), Err))
+}
+
+fn is_mine(file: &Path, ranks: &Ranks) -> bool {
+    ranks.owns(Layout::rank_of(file))
 }

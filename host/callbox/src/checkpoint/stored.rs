@@ -45,7 +45,16 @@ impl Checkpoint {
     /// The checkpoint if training can go on from it, or else what is wrong with it. Held weights
     /// are not needed for that: see [`Self::drop_damaged_held`].
     pub fn verify(path: PathBuf, number: u64) -> Result<Result<Self, String>> {
-        Self::check(path, number, |file| !file.starts_with(HELD))
+        Self::verify_only(path, number, |_| true)
+    }
+
+    /// The same for one rank's share of the files.
+    pub fn verify_only(
+        path: PathBuf,
+        number: u64,
+        is_checked: impl Fn(&Path) -> bool,
+    ) -> Result<Result<Self, String>> {
+        Self::check(path, number, |file| !file.starts_with(HELD) && is_checked(file))
     }
 
     /// Whether every file matches its checksum.
@@ -111,7 +120,7 @@ impl Checkpoint {
     fn check(
         path: PathBuf,
         number: u64,
-        is_checked: fn(&Path) -> bool,
+        is_checked: impl Fn(&Path) -> bool,
     ) -> Result<Result<Self, String>> {
         let is_summed = |checkpoint: &Self| {
             checkpoint.sums.contains(MANIFEST) && checkpoint.sums.contains(STATES)

@@ -9,6 +9,7 @@ mod models;
 mod outputs;
 mod rollback;
 mod saver;
+mod shards;
 mod tracker;
 mod weights;
 

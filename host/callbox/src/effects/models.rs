@@ -103,6 +103,7 @@ impl SavedModels {
                 staged.remove()?;
             }
             (&ModelRequest::SaveAs { weights_only }, _) => {
+                shop.saver.check_whole()?;
                 let staged = shop.run.lease.scratch()?;
                 staged.create_scratch_dir()?;
                 let model = staged.child(name.parts().next_back().unwrap_or_default())?;
@@ -116,8 +117,7 @@ impl SavedModels {
             (ModelRequest::Remove, _) => self.remove(name, &mut shop)?,
             (ModelRequest::MarkBest, Some(_)) => self.best = Some(name.clone()),
             (ModelRequest::Load, Some(Form::Resumable)) if !path.is_file() => {
-                shop.saver.note_change();
-                shop.trainer.load(&path).required("load")?;
+                shop.saver.load(&path, shop.trainer)?;
             }
             (ModelRequest::Load, Some(_)) => {
                 return refuse("it was saved for serving, or as a file".into());

@@ -65,6 +65,14 @@ pub enum Audit {
         checkpoint: u64,
         in_epoch: bool,
         seconds: Option<f64>,
+        /// If so, it was only captured here, and counts once it has had its `Commit`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        background: bool,
+    },
+    /// A background checkpoint has been committed. `seconds` is how long it took to write.
+    Commit {
+        checkpoint: u64,
+        seconds: f64,
     },
     /// The loss of the first iteration after a checkpoint, for a resume to compare its own with.
     FirstLoss {

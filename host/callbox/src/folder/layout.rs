@@ -157,6 +157,15 @@ impl Layout {
         if rank == 0 { self.clone() } else { Self(self.0.join(Self::rank_name(rank))) }
     }
 
+    /// The rank that wrote a file, by its path within a run folder or a checkpoint: one in a rank's
+    /// own folder, or a shard that is named `__<rank>_...` as torch.distributed.checkpoint does.
+    pub fn rank_of(path: &Path) -> u32 {
+        let by_folder = || path.iter().next()?.to_str()?.strip_prefix(RANK)?.parse().ok();
+        let by_name =
+            || path.file_name()?.to_str()?.strip_prefix("__")?.split_once('_')?.0.parse().ok();
+        by_folder().or_else(by_name).unwrap_or(0)
+    }
+
     /// The subfolders that ranks have made.
     pub fn rank_folders(&self) -> Result<Vec<PathBuf>> {
         let is_rank = |slot: &Slot| {

@@ -1,6 +1,7 @@
 //! What a checkpoint records besides the trainer's files and the plugins' state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -9,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::in_checkpoint::MANIFEST;
 use crate::model::{Deferred, Habits};
 use crate::records::Packer;
-use crate::storage::{FileEnd, Name, StoredFolder, read_versioned};
+use crate::storage::{FORMAT, FileEnd, NEWEST_FORMAT, Name, StoredFolder, read_versioned};
 use crate::{Form, Map, Position, Result, Stop, Value};
 
 /// Each plugin's state, by its name.
 pub type States = IndexMap<String, Map>;
 
 /// The fields with a default are those that release 0.1.0 did not write.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
     pub time: String,
@@ -26,6 +27,12 @@ pub struct Manifest {
     /// How many processes saved a part.
     pub ranks: u32,
     pub has_model: bool,
+    /// Whether the trainer's files are the parts that `save_part` wrote on every rank.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_sharded: bool,
+    /// Whether it is kept for good, whatever a later config says.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_permanent: bool,
     #[serde(flatten)]
     pub identity: Identity,
     /// The hyperparameters that plugins have set, with their values now.
@@ -51,6 +58,14 @@ impl Manifest {
     /// `None` if the checkpoint has none that makes sense.
     pub fn read(checkpoint: &Path) -> Result<Option<Self>> {
         read_versioned(&checkpoint.join(MANIFEST))
+    }
+
+    /// Takes the oldest format that can say all of it. An earlier release then opens what it can
+    /// read, and refuses the rest.
+    pub fn choose_format(&mut self) {
+        let mut held = self.plugins.values().map(|record| &record.held);
+        let is_new = self.is_sharded || held.any(|held| matches!(held, Some(HeldRecord::Weights)));
+        self.format = if is_new { NEWEST_FORMAT } else { FORMAT };
     }
 }
 
@@ -134,6 +149,8 @@ pub enum HeldRecord {
     Snapshot,
     /// A save, by a trainer that has no snapshots.
     Save,
+    /// The weights alone, as the trainer's `write_held` wrote them.
+    Weights,
 }
 
 impl HeldRecord {

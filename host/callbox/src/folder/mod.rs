@@ -10,6 +10,7 @@ mod manifest;
 mod metrics;
 mod summary;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use archive::archive;
@@ -34,7 +35,7 @@ use crate::{Position, Result};
 /// successor's logs.
 pub struct RunFolder {
     pub layout: Layout,
-    pub lease: Lease,
+    pub lease: Arc<Lease>,
     /// `None` without checkpoints, since nothing is then rolled back.
     pub journal: Option<Journal>,
     pub ledger: Ledger,
@@ -52,7 +53,7 @@ pub struct RunFolder {
 impl RunFolder {
     pub fn acquire(layout: Layout, takeover: Duration, reporter: Reporter) -> Result<Self> {
         Ok(Self {
-            lease: Lease::acquire(layout.dir(), layout.attempts(), takeover, &reporter)?,
+            lease: Lease::acquire(layout.dir(), layout.attempts(), takeover, &reporter)?.into(),
             journal: None,
             ledger: Ledger::new(&layout),
             keeps_foreign_files: true,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layout, Manifest, ModelRecord, PluginRecord, RunFolder, States};
 use crate::model::IoContext;
-use crate::storage::{FileEnd, Name, Slot, StoredFolder, read_versioned, to_json};
+use crate::storage::{FORMAT, FileEnd, Name, Slot, StoredFolder, read_versioned, to_json};
 use crate::{Condition, Map, Position, Result, Stop, Usage, Verdict};
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +67,7 @@ impl Summary {
             (name.clone(), summary)
         };
         Self {
-            format: manifest.format,
+            format: FORMAT,
             condition: Condition::Interrupted,
             error: None,
             position: manifest.position,

@@ -21,11 +21,19 @@ pub type Report = Arc<dyn Fn(Level, &str) + Send + Sync>;
 pub struct Reporter {
     pub report: Report,
     pub interrupted: fn() -> bool,
+    pub wait: fn(&mut (dyn FnMut() + Send)),
     /// Progress is the same on every rank, so only rank 0 reports it.
     pub is_leader: bool,
 }
 
 impl Reporter {
+    /// Does work that waits for the disk or for another thread, while the caller's own threads run.
+    pub fn waiting<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let (mut work, mut result) = (Some(work), None);
+        (self.wait)(&mut || result = work.take().map(|work| work()));
+        result.expect("`Options::wait` calls its argument once")
+    }
+
     pub fn progress(&self, message: &str) {
         if self.is_leader {
             (self.report)(Level::Progress, message);

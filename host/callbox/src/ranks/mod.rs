@@ -59,6 +59,11 @@ impl Ranks {
         self.rank == 0
     }
 
+    /// Whether a rank's share of some work falls to this one. The work may date from more ranks.
+    pub fn owns(&self, rank: u32) -> bool {
+        rank % self.count == self.rank
+    }
+
     /// Merges what every rank has pending at a position. With one rank, that is what it has.
     pub fn sync(&self, tag: &str, position: Position, mine: Result<Pending>) -> Result<Agreed> {
         let votes = self.all_gather(tag, mine.map(|pending| (position, pending)))?;
@@ -101,6 +106,15 @@ impl Ranks {
         let mine = if self.is_leader() { work().map(|value| vec![value]) } else { Ok(Vec::new()) };
         let first = self.all_gather(tag, mine)?.swap_remove(0).pop();
         first.ok_or_else(|| out_of_step("rank 0 did not answer"))
+    }
+
+    /// Rank 0's side of a [`Self::broadcast`] of a value that it has already.
+    pub fn announce(&self, tag: &str, value: &impl Serialize) -> Result {
+        if !self.are_many() {
+            return Ok(());
+        }
+        let value = serde_json::to_value(value).map_err(|error| out_of_step(&error.to_string()));
+        self.broadcast(tag, || value).map(drop)
     }
 
     /// Runs `work` on the other ranks, and on rank 0 once they have all succeeded.

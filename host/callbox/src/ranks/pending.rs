@@ -23,6 +23,8 @@ pub struct Pending {
     pub is_past_resume_point: bool,
     /// See [`crate::model::Habits`]. The loop may read its stop on one rank alone.
     pub reenters_epoch: bool,
+    /// Whether its part of a background checkpoint is still being written.
+    pub is_writing: bool,
 }
 
 /// What every rank has pending, merged. Only [`super::Ranks::sync`] makes one, so whatever takes
@@ -46,6 +48,7 @@ impl Agreed {
             all.has_loaded_weights |= theirs.has_loaded_weights;
             all.is_past_resume_point |= theirs.is_past_resume_point;
             all.reenters_epoch |= theirs.reenters_epoch;
+            all.is_writing |= theirs.is_writing;
         }
         Self(all)
     }

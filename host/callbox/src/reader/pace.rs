@@ -119,7 +119,12 @@ mod tests {
     #[test]
     fn a_run_is_overdue_after_three_of_its_own_intervals() {
         let checkpoint = |seconds| {
-            let event = Audit::Checkpoint { checkpoint: 1, in_epoch: false, seconds: None };
+            let event = Audit::Checkpoint {
+                checkpoint: 1,
+                in_epoch: false,
+                seconds: None,
+                background: false,
+            };
             Timed { time: at(seconds), line: AuditLine { event, epoch: 0, step: 0 } }
         };
         let (hourly, frequent) = ([0, 3600].map(checkpoint), [0, 1].map(checkpoint));

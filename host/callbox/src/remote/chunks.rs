@@ -3,11 +3,13 @@
 //! A log that has grown keeps its chunks and gains one for the new bytes. Runs of small chunks are
 //! merged now and then, so that a commit's list stays short and each byte is sent only a few times.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crc_fast::{CrcAlgorithm, checksum};
+use serde::{Deserialize, Serialize};
 
 use super::pinned::{PinnedFiles, Stamp};
 use super::store::CHUNK_BYTES;
@@ -18,7 +20,7 @@ use crate::model::text::sha256;
 /// A file's last chunks are merged once this many are of about one size.
 const MERGED: usize = 32;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub start: u64,
     pub len: u64,
@@ -31,6 +33,12 @@ impl Chunk {
     pub fn of(start: u64, bytes: &[u8]) -> Self {
         let crc = checksum(CrcAlgorithm::Crc32Iscsi, bytes);
         Self { start, len: bytes.len() as u64, digest: sha256(bytes), crc }
+    }
+
+    /// The chunk for a span of a file, and its bytes.
+    pub fn cut(file: &File, span: Range<u64>, name: &str) -> Result<(Self, Vec<u8>)> {
+        let bytes = read(file, span.start, span.end - span.start, name)?;
+        Ok((Self::of(span.start, &bytes), bytes))
     }
 
     pub fn read(&self, file: &File, name: &str) -> Result<Vec<u8>> {
@@ -51,12 +59,20 @@ impl ChunkLists {
         self.0.insert(name.into(), (stamp, chunks));
     }
 
-    /// Lists the chunks of every pinned file, reading only those that have changed.
-    pub fn update(&mut self, pinned: &PinnedFiles) -> Result {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[Chunk])> {
+        self.0.iter().map(|(name, (_, chunks))| (name.as_str(), chunks.as_slice()))
+    }
+
+    pub fn stamps(&self) -> HashSet<Stamp> {
+        self.0.values().map(|(stamp, _)| *stamp).collect()
+    }
+
+    /// Lists the chunks of the pinned files that are wanted, reading only those that have changed.
+    pub fn update(&mut self, pinned: &PinnedFiles, is_wanted: impl Fn(&str) -> bool) -> Result {
         // A file keeps its stamp when it is renamed, or linked into the next checkpoint.
         let mut known: HashMap<_, _> = self.0.values().cloned().collect();
         let mut lists = Self::default();
-        for (name, &(_, stamp)) in &pinned.files {
+        for (name, &(_, stamp)) in pinned.files.iter().filter(|(name, _)| is_wanted(name)) {
             let chunks = match known.get(&stamp) {
                 Some(chunks) => chunks.clone(),
                 None => {
@@ -89,10 +105,15 @@ fn cut(file: &File, len: u64, before: &[Chunk], name: &str) -> Result<Vec<Chunk>
         chunks.push(chunk.clone());
     }
     let done = chunks.last().map_or(0, |chunk| chunk.start + chunk.len);
-    for start in (done..len).step_by(CHUNK_BYTES as usize) {
-        chunks.push(Chunk::of(start, &read(file, start, CHUNK_BYTES.min(len - start), name)?));
+    for span in spans(done, len) {
+        chunks.push(Chunk::cut(file, span, name)?.0);
     }
     Ok(chunks)
+}
+
+/// Where the chunks of a file's bytes from `start` to `end` lie.
+pub fn spans(start: u64, end: u64) -> impl Iterator<Item = Range<u64>> {
+    (start..end).step_by(CHUNK_BYTES as usize).map(move |at| at..end.min(at + CHUNK_BYTES))
 }
 
 /// How many chunks to keep. The rest are small, and are merged with the new bytes.

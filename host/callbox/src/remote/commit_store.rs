@@ -3,27 +3,25 @@
 //! A writer claims the run by making the next commit, so the one before it fails at its own next.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Component, Path};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{Chunk, ChunkLists};
+use super::download::{Download, Fetched};
 use super::parallel;
 use super::pinned::{PinnedFiles, Stamp};
 use super::store::Objects;
 use crate::config::Url;
-use crate::folder::Layout;
 use crate::folder::in_store::{CHUNKS, COMMITS};
 use crate::model::IoContext;
 use crate::process::{host_name, random_id, timestamp};
+use crate::ranks::Ranks;
 use crate::storage::{FORMAT, Slot, parse_versioned, to_json};
 use crate::{Error, Result, printable};
 
-/// How many chunks are fetched at once, and so held in memory.
-const FETCHED_TOGETHER: usize = 16;
 /// How often to try a create that the store answers with a conflict, though nothing is there.
 const CONFLICT_TRIES: u32 = 5;
 
@@ -115,7 +113,7 @@ impl CommitStore {
         let Some(chunks) = path.to_str().and_then(|path| self.commit.files.get(path)) else {
             return Ok(None);
         };
-        let fetched = parallel::map(chunks, |chunk| self.fetch(chunk))?;
+        let fetched = parallel::map(chunks, |chunk| fetch_chunk(&*self.store, chunk))?;
         Ok(fetched
             .into_iter()
             .collect::<Option<Vec<_>>>()
@@ -139,61 +137,55 @@ impl CommitStore {
     }
 
     /// Fills a folder that has none of the run's files, and returns the chunks of what it wrote.
-    pub fn download(&mut self, dir: &Path, interrupted: fn() -> bool) -> Result<ChunkLists> {
+    pub fn download(
+        &mut self,
+        dir: &Path,
+        ranks: &Ranks,
+        interrupted: fn() -> bool,
+    ) -> Result<ChunkLists> {
         for folder in &self.commit.folders {
             fs::create_dir_all(dir.join(folder)).to("create", &dir.join(folder))?;
         }
-        let wanted: Vec<_> = self.commit.files.values().flatten().collect();
-        let mut batches = wanted.chunks(FETCHED_TOGETHER);
-        let (mut fetched, mut lists, mut lost) =
-            (Vec::new().into_iter(), ChunkLists::default(), Vec::new());
-        for (name, chunks) in &self.commit.files {
-            let path = dir.join(name);
-            let mut file = File::create(&path).to("create", &path)?;
-            let (mut written, mut start) = (Vec::new(), 0);
-            for chunk in chunks {
-                if interrupted() {
-                    return Err(Error::Interrupted);
-                }
-                if fetched.len() == 0 {
-                    let batch = batches.next().unwrap_or_default();
-                    fetched = parallel::map(batch, |chunk| self.fetch(chunk))?.into_iter();
-                }
-                match fetched.next().flatten() {
-                    Some((bytes, mut whole)) => {
-                        file.write_all(&bytes).to("write", &path)?;
-                        whole.start = start;
-                        start += whole.len;
-                        written.push(whole);
-                    }
-                    // The checkpoint's own checksums will show it, and the one before will be taken.
-                    None if Layout::is_in_checkpoint(name.as_ref()) => {
-                        lost.push(digest_in(chunk).to_owned())
-                    }
-                    None => return Err(damaged(self.url(), name)),
-                }
+        let download = Download { dir: dir.into(), files: self.commit.files.clone() };
+        let mut lists = ChunkLists::default();
+        for Fetched { files, lost } in download.lead(&*self.store, ranks, interrupted)? {
+            for (name, chunks) in files {
+                let path = dir.join(&name);
+                lists.insert(&name, Stamp::of(&path.metadata().to("look at", &path)?), chunks);
             }
-            lists.insert(name, Stamp::of(&file.metadata().to("write", &path)?), written);
+            lost.iter().for_each(|chunk| drop(self.stored.remove(digest_in(chunk))));
         }
         // Links come last, so that no file is written through one.
         for (name, target) in &self.commit.links {
             std::os::unix::fs::symlink(target, dir.join(name)).to("create", &dir.join(name))?;
         }
-        lost.iter().for_each(|digest| drop(self.stored.remove(digest)));
         Slot::at(dir)?.sync()?;
         Ok(lists)
     }
 
-    /// Uploads the chunks that are new, commits, and deletes what is no longer listed.
-    pub fn upload(&mut self, pinned: &PinnedFiles, lists: &ChunkLists) -> Result {
+    /// What another rank needs in order to send chunks for this writer.
+    pub fn claim_and_digests(&self) -> (u64, HashSet<String>) {
+        (self.claim, self.stored.keys().cloned().collect())
+    }
+
+    /// Notes chunks that another rank has sent, or found to be there.
+    pub fn note_sent(&mut self, chunks: &[Chunk]) {
+        for chunk in chunks {
+            let name = chunk_name(self.claim, chunk);
+            if let Some(existing) = &mut self.existing {
+                existing.insert(name.clone());
+            }
+            self.stored.entry(chunk.digest.clone()).or_insert(name);
+        }
+    }
+
+    /// Uploads the chunks that are new.
+    pub fn send(&mut self, pinned: &PinnedFiles, lists: &ChunkLists) -> Result {
         self.confirm()?;
         let mut new = BTreeMap::new();
-        for name in pinned.files.keys() {
-            let unsent =
-                lists.of(name).iter().filter(|chunk| !self.stored.contains_key(&chunk.digest));
-            new.extend(
-                unsent.map(|chunk| (format!("{}-{}", self.claim, chunk.digest), (name, chunk))),
-            );
+        for (name, chunks) in lists.iter() {
+            let unsent = chunks.iter().filter(|chunk| !self.stored.contains_key(&chunk.digest));
+            new.extend(unsent.map(|chunk| (chunk_name(self.claim, chunk), (name, chunk))));
         }
         if let Some(existing) = &mut self.existing {
             existing.extend(new.keys().cloned());
@@ -201,15 +193,19 @@ impl CommitStore {
         // What has landed stays noted, so that a try after an outage goes on from there.
         let stored = std::sync::Mutex::new(&mut self.stored);
         parallel::map(new, |(object, (name, chunk))| {
-            self.store
-                .put(&format!("{CHUNKS}/{object}"), chunk.read(&pinned.open(name)?, name)?)?;
+            put_chunk(&*self.store, &object, chunk.read(&pinned.open(name)?, name)?)?;
             stored
                 .lock()
                 .unwrap_or_else(std::sync::PoisonError::into_inner)
                 .insert(chunk.digest.clone(), object);
             Ok(())
-        })?;
+        })
+        .map(drop)
+    }
 
+    /// Sends what is left to send, commits, and deletes what is no longer listed.
+    pub fn upload(&mut self, pinned: &PinnedFiles, lists: &ChunkLists) -> Result {
+        self.send(pinned, lists)?;
         let objects = |name: &str| {
             lists.of(name).iter().map(|chunk| self.stored[&chunk.digest].clone()).collect()
         };
@@ -234,13 +230,6 @@ impl CommitStore {
         self.store.delete(&unlisted.map(|name| format!("{CHUNKS}/{name}")).collect::<Vec<_>>())?;
         existing.retain(|name| listed.contains(name));
         Ok(())
-    }
-
-    /// A chunk's bytes, unless it is missing or damaged.
-    fn fetch(&self, chunk: &str) -> Result<Option<(Vec<u8>, Chunk)>> {
-        let Some(bytes) = self.store.get(&format!("{CHUNKS}/{chunk}"))? else { return Ok(None) };
-        let whole = Chunk::of(0, &bytes);
-        Ok((whole.digest == digest_in(chunk)).then_some((bytes, whole)))
     }
 
     fn commit_next(&mut self, commit: Commit) -> Result {
@@ -268,6 +257,21 @@ impl CommitStore {
         let older = numbers.into_iter().filter(|&number| number < next);
         self.store.delete(&older.map(commit_name).collect::<Vec<_>>())
     }
+}
+
+pub fn chunk_name(claim: u64, chunk: &Chunk) -> String {
+    format!("{claim}-{}", chunk.digest)
+}
+
+pub fn put_chunk(store: &dyn Objects, name: &str, bytes: Vec<u8>) -> Result {
+    store.put(&format!("{CHUNKS}/{name}"), bytes)
+}
+
+/// A chunk's bytes, unless it is missing or damaged.
+pub fn fetch_chunk(store: &dyn Objects, name: &str) -> Result<Option<(Vec<u8>, Chunk)>> {
+    let Some(bytes) = store.get(&format!("{CHUNKS}/{name}"))? else { return Ok(None) };
+    let whole = Chunk::of(0, &bytes);
+    Ok((whole.digest == digest_in(name)).then_some((bytes, whole)))
 }
 
 /// Creates commit `number`. False if somebody else's is there, or has been.
@@ -338,6 +342,6 @@ fn digest_in(chunk: &str) -> &str {
     chunk.split_once('-').map_or(chunk, |(_, digest)| digest)
 }
 
-fn damaged(url: &Url, name: &str) -> Error {
+pub fn damaged(url: &Url, name: &str) -> Error {
     Error::Resume(printable(&format!("{name} is damaged in {url}; use a new `dir`")))
 }

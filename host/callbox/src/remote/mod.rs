@@ -5,6 +5,8 @@
 
 mod chunks;
 mod commit_store;
+mod crew;
+mod download;
 mod outbox;
 mod parallel;
 mod pinned;
@@ -24,6 +26,9 @@ use std::time::Duration;
 
 use chunks::ChunkLists;
 use commit_store::CommitStore;
+use crew::Crew;
+pub use crew::CrewMember;
+pub use download::help_fetch;
 pub use outbox::Outbox;
 use pinned::PinnedFiles;
 use published::PublishedOutputs;
@@ -38,6 +43,7 @@ use crate::config::Url;
 use crate::folder::{Layout, Manifest, RunFolder, Summary};
 use crate::model::{IoContext, found};
 use crate::process::random_id;
+use crate::ranks::Ranks;
 use crate::storage::parse_versioned;
 
 /// The URLs in a config.
@@ -63,8 +69,12 @@ impl Remotes {
     pub fn connect(&self, layout: &Layout, starts_anew: bool) -> Result<Connection> {
         let sent = Arc::<AtomicU64>::default();
         let connect = |url| Store::connect(url, sent.clone());
-        let mut targets =
-            Targets { commits: None, published: Vec::new(), lists: ChunkLists::default() };
+        let mut targets = Targets {
+            commits: None,
+            published: Vec::new(),
+            lists: ChunkLists::default(),
+            crew: None,
+        };
         let mut is_behind = false;
         if let Some(url) = &self.run {
             let commits = targets.commits.insert(CommitStore::open(Box::new(connect(url)?))?);
@@ -122,12 +132,16 @@ impl Connection {
         Ok(Some((read(commits, &in_commit().summary())?, manifest)))
     }
 
-    /// Takes the run over in the store, and brings the folder up to date.
-    pub fn fetch(&mut self, run: &RunFolder) -> Result {
-        if let Some(commits) = &mut self.targets.commits {
-            self.targets.lists = work_dir::claim(run, commits)?;
+    /// Takes the run over in the store, and brings the folder up to date. If the run is in a store,
+    /// the other ranks must be in [`help_fetch`].
+    pub fn fetch(&mut self, run: &RunFolder, ranks: &Ranks) -> Result {
+        let Some(commits) = &mut self.targets.commits else { return Ok(()) };
+        self.targets.lists = work_dir::claim(run, commits, ranks)?;
+        if ranks.are_many() {
+            let folder = run.lease.scratch()?.path;
+            self.targets.crew = Some(Crew::new(folder, ranks.count, self.sent.clone())?);
         }
-        Ok(())
+        download::end_fetching(ranks)
     }
 
     /// `None` if the config has no URL.
@@ -147,8 +161,9 @@ impl Connection {
                 if is_own_url { None } else { Some((ensure_id(&run.layout)?, location.into())) };
             published.claim(run, owner)?;
         }
+        let crew = targets.crew.as_ref().map(|crew| crew.folder.clone());
         let uploader = Uploader::start(targets, sent, run.reporter.clone())?;
-        Ok(Some(Mirror { dir: run.layout.dir().into(), remotes, uploader, timeout }))
+        Ok(Some(Mirror { dir: run.layout.dir().into(), remotes, uploader, timeout, crew }))
     }
 
     fn newer_commits(&self) -> Option<&CommitStore> {
@@ -161,6 +176,8 @@ pub struct Mirror {
     remotes: Remotes,
     uploader: Uploader,
     timeout: Duration,
+    /// Where the other ranks find their share of each upload: see [`CrewMember`].
+    pub crew: Option<PathBuf>,
 }
 
 impl Mirror {

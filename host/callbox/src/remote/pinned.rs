@@ -67,7 +67,12 @@ impl PinnedFiles {
     }
 
     pub fn open(&self, name: &str) -> Result<File> {
-        File::open(self.pins.join(self.files[name].0.to_string())).to("read", name.as_ref())
+        File::open(self.path(name)).to("read", name.as_ref())
+    }
+
+    /// Where a file is pinned.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.pins.join(self.files[name].0.to_string())
     }
 
     /// The pinned file that a link points to, if it points to one.

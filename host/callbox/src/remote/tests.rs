@@ -15,6 +15,7 @@ use super::pinned::PinnedFiles;
 use super::store::{Objects, Store};
 use crate::config::Url;
 use crate::folder::in_store::{CHUNKS, COMMITS};
+use crate::ranks::Ranks;
 use crate::{Error, Result};
 
 const VERSIONS: u8 = 3;
@@ -118,7 +119,7 @@ impl Writer {
         fs::write(dir.join("log"), (0..=version).collect::<Vec<_>>()).unwrap();
         std::os::unix::fs::symlink(version.to_string(), dir.join("latest")).unwrap();
         let pinned = PinnedFiles::take(dir, pins.path().join("pins"), |_| true)?;
-        self.lists.update(&pinned)?;
+        self.lists.update(&pinned, |_| true)?;
         self.commits.upload(&pinned, &self.lists)
     }
 }
@@ -134,7 +135,7 @@ fn empty_store() -> Arc<Store> {
 fn downloaded(store: &Arc<Store>) -> Option<u8> {
     let mut reader = Writer::new(store, None).unwrap();
     let dir = reader.dir.path();
-    reader.commits.download(dir, || false).unwrap();
+    reader.commits.download(dir, &Ranks::new(None).unwrap(), || false).unwrap();
     let version = *fs::read(dir.join("model")).ok()?.first()?;
     assert_eq!(fs::read(dir.join("log")).unwrap(), (0..=version).collect::<Vec<_>>());
     assert_eq!(dir.join("latest").read_link().unwrap(), Path::new(&version.to_string()));

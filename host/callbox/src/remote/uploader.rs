@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::chunks::ChunkLists;
 use super::commit_store::CommitStore;
+use super::crew::Crew;
 use super::pinned::PinnedFiles;
 use super::published::PublishedOutputs;
 use crate::model::{IoContext, Reporter};
@@ -19,11 +20,23 @@ pub struct Targets {
     pub commits: Option<CommitStore>,
     pub published: Vec<PublishedOutputs>,
     pub lists: ChunkLists,
+    /// The other ranks, if there are any and the run itself is in the store.
+    pub crew: Option<Crew>,
 }
 
 impl Targets {
     fn upload(&mut self, pinned: &PinnedFiles, reporter: &Reporter) -> Result {
-        self.lists.update(pinned)?;
+        if let (Some(crew), Some(commits)) = (&mut self.crew, &mut self.commits) {
+            crew.hand_out(pinned, &self.lists, commits);
+            let listed = self.lists.update(pinned, |name| !crew.has(name));
+            let mine = listed.and_then(|()| commits.send(pinned, &self.lists));
+            for (name, chunks) in crew.collect() {
+                commits.note_sent(&chunks);
+                self.lists.insert(&name, pinned.files[&name].1, chunks);
+            }
+            mine?;
+        }
+        self.lists.update(pinned, |_| true)?;
         // The commit is first, since it shows that the run is still ours.
         if let Some(commits) = &mut self.commits {
             commits.upload(pinned, &self.lists)?;
@@ -94,18 +107,18 @@ impl Shared {
 pub struct Uploader {
     shared: Arc<Shared>,
     sent: Arc<AtomicU64>,
-    interrupted: fn() -> bool,
+    reporter: Reporter,
     fork_guard: ForkGuard,
 }
 
 impl Uploader {
     pub fn start(targets: Targets, sent: Arc<AtomicU64>, reporter: Reporter) -> Result<Self> {
         let shared = Arc::new(Shared::default());
-        let (theirs, interrupted) = (shared.clone(), reporter.interrupted);
+        let (theirs, their_reporter) = (shared.clone(), reporter.clone());
         let thread = std::thread::Builder::new().name("callbox-upload".into());
-        let work = move || theirs.work(targets, &reporter);
+        let work = move || theirs.work(targets, &their_reporter);
         thread.spawn(work).to("start the thread", "callbox-upload".as_ref())?;
-        Ok(Self { shared, sent, interrupted, fork_guard: ForkGuard::new() })
+        Ok(Self { shared, sent, reporter, fork_guard: ForkGuard::new() })
     }
 
     /// Takes the place of any that has not been started on.
@@ -118,6 +131,10 @@ impl Uploader {
 
     /// Fails once nothing has been sent for `timeout`.
     pub fn drain(&self, timeout: Duration, dir: &Path) -> Result {
+        self.reporter.waiting(|| self.wait_until_idle(timeout, dir))
+    }
+
+    fn wait_until_idle(&self, timeout: Duration, dir: &Path) -> Result {
         let (mut sent, mut since) = (0, Instant::now());
         loop {
             let state = self.shared.lock();
@@ -137,7 +154,7 @@ impl Uploader {
                 )));
             }
             drop(self.shared.wait(state, Duration::from_millis(100)));
-            if (self.interrupted)() {
+            if (self.reporter.interrupted)() {
                 return Err(Error::Interrupted);
             }
         }

@@ -10,6 +10,7 @@ use crate::config::Url;
 use crate::folder::{Layout, RunFolder};
 use crate::model::text::sha256;
 use crate::process::random_id;
+use crate::ranks::Ranks;
 use crate::storage::{FORMAT, Folder, Name, Slot, read_versioned, to_json};
 use crate::{Error, Result};
 
@@ -76,7 +77,7 @@ pub fn standing(layout: &Layout, commits: &CommitStore) -> Result<Standing> {
 }
 
 /// Claims the run, and makes the folder at least as new as the store.
-pub fn claim(run: &RunFolder, commits: &mut CommitStore) -> Result<ChunkLists> {
+pub fn claim(run: &RunFolder, commits: &mut CommitStore, ranks: &Ranks) -> Result<ChunkLists> {
     commits.claim()?;
     let (layout, url) = (&run.layout, commits.url().clone());
     let standing = standing(layout, commits)?;
@@ -108,7 +109,7 @@ pub fn claim(run: &RunFolder, commits: &mut CommitStore) -> Result<ChunkLists> {
             .filter(is_stale)
             .try_for_each(|slot| run.lease.throw_away(&slot))?;
         run.lease.finish_sweeping();
-        lists = commits.download(layout.dir(), run.reporter.interrupted)?;
+        lists = commits.download(layout.dir(), ranks, run.reporter.interrupted)?;
     }
     write_mark(Some(source.clone()))?;
     if standing != Standing::Current {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::checkpointing::{land_checkpoint, take_checkpoint_now};
 use super::plugins::Plugins;
-use super::storage::take_checkpoint;
-use super::{Services, reload};
+use super::{Services, reload, sharding};
 use crate::folder::{Audit, Mailbox, RunFolder, Taken};
 use crate::process::Periodic;
 use crate::{Command, Position, Result, Stop};
@@ -98,10 +98,15 @@ pub fn carry_out(command: Command, plugins: &mut Plugins, services: &mut Service
         services.agreement.inbox.as_ref().and_then(|inbox| Some(inbox.taken.front()?.user.clone()));
     let user: String =
         services.agreement.ranks.broadcast("command", || Ok(user.unwrap_or_default()))?;
+    land_checkpoint(plugins, services)?;
     let outcome = match command {
         Command::Checkpoint => checkpoint(plugins, services)?,
         Command::Stop => stop(&user, plugins, services)?,
-        Command::Reload => reload::reload(plugins, services)?,
+        Command::Reload => {
+            let outcome = reload::reload(plugins, services)?;
+            sharding::share_needs(plugins, services)?;
+            outcome
+        }
     };
 
     let Some(inbox) = &mut services.agreement.inbox else { return Ok(()) };
@@ -126,7 +131,7 @@ pub fn checkpoint(plugins: &mut Plugins, services: &mut Services<'_>) -> Result<
         services.agreement.progress.is_unsaved() || services.storage.checkpoints.last == 0
     };
     if is_due(services) {
-        take_checkpoint(plugins, services)?;
+        take_checkpoint_now(plugins, services)?;
     }
     if let Some(why) =
         services.agreement.progress.why_no_more_checkpoints().filter(|_| is_due(services))

@@ -1,7 +1,7 @@
 //! The ways in which a run ends: finished, preempted, failed or dropped.
 
+use super::checkpointing::{land_checkpoint, land_or_give_up, take_checkpoint_now};
 use super::progress::Action;
-use super::storage::take_checkpoint;
 use super::{Run, Stage};
 use crate::folder::{Audit, States};
 use crate::process::{Listener, Signal};
@@ -30,9 +30,10 @@ impl Run {
             if ranks.is_leader() {
                 run.remark_on_ending();
             }
-            if run.agreement.progress.reach_end() == Action::Checkpoint {
-                let (plugins, mut services) = run.split(trainer);
-                take_checkpoint(plugins, &mut services)?;
+            let (plugins, mut services) = run.split(trainer);
+            land_checkpoint(plugins, &mut services)?;
+            if services.agreement.progress.reach_end() == Action::Checkpoint {
+                take_checkpoint_now(plugins, &mut services)?;
             }
             let last = run.storage.epoch_metrics.clone();
             let metrics: Vec<_> = last
@@ -46,6 +47,7 @@ impl Run {
             let mut states = all[0].clone();
             states.extend(all.swap_remove(ranks.rank as usize));
             // Rank 0 is last, since it may upload what the others leave.
+            let _helps_until_then = run.storage.crew_member.take();
             ranks.leader_last("close", || run.close(Ending::Finished(states.clone())))
         })
     }
@@ -98,13 +100,32 @@ impl Run {
         if self.is_closed() || !self.fork_guard.is_same_process() {
             return Err(self.refusal());
         }
-        let result = work(self).and_then(|value| {
+        let is_alone = !self.agreement.ranks.are_many();
+        let landed = if self.storage.checkpoints.is_in_flight() && is_alone {
+            self.land_if_written()
+        } else {
+            Ok(())
+        };
+        let result = landed.and_then(|()| work(self)).and_then(|value| {
             if self.storage.folder.is_summary_stale && self.may_write() {
                 self.storage.refresh_summary(&self.plugins, &self.agreement.progress)?;
             }
             Ok(value)
         });
         result.inspect_err(|error| self.fail(error))
+    }
+
+    /// One rank alone needs no agreement, so it takes up a background checkpoint at any call.
+    #[cold]
+    fn land_if_written(&mut self) -> Result {
+        if self.storage.checkpoints.is_writing() { Ok(()) } else { self.land_checkpoint() }
+    }
+
+    /// Waits for the checkpoint that is in flight, if one is. Every rank must call it at once.
+    pub(super) fn land_checkpoint(&mut self) -> Result {
+        let mut no_trainer = ();
+        let (plugins, mut services) = self.split(&mut no_trainer);
+        land_checkpoint(plugins, &mut services)
     }
 
     fn may_write(&self) -> bool {
@@ -138,6 +159,7 @@ impl Run {
 
     fn save_for_preemption(&mut self, trainer: &mut dyn Trainer) -> Result {
         self.ensure_begun(trainer)?;
+        self.land_checkpoint()?;
         self.call_all(trainer, Hook::Terminate, &[])?;
         let agreed = self.agreement.sync("terminate")?;
         self.agreement.defer(&agreed);
@@ -151,7 +173,7 @@ impl Run {
             );
         } else {
             let (plugins, mut services) = self.split(trainer);
-            take_checkpoint(plugins, &mut services)?;
+            take_checkpoint_now(plugins, &mut services)?;
         }
         self.agreement.progress.note_preemption();
 
@@ -215,6 +237,10 @@ impl Run {
         let is_finished = matches!(ending, Ending::Finished(_));
         let may_write = self.may_write();
         self.conclude_check();
+        // Nobody is given this error, since the run is closing for another reason.
+        if let Err(error) = land_or_give_up(&mut self.split(&mut ()).1) {
+            self.storage.folder.reporter.warn(&format!("the last checkpoint is lost: {error}"));
+        }
         self.stage = Stage::Closed(match &ending {
             Ending::Finished(states) => states.clone(),
             _ => self.stored_states(),
@@ -241,6 +267,7 @@ impl Run {
             _ => Ok(()),
         });
         drop(mirror);
+        self.storage.crew_member = None;
         if let Some(inbox) = self.agreement.inbox.take() {
             inbox.close();
         }

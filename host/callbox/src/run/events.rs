@@ -2,8 +2,8 @@
 
 use arrow_array::RecordBatch;
 
+use super::checkpointing::take_checkpoint;
 use super::progress::Action;
-use super::storage::take_checkpoint;
 use super::{ResumeCheck, Run, Stage, commands};
 use crate::batch::Chunks;
 use crate::folder::Audit;
@@ -102,6 +102,7 @@ impl Run {
             && self.fork_guard.is_same_process()
             && !(self.wants(Hook::IterationEnd) || self.wants_loss())
             && !(self.agreement.ranks.are_many() || self.storage.folder.is_summary_stale)
+            && !self.storage.checkpoints.is_in_flight()
     }
 
     fn report_iteration(
@@ -309,7 +310,11 @@ impl Run {
             return Ok(());
         }
         self.storage.folder.is_summary_stale |= self.agreement.is_summary_due();
+        self.agreement.pending.is_writing = self.storage.checkpoints.is_writing();
         let agreed = self.agreement.sync(tag)?;
+        if !agreed.is_writing {
+            self.land_checkpoint()?;
+        }
         if agreed.has_loaded_weights {
             self.storage.share_weights(&self.agreement.ranks, trainer)?;
         }
@@ -336,6 +341,9 @@ impl Run {
         metrics: &[(&str, f64)],
         is_due: impl Fn(Hook, u64) -> bool,
     ) -> Result {
+        if self.storage.saver.is_sharded() {
+            return self.dispatch_sharded(trainer, calls, metrics, &is_due);
+        }
         let (plugins, mut services) = self.split(trainer);
         plugins.dispatch(&mut services, calls, metrics, is_due)
     }

@@ -11,12 +11,17 @@ use super::plan::RunPlan;
 use crate::checkpoint::Checkpoint;
 use crate::config::Resume;
 use crate::folder::{Audit, AuditLine, ForkOrigin, Layout, Manifest, RunFolder, Summary, archive};
+use crate::ranks::Ranks;
 use crate::remote::Mirror;
 use crate::storage::read_versioned;
 use crate::{Error, Result};
 
 /// Rank 0's hold on the run, here and in any object store.
-pub fn take_as_leader(plan: &RunPlan, setup: &Setup) -> Result<(RunFolder, Option<Mirror>)> {
+pub fn take_as_leader(
+    plan: &RunPlan,
+    setup: &Setup,
+    ranks: &Ranks,
+) -> Result<(RunFolder, Option<Mirror>)> {
     let (config, layout) = (&setup.config, &plan.layout);
     let starts_anew = config.resume == Resume::Never;
     let mut remote = plan.remotes.connect(layout, starts_anew)?;
@@ -26,14 +31,14 @@ pub fn take_as_leader(plan: &RunPlan, setup: &Setup) -> Result<(RunFolder, Optio
     };
     let has_checkpoint = manifest.is_some() || !layout.checkpoint_numbers()?.is_empty();
     check_must(plan, config.resume, has_checkpoint, &setup.location)?;
-    if let Some(manifest) = manifest.filter(|_| !starts_anew && plan.keep().is_some()) {
+    if let Some(manifest) = manifest.filter(|_| !starts_anew && plan.backups().is_some()) {
         check_checkpoint(&manifest, summary.as_ref(), &plan.members, setup, layout)?;
     }
 
     check_fork(plan)?;
 
     let mut run = RunFolder::acquire(layout.clone(), config.takeover, setup.options.reporter())?;
-    remote.fetch(&run)?;
+    remote.fetch(&run, ranks)?;
     clear_the_way(&mut run, plan, setup)?;
     let mirror = remote.start(&run, &setup.location, config.store_timeout)?;
     Ok((run, mirror))
@@ -109,7 +114,7 @@ pub fn check_fork(plan: &RunPlan) -> Result {
 
 fn check_must(plan: &RunPlan, resume: Resume, has_checkpoint: bool, location: &str) -> Result {
     let lack = match resume {
-        Resume::Must if plan.keep().is_none() => "there is no `backup` plugin".into(),
+        Resume::Must if plan.backups().is_none() => "there is no `backup` plugin".into(),
         Resume::Must if !has_checkpoint => format!("{location} has no checkpoint"),
         _ => return Ok(()),
     };
@@ -121,7 +126,7 @@ fn clear_the_way(run: &mut RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
     let layout = &run.layout;
     let summary = Summary::read(layout)?;
     let (is_resumable, has_checkpoint) =
-        (plan.keep().is_some(), !layout.checkpoint_numbers()?.is_empty());
+        (plan.backups().is_some(), !layout.checkpoint_numbers()?.is_empty());
     let why = if setup.config.resume == Resume::Never {
         "`resume` is \"never\""
     } else if has_checkpoint && !is_resumable {
@@ -158,7 +163,7 @@ fn clear_the_way(run: &mut RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
 }
 
 fn once_had_a_checkpoint(layout: &Layout) -> Result<bool> {
-    Ok(AuditLine::read_all(layout)?
-        .iter()
-        .any(|line| matches!(line.event, Audit::Checkpoint { .. })))
+    Ok(AuditLine::read_all(layout)?.iter().any(|line| {
+        matches!(line.event, Audit::Checkpoint { background: false, .. } | Audit::Commit { .. })
+    }))
 }

@@ -192,7 +192,7 @@ impl Member {
             fingerprint: self.fingerprint.clone(),
             source: Some(self.typed_source.clone()),
             folder: self.folder().stored(storage.folder.layout.dir()),
-            logs: self.outputs.sync_logs()?,
+            logs: self.outputs.mark_logs(&mut capture.logs)?,
             files: Some(self.outputs.record()),
             models: self.models.record(),
             held: self.held.record(

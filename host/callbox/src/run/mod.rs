@@ -4,6 +4,7 @@
 //! parts that own their state: the [`Plugins`], the ranks' [`Agreement`], and the [`Storage`].
 
 mod agreement;
+mod checkpointing;
 mod commands;
 mod ending;
 mod epochs;
@@ -20,6 +21,7 @@ mod reload;
 mod requests;
 mod restore;
 mod resume_check;
+mod sharding;
 mod storage;
 
 use std::path::Path;
@@ -130,7 +132,7 @@ impl Run {
 
     /// Whether any plugin subscribes to a hook. If none does, its event needs no metrics or data.
     ///
-    /// Until a plugin fails, the answer is the same on every rank.
+    /// The answer is the same on every rank.
     #[inline]
     pub fn wants(&self, hook: Hook) -> bool {
         self.plugins.wants(hook)

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::Inbox;
 use super::progress::Progress;
+use super::sharding::check_savable;
 use super::{
     Agreement, Plugins, ResumeCheck, Run, RunPlan, Setup, Stage, Storage, launch, restore,
 };
@@ -17,6 +18,7 @@ use crate::folder::{Audit, Identity, RunFolder, Summary};
 use crate::model::{Deferred, Habits};
 use crate::process::{ForkGuard, Listener};
 use crate::ranks::Ranks;
+use crate::remote::{CrewMember, help_fetch};
 use crate::storage::Journal;
 use crate::trainer::TrainerResult;
 use crate::{Config, Hook, Map, Options, Position, Result, Stop, Trainer};
@@ -67,10 +69,16 @@ impl Run {
 
         // Rank 0 goes first, since it may move the other ranks' folders aside or fetch them.
         let mut taken = None;
-        let keep = ranks.broadcast("take the folder", || {
-            taken = Some(launch::take_as_leader(&plan, &setup)?);
-            Ok(plan.keep())
+        let url = plan.remotes.run.as_ref().filter(|_| !ranks.is_leader());
+        if let Some(url) = url {
+            help_fetch(url, &ranks, setup.options.interrupted)?;
+        }
+        let (backups, crew) = ranks.broadcast("take the folder", || {
+            let (_, mirror) = taken.insert(launch::take_as_leader(&plan, &setup, &ranks)?);
+            Ok((plan.backups(), mirror.as_ref().and_then(|mirror| mirror.crew.clone())))
         })?;
+        let join = |(url, crew): (_, PathBuf)| CrewMember::start(url, &crew, ranks.rank);
+        let crew_member = ranks.barrier("crew", url.zip(crew).map(join).transpose())?;
         let take_own = || {
             let reporter = setup.options.reporter();
             Ok((RunFolder::acquire(plan.layout.clone(), setup.config.takeover, reporter)?, None))
@@ -79,12 +87,12 @@ impl Run {
             Ok((
                 taken,
                 Summary::read(&plan.layout)?,
-                Checkpoints::open(&plan.layout, keep.unwrap_or(0))?,
+                Checkpoints::open(&plan.layout, backups.clone().unwrap_or_default())?,
             ))
         });
         let ((mut folder, mirror), summary, mut checkpoints) =
             ranks.barrier("take a folder", found)?;
-        let summary = summary.filter(|_| keep.is_some());
+        let summary = summary.filter(|_| backups.is_some());
 
         select(&mut checkpoints, &ranks, &folder.reporter)?;
         let mut members = plan.members;
@@ -97,7 +105,8 @@ impl Run {
         let mut plugins = Plugins::new(members);
         plugins.input.earlier_time = folder.lease.earlier_time();
         let next_change = checkpoints.manifest().map_or(0, |manifest| manifest.journal);
-        let journal = keep.map(|_| Journal::open(folder.layout.journal(), next_change)).transpose();
+        let journal =
+            backups.map(|_| Journal::open(folder.layout.journal(), next_change)).transpose();
         folder.journal = ranks.barrier("journal", journal)?;
         let origin = ranks.broadcast("origin", || {
             Origin::of(&checkpoints, summary.as_ref(), &plugins, &setup, &folder)
@@ -120,9 +129,11 @@ impl Run {
             verdict: summary.as_ref().and_then(|summary| summary.verdict.clone()),
             hyperparameters: setup.options.hyperparameters.clone(),
             saver: ModelSaver::default(),
+            iterations_need_all_ranks: false,
             folder,
             checkpoints,
             mirror,
+            crew_member,
         };
         let resumed_from = start.map(|origin| origin.position);
         let opening =
@@ -194,6 +205,7 @@ impl Run {
     #[cold]
     fn begin(&mut self, trainer: &mut dyn Trainer) -> Result {
         self.ensure_loaded(trainer)?;
+        self.learn_sharding(trainer)?;
         let Stage::Opening(opening) = &mut self.stage else { return Ok(()) };
         let deferred = opening.origin.take().map(|origin| origin.deferred).unwrap_or_default();
         let rolled_back = match &mut opening.finished {
@@ -262,6 +274,7 @@ fn prepare(
     if !trainer.has_model() {
         plan.check_needs_no_trainer()?;
     }
+    check_savable(&plan.members, trainer)?;
     let Options { structure, hyperparameters, shaping, details, .. } = options.clone();
     let identity =
         Identity { key: config.key.clone(), structure, hyperparameters, shaping, details };

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::member::Member;
+use crate::checkpoint::Backups;
 use crate::config::{Grant, Place, PluginConfig};
 use crate::folder::Layout;
 use crate::plugin::cache_location;
@@ -55,9 +56,15 @@ impl RunPlan {
         Ok(plan)
     }
 
-    /// How many checkpoints to keep, if any plugin turned them on.
-    pub fn keep(&self) -> Option<usize> {
-        self.members.iter().filter_map(|member| member.instance.as_ref()?.declared.keep).max()
+    /// How to make and keep checkpoints, if any plugin turned them on.
+    pub fn backups(&self) -> Option<Backups> {
+        let all =
+            self.members.iter().filter_map(|member| Some(&member.instance.as_ref()?.declared));
+        Some(Backups {
+            keep: all.clone().filter_map(|declared| declared.keep).max()?,
+            keep_every: all.clone().filter_map(|declared| declared.keep_every).collect(),
+            in_background: all.clone().any(|declared| declared.writes_in_background),
+        })
     }
 
     pub fn check_needs_no_trainer(&self) -> Result {
@@ -117,8 +124,20 @@ impl RunPlan {
         }
         let mut code: Vec<_> =
             std::env::current_dir().into_iter().map(|dir| (dir, "the working directory")).collect();
-        for file in self.members.iter().filter_map(|member| member.source.file()) {
-            code.push((real_path(file)?, "a plugin's code"));
+        for member in &self.members {
+            let Some(file) = member.source.file().map(real_path).transpose()? else { continue };
+            let folders = self.members.iter().map(|member| member.folder().path());
+            if let Some(inside) =
+                [root.dir()].into_iter().chain(folders).find(|dir| dir.starts_with(&file))
+            {
+                return Err(Error::Config(format!(
+                    "{} is inside the package of plugin `{}`, whose digest it would change; use a \
+                     folder outside it",
+                    inside.display(),
+                    member.name
+                )));
+            }
+            code.push((file, "a plugin's code"));
         }
 
         for member in self.members.iter().filter(|member| member.can_write()) {

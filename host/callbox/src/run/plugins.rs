@@ -36,7 +36,7 @@ pub struct Plugins {
     has_warned_of_order: bool,
     /// A bit for each hook that some plugin wants.
     wanted: u32,
-    /// On another rank, the hooks that rank 0's plugins wanted at the start.
+    /// With several ranks, the hooks that rank 0's plugins wanted at the start.
     wanted_by_leader: u32,
 }
 
@@ -66,10 +66,11 @@ impl Plugins {
 
     /// Has every rank want what rank 0 does, so that their trainers compute the same things.
     pub fn share_subscriptions(&mut self, services: &Services<'_>) -> Result {
+        self.wanted_by_leader = 0;
         self.count_subscriptions();
         let ranks = &services.agreement.ranks;
         let wanted = ranks.broadcast("subscriptions", || Ok(self.wanted))?;
-        if !ranks.is_leader() {
+        if ranks.are_many() {
             self.wanted_by_leader = wanted;
             self.wanted = wanted;
         }

@@ -85,6 +85,10 @@ impl Answerer for Desk<'_, '_> {
         if topic != Topic::Fact {
             self.auditor.routine(&mut self.services.storage.folder, self.position, listed)?;
         }
+        let needs_model = !matches!(topic, Topic::Call | Topic::Fact | Topic::Weights);
+        if needs_model && let Err(refusal) = self.services.storage.saver.check_whole() {
+            return Ok(Err(refusal.to_string()));
+        }
         if topic == Topic::Call {
             // The script's function may do anything to the model.
             self.services.storage.saver.note_change();

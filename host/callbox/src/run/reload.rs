@@ -5,6 +5,7 @@ use super::member::Member;
 use super::plugins::Plugins;
 use super::questions::Desk;
 use super::{RunPlan, Services, launch};
+use crate::checkpoint::Backups;
 use crate::config::{Grant, Place, PluginConfig};
 use crate::folder::States;
 use crate::plugin::Call;
@@ -32,14 +33,14 @@ pub fn reload(plugins: &mut Plugins, services: &mut Services<'_>) -> Result<Outc
     };
     // A bad edit is an answer, so it travels as a value and not as an error of the exchange.
     let problems = ranks.all_gather("reload checked", Ok(prepared.as_ref().err().cloned()))?;
-    let (candidates, keep) = match (prepared, problems.into_iter().flatten().next()) {
+    let (candidates, backups) = match (prepared, problems.into_iter().flatten().next()) {
         (Ok(prepared), None) => prepared,
         (Err(problem), _) | (_, Some(problem)) => {
             return Ok(Err(format!("{problem}\nThe job goes on as it was.")));
         }
     };
-    let (summary, keep) =
-        ranks.broadcast("reload planned", || Ok((summarize(&candidates, plugins), keep)))?;
+    let (summary, backups) =
+        ranks.broadcast("reload planned", || Ok((summarize(&candidates, plugins), backups)))?;
     if summary.is_empty() {
         return Ok(Ok("no plugin has changed".into()));
     }
@@ -48,7 +49,7 @@ pub fn reload(plugins: &mut Plugins, services: &mut Services<'_>) -> Result<Outc
     if services.storage.is_resumable() {
         commands::checkpoint(plugins, services)?.ok();
     }
-    services.storage.checkpoints.set_keep(keep.unwrap_or(0));
+    services.storage.checkpoints.backups = backups.unwrap_or_default();
     ranks.barrier("reload done", swap(candidates, plugins, services))?;
     plugins.share_subscriptions(services)?;
     Ok(Ok(summary))
@@ -59,7 +60,7 @@ fn prepare(
     plugins: &mut Plugins,
     states: &States,
     services: &mut Services<'_>,
-) -> Result<(Vec<Candidate>, Option<usize>)> {
+) -> Result<(Vec<Candidate>, Option<Backups>)> {
     let setup = services.setup;
     let mut config = setup.config.reread()?;
     if let Some(fit) = &setup.options.fit {
@@ -81,8 +82,9 @@ fn prepare(
         plan.check_needs_no_trainer()?;
     }
     launch::check_fork(&plan)?;
-    let keep = plan.keep();
-    if services.agreement.ranks.is_leader() && keep.is_some() != services.storage.is_resumable() {
+    let backups = plan.backups();
+    if services.agreement.ranks.is_leader() && backups.is_some() != services.storage.is_resumable()
+    {
         return needs_relaunch("checkpoints would be turned on or off".into());
     }
 
@@ -102,7 +104,7 @@ fn prepare(
         }
         candidates.push(Candidate { member, change });
     }
-    Ok((candidates, keep))
+    Ok((candidates, backups))
 }
 
 /// Why a plugin cannot take the place of `old`, or join, while training goes on.

@@ -60,7 +60,8 @@ impl Member {
     ) -> Result<(), Halt> {
         let Services { setup, agreement, storage, trainer } = services;
         let (run, saver, position) = (&mut storage.folder, &mut storage.saver, input.position);
-        if request.changes_weights() && agreement.ranks.are_many() {
+        // The ranks of a sharded trainer all carry out such a request at once.
+        if request.changes_weights() && agreement.ranks.are_many() && !saver.is_sharded() {
             if !hook.is_followed_by_agreement() {
                 let problem = "the other ranks cannot follow from an iteration or data hook";
                 return Err(Error::Usage(problem.into()).into());
@@ -118,11 +119,10 @@ impl Member {
             }
             Request::Hold => self.held.hold(run, saver, &self.limits, *trainer)?,
             Request::Restore => {
-                saver.note_change();
-                self.held.restore(&self.name, &storage.checkpoints, *trainer)?;
+                self.held.restore(&self.name, run, &mut storage.checkpoints, saver, *trainer)?;
             }
             Request::Collect(name, rows) => {
-                let tensors = trainer.collect(name, *rows).optional("collect")?;
+                let tensors = saver.collect(name, *rows, *trainer)?;
                 if tensors.is_none()
                     && self.missed.len() < MAX_MISSED
                     && self.missed.insert(name.clone())
@@ -148,6 +148,7 @@ impl Member {
                 self.additions.events.push(media.event(name));
             }
             Request::SetWeights(arrays) => {
+                saver.check_whole()?;
                 Shapes::of(*trainer)?.check_arrays(arrays)?;
                 saver.note_change();
                 trainer.set_weights(arrays).required("set_weights")?;

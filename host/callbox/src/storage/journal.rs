@@ -4,6 +4,8 @@
 //! `<n>.old`. A checkpoint records how many changes came before it. Undoing works whether or not
 //! the change was made, and can itself be killed and repeated.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +51,7 @@ pub struct Entry {
     pub number: u64,
 }
 
+#[derive(Clone)]
 pub struct Journal {
     dir: PathBuf,
     /// The changes from `first` up to `next` may be on disk.
@@ -88,8 +91,12 @@ impl Journal {
     /// The changes from `number` on, newest first. All are read before any is undone, so that
     /// nothing is touched if one is damaged.
     pub fn since(&self, number: u64) -> Result<Vec<Entry>> {
+        self.within(number..u64::MAX)
+    }
+
+    fn within(&self, span: Range<u64>) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for number in numbered(&self.dir, ".json")?.into_iter().rev().take_while(|n| *n >= number) {
+        for number in numbered(&self.dir, ".json")?.into_iter().rev().filter(|n| span.contains(n)) {
             let path = self.path(number, "json");
             match read_versioned(&path)? {
                 Some(entry) => entries.push(Entry { number, ..entry }),
@@ -134,6 +141,19 @@ impl Journal {
         Ok(())
     }
 
+    /// Forgets what it would take to go back to a point inside `span`, which has no checkpoint any
+    /// more. Otherwise one that is kept for good would keep every model that was replaced since.
+    pub fn forget_steps_within(&self, lease: &Lease, span: Range<u64>) -> Result {
+        let mut entries = self.within(span)?;
+        entries.reverse();
+        needless(&entries).into_iter().try_for_each(|number| self.forget(lease, number))
+    }
+
+    /// Catches up with a clone that has forgotten changes.
+    pub fn take_in_forgetting(&mut self, clone: &Self) {
+        self.first = self.first.max(clone.first);
+    }
+
     fn path(&self, number: u64, extension: &str) -> PathBuf {
         self.dir.join(format!("{number:08}.{extension}"))
     }
@@ -143,6 +163,27 @@ impl Journal {
         let aside = entry.sibling(&format!("{number:08}.old"));
         Ok((entry, aside))
     }
+}
+
+/// The changes to a name that undoing an earlier one of `entries` puts back anyway.
+fn needless(entries: &[Entry]) -> Vec<u64> {
+    let (mut covered, mut needless) = (BTreeSet::new(), Vec::new());
+    for Entry { folder, change, number, .. } in entries {
+        match change {
+            // Undoing this needs the very file that it made.
+            Change::Rename { .. } => covered.retain(|(other, _)| *other != folder),
+            Change::Create { name, .. } | Change::Displace { name } | Change::Grow { name, .. }
+                if name.ancestors().any(|above| covered.contains(&(folder, above))) =>
+            {
+                needless.push(*number);
+            }
+            Change::Create { name, .. } | Change::Displace { name } => {
+                covered.insert((folder, name.clone()));
+            }
+            Change::Grow { .. } => {}
+        }
+    }
+    needless
 }
 
 impl Change {
@@ -194,5 +235,30 @@ impl Change {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Change, Entry, Name, StoredFolder, needless};
+
+    fn needless_of(changes: &str) -> Vec<u64> {
+        let entry = |(number, word): (u64, &str)| {
+            let name = Name::entry(&word[1..]).unwrap();
+            let change = match &word[..1] {
+                "+" => Change::Create { name, made: None },
+                "-" => Change::Displace { name },
+                ">" => Change::Rename { from: name.draft(), to: name },
+                _ => Change::Grow { name, len: 0, tail: None },
+            };
+            Entry { format: 1, folder: StoredFolder::default(), change, number }
+        };
+        needless(&(0..).zip(changes.split(' ')).map(entry).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn only_the_first_change_to_a_name_is_needed_to_go_back_past_them_all() {
+        assert_eq!(needless_of("-best +model -best -model/a -model ~log -log"), [2, 3, 4]);
+        assert_eq!(needless_of("+rows >rows -rows -rows"), [3]);
     }
 }

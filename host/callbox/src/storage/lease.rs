@@ -4,10 +4,9 @@
 //! folder there. A successor deletes that folder, after which nothing of the old writer's can be
 //! renamed into place.
 
-use std::cell::Cell;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -22,12 +21,13 @@ const BEATS_PER_TAKEOVER: u32 = 6;
 /// Deleting more than this takes long enough to be worth a thread.
 const BULKY_BYTES: u64 = 8 << 20;
 
+/// The thread that writes checkpoints in the background shares it.
 pub struct Lease {
     run_dir: PathBuf,
     attempts: PathBuf,
     work: PathBuf,
-    scratches: Cell<u64>,
-    sweeper: Cell<Option<JoinHandle<()>>>,
+    scratches: AtomicU64,
+    sweeper: Mutex<Option<JoinHandle<()>>>,
     fork_guard: ForkGuard,
     acquired: Instant,
     /// The milliseconds that earlier attempts took. Each heartbeat gives these plus its own.
@@ -35,7 +35,7 @@ pub struct Lease {
     /// The last heartbeat of a predecessor that was killed.
     inherited_ms: u64,
     /// `None` once the lease is released.
-    heartbeat: Option<Periodic>,
+    heartbeat: Mutex<Option<Periodic>>,
 }
 
 impl Lease {
@@ -87,17 +87,17 @@ impl Lease {
             run_dir: run_dir.into(),
             attempts: attempts.clone(),
             work,
-            scratches: Cell::new(0),
-            sweeper: Cell::new(None),
+            scratches: AtomicU64::new(0),
+            sweeper: Mutex::new(None),
             fork_guard: ForkGuard::new(),
             acquired,
             earlier_ms,
             inherited_ms,
-            heartbeat: Some(Periodic::spawn(
+            heartbeat: Mutex::new(Some(Periodic::spawn(
                 "callbox-heartbeat",
                 takeover / BEATS_PER_TAKEOVER,
                 beat,
-            )?),
+            )?)),
         };
         for other in Slot::at(&attempts)?.children()? {
             let rank = other.name().to_str().and_then(|name| name.parse::<u64>().ok());
@@ -168,9 +168,8 @@ impl Lease {
 
     /// A free slot on the run folder's file system.
     pub fn scratch(&self) -> Result<Slot> {
-        self.scratches.set(self.scratches.get() + 1);
-        Slot::at(&self.work.join(self.scratches.get().to_string()))
-            .or_else(|error| self.check().and(Err(error)))
+        let number = self.scratches.fetch_add(1, Ordering::Relaxed) + 1;
+        Slot::at(&self.work.join(number.to_string())).or_else(|error| self.check().and(Err(error)))
     }
 
     /// Removes an entry of the run folder at once, and frees its space soon.
@@ -181,12 +180,13 @@ impl Lease {
         }
         // What cannot be deleted now goes with the work folder.
         if trash.measure().is_ok_and(|(bytes, _)| bytes > BULKY_BYTES) {
-            let earlier = self.sweeper.take();
+            let mut sweeper = lock(&self.sweeper);
+            let earlier = sweeper.take();
             let sweep = move || {
                 earlier.map(JoinHandle::join);
                 let _ = trash.remove();
             };
-            self.sweeper.set(thread::Builder::new().spawn(sweep).ok());
+            *sweeper = thread::Builder::new().spawn(sweep).ok();
         } else {
             let _ = trash.remove();
         }
@@ -195,13 +195,14 @@ impl Lease {
 
     /// Waits until what was thrown away has freed its space.
     pub fn finish_sweeping(&self) {
-        self.sweeper.take().map(JoinHandle::join);
+        let sweeper = lock(&self.sweeper).take();
+        sweeper.map(JoinHandle::join);
     }
 
     /// Lets the next attempt start at once.
-    pub fn release(&mut self) {
-        if self.heartbeat.take().is_none() || !self.fork_guard.is_same_process() {
-            return std::mem::forget(self.sweeper.take());
+    pub fn release(&self) {
+        if !self.fork_guard.is_same_process() || lock(&self.heartbeat).take().is_none() {
+            return;
         }
         self.finish_sweeping();
         // Whatever is left behind, the next attempt removes.
@@ -217,7 +218,15 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.release();
+        if !self.fork_guard.is_same_process() {
+            // The thread is the parent's.
+            std::mem::forget(std::mem::take(&mut self.sweeper));
+        }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A claim is the first rename of a folder, which a mounted bucket usually cannot do.

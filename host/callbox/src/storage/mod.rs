@@ -20,14 +20,16 @@ pub use lease::Lease;
 pub use lines::{JsonLines, Timed};
 pub use name::Name;
 pub use past::Past;
-pub use slot::{Kind, Sharing, Slot};
+pub use slot::{Kind, Sharing, Slot, Unsynced};
 pub use sums::{FileEnd, Sum, Sums};
 
 use crate::model::{IoContext, found};
 use crate::{Error, Result};
 
-/// The version of all that is stored in a run folder.
+/// The version of what is stored in a run folder.
 pub const FORMAT: u32 = 1;
+/// That of a checkpoint with a sharded trainer, or with held weights that are no whole save.
+pub const NEWEST_FORMAT: u32 = 2;
 
 /// An absolute path with its links resolved, as far as it exists.
 pub fn real_path(path: &Path) -> Result<PathBuf> {
@@ -113,8 +115,8 @@ pub fn parse_versioned<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result
         format: u32,
     }
     match serde_json::from_slice(bytes) {
-        Ok(Versioned { format }) if format > FORMAT => Err(Error::Resume(format!(
-            "{} has format {format}, and this callbox reads up to {FORMAT}; upgrade callbox",
+        Ok(Versioned { format }) if format > NEWEST_FORMAT => Err(Error::Resume(format!(
+            "{} has format {format}, and this callbox reads up to {NEWEST_FORMAT}; upgrade callbox",
             path.display()
         ))),
         _ => Ok(serde_json::from_slice(bytes).ok()),

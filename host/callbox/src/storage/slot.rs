@@ -39,6 +39,18 @@ pub struct Slot {
     pub path: PathBuf,
 }
 
+/// A file whose writes are not yet durable. It can be synced even if it has been moved since.
+pub struct Unsynced {
+    pub file: File,
+    pub path: PathBuf,
+}
+
+impl Unsynced {
+    pub fn sync(self) -> Result {
+        self.file.sync_all().to("write", &self.path)
+    }
+}
+
 impl Slot {
     /// The slot for a path that the host chose. Its folder must exist.
     pub fn at(path: &Path) -> Result<Self> {
@@ -231,6 +243,24 @@ impl Slot {
     /// Moves to a free slot, or over a file, atomically and durably.
     pub fn move_to(&self, target: &Self) -> Result {
         self.arrive(target, Self::rename)
+    }
+
+    /// Moves all that is in this folder into another, durably if its files are, and removes it.
+    pub fn merge_into(&self, target: &Self) -> Result {
+        let dir = Arc::new(target.open_dir()?);
+        for child in self.children()? {
+            let place = Self::new(dir.clone(), &target.path, &child.name);
+            match (child.kind()?, place.kind()?) {
+                (_, None) => child.rename(&place).to("write", &place.path)?,
+                (Some(Kind::Folder), Some(Kind::Folder)) => child.merge_into(&place)?,
+                _ => {
+                    let problem = "two ranks have saved a file of this name";
+                    return Err(io::Error::other(problem)).to("write", &place.path);
+                }
+            }
+        }
+        sync_dir(&dir).to("sync", &target.path)?;
+        self.remove()
     }
 
     /// Takes the place of whatever is at `target`, which is deleted.

@@ -10,6 +10,11 @@ pub struct Backup {
     /// How many checkpoints to keep. Below 0 keeps all.
     #[default(2)]
     max_to_keep: i32,
+    /// Also keeps every nth checkpoint, for good.
+    keep_every: Option<u32>,
+    /// Has training wait only for a copy of the state, which is written while it goes on.
+    #[default(false)]
+    background: bool,
 }
 
 #[plugin]
@@ -23,6 +28,12 @@ impl Plugin for Backup {
             bail!("`max_to_keep` cannot be 0; use -1 to keep everything");
         }
         setup.enable_checkpoints(self.max_to_keep.try_into().ok())?;
+        if let Some(n) = self.keep_every {
+            setup.keep_every_checkpoint(n)?;
+        }
+        if self.background {
+            setup.checkpoint_in_background()?;
+        }
         self.cadence.configure(setup)
     }
 

@@ -7,12 +7,12 @@ use crate::Result;
 use crate::folder::LogMark;
 use crate::model::IoContext;
 use crate::records::Packer;
-use crate::storage::{FileEnd, Slot};
+use crate::storage::{FileEnd, Slot, Unsynced};
 
 pub struct Log {
     pub slot: Slot,
     pub len: u64,
-    /// Where it ended when it was last made durable.
+    /// Where it ended when it was last marked.
     end: FileEnd,
     packer: Option<Packer>,
     /// Open while there are writes that are not yet durable.
@@ -39,16 +39,12 @@ impl Log {
         })
     }
 
-    /// Makes all that was written durable.
-    pub fn sync(&mut self) -> Result<LogMark> {
+    /// Says where it ends. That is durable once the file, which is added to `unsynced`, is synced.
+    pub fn mark(&mut self, unsynced: &mut Vec<Unsynced>) -> Result<LogMark> {
         if self.file.is_some() {
-            self.with_file(|file, packer| {
-                if let Some(packer) = packer {
-                    packer.pause(file)?;
-                }
-                file.sync_all()
-            })?;
-            self.file = None;
+            self.with_file(|file, packer| packer.map_or(Ok(()), |packer| packer.pause(file)))?;
+            let path = self.slot.path.clone();
+            unsynced.extend(self.file.take().map(|file| Unsynced { file, path }));
             self.end = FileEnd::of(&self.slot)?.unwrap_or(FileEnd { bytes: self.len, tail: None });
         }
         Ok(LogMark { end: self.end, records: self.packer.as_ref().map(Packer::at_rest) })

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::config::Limits;
 use crate::folder::{LogMark, PluginRecord, RunFolder};
 use crate::model::Reporter;
-use crate::storage::{Change, FileEnd, Folder, Kind, Name, Sharing, Slot};
+use crate::storage::{Change, FileEnd, Folder, Kind, Name, Sharing, Slot, Unsynced};
 
 pub struct Outputs {
     pub folder: Folder,
@@ -69,7 +69,14 @@ impl Outputs {
 
     /// Makes the logs durable, and says where each ends.
     pub fn sync_logs(&mut self) -> Result<BTreeMap<Name, LogMark>> {
-        self.logs.iter_mut().map(|(name, log)| Ok((name.clone(), log.sync()?))).collect()
+        let mut unsynced = Vec::new();
+        let marks = self.mark_logs(&mut unsynced)?;
+        unsynced.into_iter().try_for_each(Unsynced::sync).map(|()| marks)
+    }
+
+    /// Says where each log ends, and leaves it to the caller to sync those that have grown.
+    pub fn mark_logs(&mut self, unsynced: &mut Vec<Unsynced>) -> Result<BTreeMap<Name, LogMark>> {
+        self.logs.iter_mut().map(|(name, log)| Ok((name.clone(), log.mark(unsynced)?))).collect()
     }
 
     /// The files that are this run's, for a checkpoint. Later changes are journalled anew.
