@@ -8,8 +8,8 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import ConfigError, ResumeError, UsageError
 from ._fit import plain as plain
@@ -18,6 +18,8 @@ from ._run import Run
 
 if TYPE_CHECKING:
     from ._run import Plugins, StrPath
+
+Kind = TypeVar("Kind", bound=type)
 
 SUPPORTED = {
     "keras": ("3.8", "3.16"),
@@ -57,8 +59,9 @@ class Adapter:
         # Estimators are cloned and pickled along with their callbacks.
         return {**vars(self), "_run": None}
 
-    def _open(self, trainer: object) -> Run:
+    def _open(self, trainer: Any, facts: object) -> Run:
         """Loads the trainer, if there is a checkpoint."""
+        trainer.callbox_facts = facts
         folder = os.path.realpath(self._dir) if self._dir else str(self._plugins)
         place = threading.get_ident(), folder
         if earlier := _left_open.get(place):
@@ -92,6 +95,26 @@ class Adapter:
     def _has_stopped(self) -> bool:
         # Unlike `should_stop`, this leaves it to the adapter to say which epochs are whole.
         return self.run.stop_reason is not None
+
+
+def relayed(hooks: Iterable[str]) -> Callable[[Kind], Kind]:
+    """Has these hooks of an adapter go first to its `_relay`, which tells the plugins of them."""
+
+    def with_relay(name: str, own: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(own)
+        def hook(self: Any, *arguments: object, **keywords: object) -> None:
+            if self._relay and self.run._wants_events:
+                self._relay.announce(name, *arguments, **keywords)
+            own(self, *arguments, **keywords)
+
+        return hook
+
+    def decorate(kind: Kind) -> Kind:
+        for name in hooks:
+            setattr(kind, name, with_relay(name, getattr(kind, name)))
+        return kind
+
+    return decorate
 
 
 def caller_variables(package: str, function: str) -> dict[str, Any] | None:

@@ -47,6 +47,8 @@ class Answers:
     def __init__(self, trainer: object, validation_data: object) -> None:
         self._validation_data: Any = validation_data
         self._model: Any = getattr(trainer, "answers", trainer)
+        self._facts: Any = getattr(trainer, "callbox_facts", None)
+        """An adapter's `fact` and `save_as`."""
         self._functions: dict[str, Callable[..., object]] = {}
 
     def __call__(self, topic: str, argument: Any) -> object:
@@ -149,7 +151,8 @@ class Answers:
         ]
 
     def _method(self, name: str) -> Callable[..., Any]:
-        method: Callable[..., Any] | None = getattr(self._model, name, None)
+        owner = self._facts if hasattr(self._facts, name) else self._model
+        method: Callable[..., Any] | None = getattr(owner, name, None)
         if method is None:
             raise Unsupported
         return method

@@ -80,7 +80,7 @@ class Run(_native.Run):
             plugins = answers.hand_over(plugins)
         facts = {
             "answers": answers,
-            "framework": own.get("framework"),
+            "framework": getattr(getattr(trainer, "callbox_facts", None), "framework", None),
             "boosting": boosting,
             "structure": structure,
             "hyperparameters": hyperparameters,

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import keras
 
 from .. import _native
 from .._adapter import Adapter, caller_variables, require
+from .._answers import Answers
 from .._run import config
 from ._answers import ModelAnswers
 from ._data import TrainingData
+from ._facts import Facts
 from ._model import ModelTrainer
 from ._natives import Natives
 
@@ -68,6 +71,10 @@ class Callback(Adapter, keras.callbacks.Callback):
     def on_test_begin(self, logs: Logs = None) -> None:
         if self._may_swap and self._trainer.data:
             self._trainer.validated = self._trainer.weights()
+        self._announce("on_test_begin", logs)
+
+    def on_test_end(self, logs: Logs = None) -> None:
+        self._announce("on_test_end", logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self.model._initial_epoch, self._trainer.validated = None, None
@@ -83,10 +90,10 @@ class Callback(Adapter, keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         run, model, steps = self.run, self.model, self.params.get("steps")
-        if model.stop_training and self._batches < (steps or 0):
-            return  # It was cut short.
-        if model.stop_training and not steps and self._has_stopped:
-            return  # It may have been.
+        # Without a length, a plugin's stop may have cut it short.
+        if model.stop_training and (self._batches < steps if steps else self._has_stopped):
+            self._announce("on_epoch_end", logs)
+            return
         if not self._reports_steps:
             done = steps or self._updates() - self._first_update or self._batches
             run._move_to(epoch, self._first_step + done)
@@ -117,7 +124,7 @@ class Callback(Adapter, keras.callbacks.Callback):
             earlier.close()  # Its fit raised an exception.
         self._answers = ModelAnswers(trainer, caller_variables("keras", "fit") or {})
         vars(trainer)["answers"] = self._answers
-        run = self._open(trainer)
+        run = self._open(trainer, Facts(self))
         is_over = self._is_finished() or run.epoch >= epochs
         if run.resumed_from and not is_over:
             trainer.data.catch_up(run.epoch)
@@ -133,6 +140,14 @@ class Callback(Adapter, keras.callbacks.Callback):
         if self._has_stopped:
             self.model.stop_training = True
 
+    def _announce(self, hook: str, logs: Logs) -> None:
+        """Tells plugins of a hook of `fit` that has no counterpart in callbox."""
+        if self._trainer.data and not self.run.closed and self.run._wants_events:
+            values = {name: float(value) for name, value in _scalars(logs).items()}
+            added = self.run.announce(f"keras.{hook}", values)
+            if logs is not None:
+                logs.update({name: added[name] for name in added if name not in logs})
+
     def _is_finished(self) -> bool:
         return self._has_stopped or self._trainer.natives.had_stopped_early()
 
@@ -143,6 +158,8 @@ class Callback(Adapter, keras.callbacks.Callback):
 
 
 def _wants_steps(dir: StrPath | None, plugins: Plugins, work_dir: object) -> bool:
+    if not isinstance(plugins, str | os.PathLike):
+        plugins = Answers(None, None).hand_over(plugins)
     # A metric may yet say which way it improves, and there is no model to ask until `fit`.
     hooks = _native.hooks(*config(dir, plugins, work_dir=work_dir), declares_directions=True)
     return any(hook.startswith("iteration") for hook in hooks)

@@ -19,6 +19,7 @@ from .._log import warn
 from . import _params, _scores
 from ._answers import BoosterAnswers
 from ._booster import BoosterTrainer, trainer_for
+from ._facts import Facts, raised_stop
 
 _LISTS = ("callbacks_before_iter", "callbacks_after_iter")
 # These keep nothing but what they were told of each round, so telling them again restores them.
@@ -56,7 +57,7 @@ class Callback(Adapter):
         trainer = trainer_for(env.params)(env.model, env.params, as_given, rounds)
         vars(trainer)["answers"] = BoosterAnswers(trainer)
         self._options["boosting"] = True
-        refuse_more_rounds(self._open(trainer), rounds)
+        refuse_more_rounds(self._open(trainer, Facts(trainer, env)), rounds)
         training = _Training(self, trainer, env, list(after))
         training.start([rows.get(id(each), _rows(each)) for each in _scores.data_sets(env.model)])
         rows.clear()
@@ -230,6 +231,8 @@ class _Training:
         if trainer.loaded is not None:
             trainer.booster.model_from_string(trainer.loaded.model_to_string(num_iteration=-1))
         is_put_back, rounds = trainer.loaded is not last, trainer.booster.current_iteration()
+        if not self._stop and (raised := raised_stop(self._run)):
+            self._stop = EarlyStopException(raised[0], _as_results(raised[1]))
         if self._stop and not is_put_back:
             raise self._stop
         if is_put_back and self._has_history():

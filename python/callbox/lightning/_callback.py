@@ -10,10 +10,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._adapter import Adapter, Wrappers, require
+from .._adapter import Adapter, Wrappers, relayed, require
 from ..torch._network import sharded
 from ._answers import FitAnswers
+from ._facts import Facts
 from ._fit import FILE, Fit, is_a
+from ._relay import HOOKS, Relay
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback as _Base
@@ -28,6 +30,7 @@ _SHARDED = ("FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy")
 _FINDERS = ("LearningRateFinder", "BatchSizeFinder")
 
 
+@relayed(HOOKS)
 class Callback(Adapter, _Base):
     """Runs plugins under `Trainer.fit`. A resume goes on from any optimizer step.
 
@@ -39,6 +42,7 @@ class Callback(Adapter, _Base):
 
     _fit: Fit | None = None
     """None outside a fit, and in one that is only a trial."""
+    _relay: Relay | None = None
 
     def setup(self, trainer: Any, pl_module: object, stage: str) -> None:
         self._release()
@@ -158,7 +162,8 @@ class Callback(Adapter, _Base):
         self._release()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_fit": None, "_answers": None, "_wrappers": None}
+        live = "_fit", "_answers", "_relay", "_wrappers"
+        return {**super().__getstate__(), **dict.fromkeys(live)}
 
     def _open_for(self, trainer: Any) -> Callable[..., None]:
         def open(read: Callable[..., None], path: object = None, **options: Any) -> None:
@@ -166,8 +171,9 @@ class Callback(Adapter, _Base):
             self._wrappers.remove()
             fit = Fit(trainer, self._wrappers)
             fit.answers = self._answers = FitAnswers(fit)
-            run = self._open(fit)
-            self._fit = fit
+            facts = Facts(trainer)
+            run = self._open(fit, facts)
+            self._fit, self._relay = fit, Relay(run, facts)
             if not run.resumed_from:
                 read(path, **options)
             else:
@@ -193,6 +199,9 @@ class Callback(Adapter, _Base):
                     # It notes this in its last epoch, to put it back at the end.
                     each._accumulate_grad_batches = trainer.accumulate_grad_batches
             trainer.fit_loop.on_run_start()
+            if self.run.batch:
+                # The last checkpoint came before Lightning ended the epoch that was cut short.
+                self.run.announce("lightning.on_train_epoch_end")
             trainer.fit_loop.on_run_end()
         elif not self._has_begun:
             self._begin(_epochs(trainer), None, True)
@@ -240,7 +249,7 @@ class Callback(Adapter, _Base):
             wrappers.remove()
         if self._fit:
             self._fit.close()
-            self._fit = None
+            self._fit = self._relay = None
             self.run.abandon()
 
 

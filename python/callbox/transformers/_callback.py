@@ -8,16 +8,19 @@ from typing import Any
 
 import transformers
 
-from .._adapter import Adapter, Wrappers, require, warn_inexact
+from .._adapter import Adapter, Wrappers, relayed, require, warn_inexact
 from .._errors import UsageError
 from ..torch._reader import Tracked
 from ._answers import TrainingAnswers, added_names
+from ._facts import Facts
 from ._metrics import Metrics
+from ._relay import HOOKS, Relay
 from ._training import Training
 
 _PRIVATE = ("_run_epoch", "_load_from_checkpoint", "_save_optimizer_and_scheduler", "_save_scaler")
 
 
+@relayed(HOOKS)
 class Callback(Adapter, transformers.TrainerCallback):
     """Runs plugins under `Trainer.train`. A resume goes on from any optimizer step.
 
@@ -28,6 +31,7 @@ class Callback(Adapter, transformers.TrainerCallback):
     """
 
     _trainer: Any = None
+    _relay: Relay | None = None
     _is_in_epoch = False
     _batches: Iterator[Any] | None = None
 
@@ -61,6 +65,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             name = name if name.startswith("eval_") else f"eval_{name}"
             run._declare_directions({name: bool(args.greater_is_better)})
         self._begin(state.num_train_epochs, None, self._is_over())
+        self._relay = Relay(self._trainer, run, self._is_over)
 
     def on_step_begin(self, args: object, state: object, control: object, **_: object) -> None:
         self._loss: Any = None
@@ -92,10 +97,11 @@ class Callback(Adapter, transformers.TrainerCallback):
             self._metrics.add_evaluation(metrics)
 
     def on_train_end(self, args: object, state: object, control: object, **_: object) -> None:
+        self._relay = None
         self._finish()
 
     def __getstate__(self) -> dict[str, Any]:
-        live = "_trainer", "_training", "_answers", "_batches"
+        live = "_trainer", "_training", "_answers", "_batches", "_relay"
         return {**super().__getstate__(), **dict.fromkeys(live)}
 
     def _train(self, train: Callable[..., Any], *arguments: object, **keywords: Any) -> Any:
@@ -106,7 +112,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             return train(*arguments, **keywords)
         training = self._training = Training(trainer, keywords.get("trial"))
         training.answers = self._answers = TrainingAnswers(training, trainer)
-        run, evaluates_on_start = self._open(training), trainer.args.eval_on_start
+        run, evaluates_on_start = self._open(training, Facts(trainer)), trainer.args.eval_on_start
         try:
             if run.resumed_from:
                 keywords["resume_from_checkpoint"] = str(training.checkpoint)
@@ -115,6 +121,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             wrappers.add(trainer, "_run_epoch", self._run_epoch)
             wrappers.add(trainer, "get_batch_samples", self._get_batches)
             wrappers.add(trainer, "training_step", self._training_step)
+            wrappers.add(trainer, "_maybe_log_save_evaluate", self._end_step)
             wrappers.add(trainer, "log", training.log)
             wrappers.add(trainer.callback_handler, "on_train_begin", self._go_last)
             wrappers.add(trainer, "_load_optimizer_and_scheduler", self._load_optimizer)
@@ -123,7 +130,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             output = train(*arguments, **keywords)
             return output._replace(training_loss=output.metrics["train_loss"])
         finally:
-            trainer.args.eval_on_start = evaluates_on_start
+            trainer.args.eval_on_start, self._relay = evaluates_on_start, None
             wrappers.remove()
             run.abandon()
 
@@ -209,6 +216,12 @@ class Callback(Adapter, transformers.TrainerCallback):
         if self._is_in_epoch and self.run._wants_iterations:
             self._loss = loss if self._loss is None else self._loss + loss
         return loss
+
+    def _end_step(self, log_and_save: Callable[..., None], *others: object, **more: object) -> None:
+        """No hook comes when the Trainer has logged, evaluated and saved for a step."""
+        log_and_save(*others, **more)
+        if self._relay:
+            self._relay.announce("step_over")
 
     def _end_iteration(self) -> None:
         step = self._trainer.state.global_step

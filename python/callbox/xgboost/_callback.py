@@ -15,6 +15,7 @@ from ._answers import BoosterAnswers
 from ._booster import trainer_for
 from ._companions import Companion
 from ._exact import SAMPLING, inexact_settings
+from ._facts import Facts
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
@@ -74,7 +75,7 @@ class Callback(Adapter, TrainingCallback):
         trainer.rounds, trainer.history = self._rounds, container.history
         self._trainer: Any = trainer
         vars(trainer)["answers"] = BoosterAnswers(model, next(reversed(data.values()), None))
-        run = self._open(trainer)
+        run = self._open(trainer, Facts(trainer, first))
         if not run.resumed_from:
             run._move_to(first, first)
         trainer.restored = None
@@ -95,6 +96,9 @@ class Callback(Adapter, TrainingCallback):
             stops = [each.catch_up(model, evals_log) for each in others]
             self._had_stopped_early = any(stops)
             self._trainer.set_again()
+        if self.run._wants_events and not self._is_over():
+            # Unlike one from `epoch_begin`, a stop from here comes before the round.
+            self.run.announce("xgboost.before_iteration")
         if self._is_over():
             return True
         if self._reseed_every and self.run.epoch % self._reseed_every == 0:

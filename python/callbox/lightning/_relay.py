@@ -1,0 +1,83 @@
+"""Announces Lightning's hooks to the plugins that watch them, at the moment that they come."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._log import warn
+from ._facts import Facts, is_number
+
+if TYPE_CHECKING:
+    from .._run import Run
+
+HOOKS = {
+    "on_sanity_check_start": "",
+    "on_sanity_check_end": "",
+    "on_train_epoch_start": "",
+    "on_train_epoch_end": "",
+    "on_train_batch_start": "batch batch_idx",
+    "on_train_batch_end": "outputs batch batch_idx",
+    "on_before_zero_grad": "optimizer",
+    "on_before_backward": "loss",
+    "on_after_backward": "",
+    "on_before_optimizer_step": "optimizer",
+    "on_validation_start": "",
+    "on_validation_end": "",
+    "on_validation_epoch_start": "",
+    "on_validation_epoch_end": "",
+    "on_validation_batch_start": "batch batch_idx dataloader_idx",
+    "on_validation_batch_end": "outputs batch batch_idx dataloader_idx",
+}
+
+
+class Relay:
+    def __init__(self, run: Run, facts: Facts) -> None:
+        self._run, self._facts = run, facts
+        self._logged: set[str] = set()
+        self._refused: set[str] = set()
+
+    def announce(
+        self, hook: str, trainer: Any, module: Any, *arguments: object, **keywords: object
+    ) -> None:
+        run, event = self._run, f"lightning.{hook}"
+        if hook.endswith("epoch_end") and trainer.world_size > 1:
+            # The first read reduces them over the ranks, so rank 0 must not be alone in it.
+            _ = trainer.callback_metrics
+        # After a resume inside an epoch, Lightning begins that epoch again.
+        if not run._wants_event(event) or (hook == "on_train_epoch_start" and run.batch):
+            return
+        given = dict(zip(HOOKS[hook].split(), arguments, strict=False)) | keywords
+        values = {name: _plain(given[name]) for name in given.keys() - {"batch", "optimizer"}}
+        if "optimizer" in given:
+            optimizer = getattr(given["optimizer"], "_optimizer", given["optimizer"])
+            values["optimizer"] = trainer.optimizers.index(optimizer)
+        if trainer.sanity_checking:
+            self._facts.record(hook, values)
+            return
+        for name, value in run.announce(event, values).items():
+            self._log(trainer, hook, name, value)
+        trainer.should_stop |= run.stop_reason is not None
+
+    def _log(self, trainer: Any, hook: str, name: str, value: float) -> None:
+        """A plugin may add a metric, but not replace one."""
+        loop = trainer.fit_loop.epoch_loop
+        results = (*loop._results.values(), *loop.val_loop._results.values())
+        is_taken = any(each.meta.name == name and each.meta.fx != hook for each in results)
+        if name in self._logged or not is_taken:
+            self._logged.add(name)
+            trainer.lightning_module.log(name, value, rank_zero_only=True)
+        elif name not in self._refused:
+            self._refused.add(name)
+            warn(f"a plugin logs `{name}`, which is left out since the module logs it too")
+
+
+def _plain(value: Any) -> object:
+    """Only a tensor of one number is sent. Any other holds training data, which needs a grant."""
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if value is None or isinstance(value, int | float):
+        return value
+    return {"tensor": value.item() if torch.is_tensor(value) and is_number(value) else None}

@@ -1,0 +1,51 @@
+"""What a plugin may ask about a Trainer, and the save in Transformers' own format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._facts import WithheldError, attribute_fact, module_fact, plain_entries, plain_fact
+
+_STATE = """global_step epoch max_steps num_train_epochs is_world_process_zero
+is_local_process_zero is_hyper_param_search best_metric best_global_step best_model_checkpoint
+logging_steps eval_steps save_steps train_batch_size num_input_tokens_seen total_flos trial_name
+trial_params"""
+_CONTROL = "should_training_stop should_epoch_stop should_save should_evaluate should_log"
+
+
+class Facts:
+    framework = "transformers"
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def fact(self, name: str) -> object:
+        trainer = self._trainer
+        owner, _, attribute = name.partition(".")
+        if name == "state.log_history":
+            return [plain_entries(logs) for logs in trainer.state.log_history]
+        if name == "state.last_log":
+            return plain_entries((trainer.state.log_history or [{}])[-1])
+        if owner == "state":
+            return attribute_fact(trainer.state, attribute, _STATE)
+        if owner == "control":
+            return attribute_fact(trainer.control, attribute, _CONTROL)
+        if owner == "args":
+            return _argument(trainer.args, attribute)
+        return module_fact(name, trainer.model, [trainer.optimizer] if trainer.optimizer else [])
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        self._trainer.model.save_pretrained(path)
+
+
+def _argument(arguments: object, name: str) -> list[object] | None:
+    """The value in a list, which is empty if there is no such argument. None if it is withheld."""
+    if name.startswith("_"):
+        return None
+    if not hasattr(arguments, name):
+        return []
+    value = getattr(arguments, name)
+    try:
+        return [str(value) if name == "device" else plain_fact(name, value)]
+    except WithheldError:
+        return None
