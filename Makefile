@@ -8,16 +8,22 @@ export PYO3_BUILD_EXTENSION_MODULE := 1
 # The tests start hundreds of programs, and each would compile its framework's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench plugins snapshots fuzz release-check install build
+.PHONY: demo test tools lint bench plugins numpy snapshots fuzz release-check install build
 
 demo: .venv/group-demo install
 	python examples/demo.py
 
-test: lint install
+# NumPy is built beside the host, with the CPU time that cargo leaves over.
+test: tools .venv/group-test
+	nice $(MAKE) numpy & $(MAKE) lint install; status=$$?; wait $$! && exit $$status
 	scripts/build-plugins --check
 	cd plugins && ../scripts/plugin-toolchain cargo test --locked --quiet --target-dir target
 	cargo test --locked --release --workspace --quiet
-	pytest
+	scripts/build-interpreters
+	pytest -n 2 --dist loadfile
+
+tools:
+	@scripts/check-tools
 
 lint: .venv/group-test
 	cargo fmt --all --check
@@ -35,6 +41,15 @@ bench: .venv/group-bench install
 
 plugins: build
 	scripts/build-plugins
+
+numpy: dist/numpy-built
+	uv pip install --quiet --reinstall dist/callbox_numpy-*.whl
+	@echo "NumPy for plugins is in .venv. For another environment: pip install" dist/callbox_numpy-*.whl
+
+dist/numpy-built: $(filter-out %/__pycache__,$(wildcard plugins/numpy/*)) | .venv/group-numpy
+	rm -f dist/callbox_numpy-*.whl
+	python plugins/numpy/build.py dist
+	touch $@
 
 snapshots: .venv/group-test install
 	UPDATE_SNAPSHOTS=1 cargo test --locked --release --workspace --quiet header

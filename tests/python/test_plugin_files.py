@@ -1,12 +1,15 @@
 """Ordinary files in a plugin's folder, in the real sandbox."""
 
 import json
+import shutil
+import subprocess
+import sys
 import textwrap
 
 import pytest
 
 import callbox
-from toy import Toy, train, tree
+from toy import ROOT, Toy, cli, train, tree
 
 IMPORTS = (
     "import csv, gzip, io, json, logging, os, shutil, tempfile, time\nfrom pathlib import Path\n"
@@ -167,6 +170,37 @@ def test_a_logger_ends_with_the_same_file_after_kills(tmp_path, script, caplog, 
     assert len(straight) >= 6
     assert tree(tmp_path / "killed/mine") == tree(tmp_path / "straight/mine")
     assert "will not restore" not in caplog.text
+
+
+def test_a_logger_in_c_goes_on_where_the_checkpoint_has_its_file(tmp_path, dir):
+    source = ROOT / "tests/python/wasi_logger"
+    shutil.copytree(ROOT / "wit", tmp_path / "wit/deps/callbox")
+    shutil.copy(source / "world.wit", tmp_path / "wit")
+    options = ["-target", "wasm32-freestanding", "-Os", "-nostdlib", "-Wl,--no-entry"]
+    compiler = [sys.executable, "-m", "ziglang", "cc", *options]
+    subprocess.run([*compiler, source / "logger.c", "-o", tmp_path / "c.wasm"], check=True)
+    cli("build", "c.wasm", "--wit", "wit", "-o", "logger.wasm", cwd=tmp_path)
+    plugins = {"mine": {"use": tmp_path / "logger.wasm"}, "backup": {"use": "backup", "every": 2}}
+    for die_in in [3, 5, None]:
+        train(dir, plugins, [1] * 6, die_in=die_in)
+    assert tree(dir / "mine") == {"log": b"done:012345"}
+
+
+def test_a_fork_and_a_rewind_have_the_files_of_their_checkpoint(tmp_path, dir, script):
+    body = """
+        os.makedirs(f"{epoch}/empty")
+        with open("log", "a") as file:
+            file.write(str(epoch))
+        """
+    plugins = {"mine": script(hook(body)), "backup": {"use": "backup", "max_to_keep": 9}}
+    train(dir, plugins, [1] * 4)
+    cli("fork", dir, tmp_path / "fork", "--from", 2)
+    cli("rewind", dir, "--to", 2)
+    for folder in [dir, tmp_path / "fork"]:
+        train(folder, plugins, [1] * 3)
+        assert tree(folder / "mine") == {"log": b"012"}
+        assert (folder / "mine/2/empty").is_dir() and not (folder / "mine/3").exists()
+        assert (folder / "mine/1/empty").is_dir()
 
 
 def test_both_ways_to_write_keep_their_order(dir, script):

@@ -130,6 +130,7 @@ VALUES = [
     types.SimpleNamespace(at=datetime.datetime(2020, 1, 2, tzinfo=datetime.timezone.utc)),
     [pathlib.Path("a/b"), decimal.Decimal("1.10"), 1j, range(3), re.compile("a"), Meter, min, json],
     Tensor((2,), [1.0, 2.0]),
+    [np.less, np.mean, np.float32, np.dtype("i2")],
     collections.deque([np.float32(0.1), np.int64(3), np.bool_(True), 0.1], 9),
     {np.uint8(1): np.float64("inf"), "day": np.datetime64("2020-01-01"), "word": np.str_("a")},
     [np.arange(6.0).reshape(2, 3).T, np.arange(9)[::2], np.array(1, ">i2"), np.zeros((0, 2))],

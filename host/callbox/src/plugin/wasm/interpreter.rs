@@ -3,7 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -118,7 +118,8 @@ fn wait_for_turn(name: &str, progress: &mut Progress<'_>) -> io::Result<Option<F
     let open = |dir: PathBuf| {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).ok()?;
         let path = dir.join(format!("lock-{name}"));
-        File::create_new(&path).or_else(|_| File::open(&path)).ok()
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        File::options().append(true).create(true).custom_flags(flags).open(path).ok()
     };
     let Some(lock) = location().and_then(open) else { return Ok(None) };
     // A process that has been suspended must not hold up the rest for ever.

@@ -180,8 +180,10 @@ impl Context {
             return Err(ErrorCode::NotDirectory.into());
         }
         let mut listing = tree.entries(&open.name)?;
+        // Someone else may have put a file there whose name no plugin can use.
         listing.retain(|entry| {
-            open.mount != Mount::Folder || !open.name.join(entry).is_among_models()
+            let name = Name::entry(open.name.join(entry).as_str());
+            name.is_ok_and(|name| open.mount != Mount::Folder || !name.is_among_models())
         });
         listing.reverse();
         Ok(self.files.insert(Open { listing, ..open }))

@@ -1,0 +1,140 @@
+"""The NumPy that `make numpy` builds, in the real sandbox."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import callbox
+from toy import Toy, cli, train, tree
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    assert importlib.util.find_spec("callbox_numpy"), "run `make numpy`"
+
+
+def hook(body):
+    body = textwrap.indent(textwrap.dedent(body), " " * 8)
+    return (
+        f"import numpy as np\nclass Mine(Plugin):\n    def on_epoch_end(self, epoch, logs):\n{body}"
+    )
+
+
+WORK = """
+    random = np.random.default_rng(7)
+    a, whole = random.normal(size=(20, 20)), random.integers(0, 9, 500)
+    results = dict(
+        random=a, whole=whole, legacy=np.random.RandomState(1).randn(5),
+        shuffled=random.permutation(9), gamma=random.gamma(2.0, size=3),
+        product=a @ a.T, solved=np.linalg.solve(a, a[0]), singular=np.linalg.svd(a)[1],
+        eigen=np.linalg.eigvalsh(a + a.T), fit=np.polyfit(a[0], a[1], 2), det=np.linalg.det(a),
+        fft=np.fft.fft2(a), rfft=np.fft.irfft(np.fft.rfft(a[0, :17].astype("f4"))),
+        unique=np.unique(whole, return_counts=True), hashed=np.sort(np.unique_values(whole)),
+        counts=np.bincount(whole), percentile=np.percentile(a, [5, 50]), order=a.argsort(1),
+        half=a.astype("f2").sum(0), long=np.longdouble(a).sum().astype("f8"), roots=np.sqrt(a + 0j),
+        functions=[np.exp(a), np.log1p(abs(a)), np.tanh(a), a**3, a // 0.3, np.arctan2(a, a.T)],
+        missing=np.nanmean([1, np.nan]), masked=np.ma.masked_less(a, 0).mean(),
+        big=np.int64(2) ** 40 * whole.astype("i8"), einsum=np.einsum("ij,kj->i", a, a),
+        text=np.strings.str_len(np.array([repr(a[0, :3]), "é"])), histogram=np.histogram(a)[0],
+        parsed=np.loadtxt(["1.5 2e3"]), objects=np.array([1, 2.5], object).sum(),
+    )
+    """
+
+
+def test_it_gives_the_results_of_native_numpy(dir, script):
+    train(dir, {"mine": script(hook(WORK + "np.savez_compressed('all', **results)"))}, [1])
+    exec(textwrap.dedent(WORK), names := {"np": np})
+    with np.load(dir / "mine/all.npz") as results:
+        assert list(results) == list(names["results"])
+        for name, expected in names["results"].items():
+            tolerance = 1e-5 if name == "rfft" else 1e-10
+            np.testing.assert_allclose(results[name], expected, tolerance, tolerance, err_msg=name)
+
+
+def test_its_errors_can_be_caught(dir, script):
+    body = """
+        self.caught = []
+        for work in [
+            lambda: np.linalg.inv(np.zeros((2, 2))), lambda: np.ones(2) + np.ones(3),
+            lambda: np.fft.fft([]), lambda: np.ones(2)[5], lambda: np.linalg.cholesky([[-1]]),
+        ]:
+            try:
+                work()
+            except Exception as error:
+                self.caught.append(type(error).__name__)
+        """
+    caught = train(dir, {"mine": script(hook(body))}, [1])[0].state()["mine"]["caught"]
+    assert caught == ["LinAlgError", "ValueError", "ValueError", "IndexError", "LinAlgError"]
+
+
+def test_arrays_in_attributes_and_files_survive_a_kill(tmp_path, dir, script, caplog):
+    body = """
+        if epoch == 0:
+            self.random, self.mean = np.random.default_rng(1), np.zeros(3, "f4")
+            self.first, self.best = self.mean[:1], np.float32(0.1)
+            np.save("rows", np.zeros((0, 3)))
+        self.mean += self.random.random(3)
+        self.best = self.best * 3
+        np.save("rows", np.vstack([np.load("rows.npy"), self.mean]))
+        with open("both", "ab") as file:
+            np.save(file, self.first), np.save(file, self.best)
+        self.mean.tofile("raw")
+        np.savetxt("text", np.fromfile("raw", "f4"))
+        """
+    plugins = {"mine": script(hook(body)), "backup": {"use": "backup"}}
+    train(tmp_path / "straight", plugins, [1] * 3)
+    train(dir, plugins, [1] * 3, die_in=2)
+    run, _ = train(dir, plugins, [1] * 3)
+    assert tree(dir / "mine") == tree(tmp_path / "straight/mine")
+    expected = np.random.default_rng(1).random((3, 3)).cumsum(0)
+    np.testing.assert_allclose(np.load(dir / "mine/rows.npy"), expected, 1e-6)
+    np.testing.assert_allclose(np.loadtxt(dir / "mine/text"), expected[-1], 1e-6)
+    with open(dir / "mine/both", "rb") as file:
+        firsts = [np.load(file) for _ in range(6)][::2]
+    np.testing.assert_allclose(firsts, expected[:, :1], 1e-6)
+    assert run.state()["mine"]["best"] == pytest.approx(2.7) and "restore" not in caplog.text
+    assert "first = <float32 array [1]>" in cli("status", dir)
+
+
+def test_tensors_arrive_as_arrays_only_where_it_is_wanted(dir, script):
+    source = """
+        import sys
+        class Mine(Plugin):
+            def on_tensors(self, tensors):
+                self.seen = "numpy" in sys.modules, repr(tensors["w"])
+        """
+    plugins = {"plain": script(source, ["data"])}
+    plugins["named"] = script(source, ["data"], {"packages": ["numpy"]})
+    with callbox.Run(dir, plugins, Toy()) as run:
+        run.write_tensors({"w": np.ones((1, 2), "f4")})
+    assert {name: state["seen"]["__tuple__"] for name, state in run.state().items()} == {
+        "plain": [False, "Tensor(shape=(1, 2), values=[1.0, 1.0])"],
+        "named": [True, "array([[1., 1.]], dtype=float32)"],
+    }
+
+
+def test_each_plugin_draws_its_own_unseeded_numbers(dir, script):
+    plugin = script(hook("self.drawn = np.random.rand()"))
+    states = train(dir, {"a": plugin, "b": plugin}, [1])[0].state()
+    assert states["a"] != states["b"]
+
+
+def test_an_array_obeys_the_memory_limit(dir, script):
+    with pytest.raises(callbox.PluginError, match="`memory` limit"):
+        train(dir, {"mine": script(hook("np.ones(1 << 27)"))}, [1])
+
+
+def test_without_it_the_error_gives_the_command(tmp_path, dir, script, monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    builder = shutil.which("componentize-py", path=os.path.dirname(sys.executable))
+    (tmp_path / "bare/bin/componentize-py").symlink_to(builder)
+    monkeypatch.setenv("CALLBOX_PYTHON", str(tmp_path / "bare/bin/python"))
+    for sandbox in [{}, {"packages": ["numpy"]}]:
+        with pytest.raises(callbox.ConfigError, match="run `make numpy`"):
+            callbox.Run(dir, {"mine": script(hook("pass"), sandbox=sandbox)})
