@@ -18,6 +18,8 @@ use crate::storage::Name;
 use crate::{Hook, Level, Value, printable};
 
 const MAX_DENIALS: usize = 1000;
+/// Enough for the longest path.
+const PATH_BYTES: u64 = 1200;
 
 /// The parent counts a message's size a little differently from a guest, which enforces the exact
 /// limit. The slack keeps the parent from ever being the stricter.
@@ -100,8 +102,10 @@ impl Checks {
         self.require_grant(request.grant())?;
         self.tally.requests += 1;
         self.limits.check(Limit::Requests, self.tally.requests)?;
-        self.tally.request_bytes += bytes;
-        self.check_size(Limit::Memory, self.tally.request_bytes)?;
+        // What a guest writes through WASI has a `memory` limit's worth of room of its own, in
+        // which names do not count.
+        self.tally.request_bytes += bytes.saturating_sub(PATH_BYTES);
+        self.check_size(Limit::Memory, self.tally.request_bytes / 2)?;
         match request {
             Request::Stop(reason) | Request::Abort(reason) => require(
                 reason.len() <= MAX_REASON_BYTES && *reason == printable(reason),

@@ -14,7 +14,7 @@ use super::pipe::{Pipe, PipeError};
 use crate::batch::{FlatTensor, Values};
 use crate::model::{HOOKS, Halt};
 use crate::plugin::inputs::{Inputs, NoInput};
-use crate::plugin::view::{Look, Seen, Unseen, View};
+use crate::plugin::view::{Files, Look, Seen, Unseen, View};
 use crate::plugin::wasm::confined::{Compiler, Runtime};
 use crate::plugin::wasm::{Guest, Prepared};
 use crate::plugin::{Answerer, Call, Input, Note, Question, Reply};
@@ -178,7 +178,13 @@ impl Answerer for Parent {
 
 impl View for Parent {
     fn look(&self, look: &Look) -> Result<Seen, Unseen> {
-        self.ask(&Report::Look(look.clone()))
+        // A guest's file system also has names that no plugin may give, such as that of a file
+        // which was removed while open. The parent would take one for an attack.
+        let encoded = postcard::to_allocvec(look);
+        match encoded.and_then(|bytes| postcard::from_bytes(&bytes)) {
+            Ok(look) => self.ask(&Report::Look(look)),
+            Err(_) => Files::default().look(look),
+        }
     }
 }
 

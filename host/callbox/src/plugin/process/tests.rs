@@ -75,7 +75,7 @@ fn paths_sizes_and_text_are_checked_again() {
         (publish("./Models/m", 0), 1, "a file among its models"),
         (request(Request::Model(name("f"), ModelRequest::Load)), 1, "a model among its files"),
         (publish("f", 2 << 20), 1, "`memory` limit"),
-        (publish("f", 1 << 19), 3, "`memory` limit"),
+        (publish("f", 1 << 19), 5, "`memory` limit"),
         (request(Request::Checkpoint), 10_001, "`requests` limit"),
         (request(Request::Set("rate".into(), large())), 1, "`state` limit"),
         (request(Request::Set("x".repeat(257), 1.into())), 1, "name is too long"),
