@@ -61,6 +61,23 @@ def test_a_python_plugin_resumes_in_either_mode(tmp_path, script, caplog):
     assert outcome("mixed", None, ISOLATED) == expected
 
 
+def test_ordinary_files_work_beside_one_that_no_plugin_could_name(dir, script):
+    source = """
+    import os, tempfile
+
+    class Mine(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            with tempfile.TemporaryFile("w+", dir=".") as scratch, open("seen", "a") as seen:
+                print(sorted(os.listdir()), file=scratch)
+                scratch.seek(0)
+                seen.write(scratch.read())
+    """
+    (dir / "mine").mkdir(parents=True)
+    (dir / "mine/two\nlines").touch()
+    toy.train(dir, {"mine": script(source, sandbox=ISOLATED)}, LOSSES[:2])
+    assert (dir / "mine/seen").read_text() == "['seen']\n" * 2
+
+
 def test_the_child_runs_nothing_from_the_trainer_s_surroundings(dir, tmp_path, monkeypatch):
     for name in ("_native.py", "sitecustomize.py"):
         (tmp_path / name).write_text("raise SystemExit('this was imported')")
