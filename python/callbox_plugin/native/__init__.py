@@ -1,8 +1,10 @@
-"""Runs a callback that was written for a framework."""
+"""Runs a callback that was written for a framework, as it is, as a plugin.
 
-from .._driver import Driver
+`_choice` finds it in its script, and `_script` picks the statements that it needs. `_check` reads
+those for what is not offered. `_modules` gives them a stand-in for each framework that they import,
+and `_driver` calls the hooks as the framework would.
+"""
 
+from ._loading import load
 
-def load(file_name: str, source: str, class_name: str | None) -> Driver | None:
-    """Returns None for an ordinary plugin."""
-    return None
+__all__ = ["load"]

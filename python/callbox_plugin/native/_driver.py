@@ -1,0 +1,230 @@
+"""Takes a framework's callback through a plugin's life."""
+
+import contextlib
+import inspect
+import io
+import pathlib
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .. import _host
+from .._data import from_host
+from .._driver import Driver, _declare
+from .._host import call
+from .._plugin import Plugin
+from .._settings import Setting
+from ._check import Findings
+from ._offered import Now, host, now
+from ._refusals import Problem, explained, refusal
+from ._saved import let_it_rotate
+from ._stand_in import StandIn
+
+_KEPT = "__stand_in__"
+_CONTAINERS = (list, dict, set)
+
+
+class Source(NamedTuple):
+    """What is known of a callback from its source."""
+
+    file_name: str
+    hook_lines: Mapping[str, int]
+    found: Findings
+    is_ready: bool
+    """Whether it is a function that is the callback itself, and so takes no settings."""
+
+
+class CallbackDriver(Driver):
+    def __init__(self, kind: type[StandIn], maker: Any, source: Source) -> None:
+        super().__init__(Plugin)
+        self._stand_in_kind, self._maker, self._source = kind, maker, source
+        self._parameters = {} if source.is_ready else inspect.signature(maker).parameters
+        named = (p for p in self._parameters.values() if p.kind != p.VAR_POSITIONAL)
+        # The framework would not check a value against its annotation, and many are loose.
+        self._settings = [Setting(p.name, Any, p.default) for p in named if p.kind != p.VAR_KEYWORD]
+        self._subscribed: set[str] = set()
+        vars(now).update(vars(Now()))
+
+    def describe(self) -> None:
+        kind, hooks = self._stand_in_kind, self._source.hook_lines
+        summary = inspect.cleandoc(self._maker.__doc__ or self._maker.__name__).split("\n\n")[0]
+        call(
+            "manifest.about",
+            f"{' '.join(summary.split())} (a callback for {kind.title} that can run as it is, "
+            f"with {', '.join(hooks) or 'no hooks'})",
+        )
+        for setting in self._settings:
+            _declare(setting)
+        if any(each.kind == each.VAR_KEYWORD for each in self._parameters.values()):
+            call("manifest.any-setting")
+        self._subscribe({kind.hooks[name].at_home for name in hooks})
+        for grant in self._source.found.needed_grants():
+            call("manifest.need", grant)
+
+    def configure(self) -> None:
+        now.is_home = host.framework == self._stand_in_kind.title.lower()
+        if "models" in self._source.found.grants:
+            let_it_rotate()
+        with explained(self._source.file_name):
+            super().configure()
+        kind, callback = self._stand_in_kind, self._callback
+        # Not only those in the source, since a hook may be assigned: `self.on_epoch_end = report`.
+        defined = {name for name in kind.hooks if _overrides(callback, kind.base, name)}
+        stand_in = self._stand_in = kind(callback, defined, self._source.found.words)
+        self._check_parameters()
+        sources = {stand_in.source_of(name) for name in stand_in.defined} | {*stand_in.follows()}
+        events = {source for source in sources if source and "." in source}
+        for event in sorted(events):
+            host.watch_event(event)
+        hooks = {source for source in sources - events if source}
+        self._subscribe({"train-begin", *hooks, *(["event"] if events else [])})
+        # `callbox check` has no trainer, so it cannot know that the framework will be another.
+        if host.framework is not None:
+            self._refuse_what_is_only_at_home()
+
+    def snapshot(self) -> None:
+        self._read_closure()
+        super().snapshot()
+        if now.kept:
+            call("state.put", _KEPT, now.kept)
+
+    def restore(self) -> None:
+        state = {name: call("state.get", name) for name in call("state.names")}
+        now.kept = state.pop(_KEPT, {})
+        self._restored = state
+        self._put_back()
+
+    def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
+        _host.position[:] = epoch, step
+        now.known, now.added = {}, {}
+        with explained(self._source.file_name):
+            if hook == "train-begin":
+                self._begin()
+            elif hook == "event":
+                self._stand_in.run(call("events.name"), from_host(call("events.values")))
+            else:
+                self._stand_in.run(hook, dict(call("metrics.all")))
+        self._add_metrics(now.added, {})
+
+    def _create(self, settings: dict[str, Any]) -> Plugin:
+        for name in settings.keys() & self._parameters.keys():
+            settings[name] = _as_expected(settings[name], self._parameters[name])
+        self._callback = self._maker if self._source.is_ready else self._maker(**settings)
+        self._cells = _cells(self._callback)
+        self._variables = types.SimpleNamespace()
+        self._read_closure()
+        # `losses = []` in a class's body is state too, once `self.losses.append` has been called.
+        for name, value in inspect.getmembers(type(self._callback), _is_container):
+            if not name.startswith("__"):
+                vars(self._callback).setdefault(name, value)
+        return host
+
+    def _stateful(self) -> object:
+        return self._variables if inspect.isfunction(self._callback) else self._callback
+
+    def _begin(self) -> None:
+        """Every attempt has the first hooks, since they may set up what no checkpoint holds."""
+        stand_in = self._stand_in
+        self._refuse_what_is_only_at_home()
+        with _repeating() if host.resumed else contextlib.nullcontext():
+            stand_in.run("train-begin", {})
+            if call("run.batch") and not host.boosting:
+                stand_in.call(stand_in.epoch_start, {})
+        self._read_closure()
+        self._put_back()
+        self._attributes.snapshot()
+
+    def _put_back(self) -> None:
+        self._attributes.restore(self._restored)
+        for name, value in vars(self._variables).items():
+            self._cells[name].cell_contents = value
+
+    def _read_closure(self) -> None:
+        for name, cell in self._cells.items():
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                setattr(self._variables, name, cell.cell_contents)
+
+    def _check_parameters(self) -> None:
+        """The framework would raise a TypeError too, but perhaps only after an epoch."""
+        problems = []
+        for name, line in self._source.hook_lines.items():
+            by_place, _, by_name = self._stand_in.hooks[name].parameters.partition("*")
+            places = [each for each in by_place.split() if each != "dataloader_idx"]
+            method = self._callback if name == "__call__" else getattr(self._callback, name)
+            signature = inspect.signature(method, follow_wrapped=False)
+            try:
+                signature.bind_partial(*places, **dict.fromkeys(by_name.split()))
+            except TypeError:
+                shown = ", ".join([*places, *(f"{each}=..." for each in by_name.split())])
+                problems.append(Problem(line, f"`{name}` is called with ({shown})"))
+        if problems:
+            raise refusal(self._source.file_name, problems)
+
+    def _refuse_what_is_only_at_home(self) -> None:
+        if now.is_home:
+            return
+        stand_in, source = self._stand_in, self._source
+        problems = list(source.found.problems_elsewhere)
+        for name, line in source.hook_lines.items():
+            # A save that the callback asks for is followed by `on_save` anywhere.
+            is_own_save = name == "on_save" and "should_save" in stand_in.words
+            if stand_in.source_of(name) is None and not is_own_save:
+                portable = [each for each, hook in stand_in.hooks.items() if hook.elsewhere]
+                text = f"`{name}` comes only under {stand_in.title}; anywhere, there is "
+                problems.append(Problem(line, text + stand_in.nearest(name, portable)))
+        if problems:
+            raise refusal(source.file_name, problems)
+
+    def _subscribe(self, hooks: set[str]) -> None:
+        for hook in sorted(hooks | self._subscribed):
+            call("manifest.subscribe", hook, int(hook in hooks))
+        self._subscribed = hooks
+
+
+@contextlib.contextmanager
+def _repeating() -> Iterator[None]:
+    now.is_repeating = True
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        now.is_repeating, now.added = False, {}
+
+
+def _as_expected(value: object, parameter: inspect.Parameter) -> object:
+    """A config has no tuples or paths, so the parameter says where one was meant."""
+    default, annotation = parameter.default, str(parameter.annotation)
+    if isinstance(value, list) and (type(default) is tuple or annotation.lower()[:5] == "tuple"):
+        return tuple(value)
+    is_path = isinstance(default, pathlib.PurePath) or (
+        "Path" in annotation and "str" not in annotation
+    )
+    return pathlib.Path(value) if isinstance(value, str) and is_path else value
+
+
+def _overrides(callback: object, base: type, hook: str) -> bool:
+    method = getattr(callback, hook, None)
+    return method is not None and getattr(method, "__func__", method) is not getattr(
+        base, hook, None
+    )
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, _CONTAINERS)
+
+
+def _cells(callback: object) -> dict[str, types.CellType]:
+    """A function's state is in the variables that it shares with the function that made it."""
+    if not inspect.isfunction(callback):
+        return {}
+    cells: dict[str, types.CellType] = {}
+    functions = [callback]
+    for function in functions:
+        pairs = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in (pair for pair in pairs if pair[0] not in cells):
+            cells[name] = cell
+            with contextlib.suppress(ValueError):
+                # Its helpers, such as an `_init`, may share more.
+                if getattr(cell.cell_contents, "__module__", "") == "plugin":
+                    functions += filter(inspect.isfunction, [cell.cell_contents])
+    return cells

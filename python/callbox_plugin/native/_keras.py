@@ -1,0 +1,221 @@
+"""Keras's `Callback`, and its `self.model`."""
+
+import copy
+import sys
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from .._host import call
+from ._offered import Fact, Logs, Offered, fact, host, needs, now, request, stop_flag
+from ._refusals import NotOffered
+from ._saved import save
+from ._scalars import Variable
+from ._stand_in import EVENT, Hook, StandIn, base_class
+
+_HOOKS = {
+    "set_model": Hook("model", "train-begin", "train-begin"),
+    "set_params": Hook("params", "train-begin", "train-begin"),
+    "on_train_begin": Hook("logs", "train-begin", "train-begin"),
+    "on_epoch_begin": Hook("epoch logs", "epoch-begin", "epoch-begin"),
+    "on_train_batch_begin": Hook("batch logs", "iteration-begin", "iteration-begin"),
+    "on_batch_begin": Hook("batch logs", "iteration-begin", "iteration-begin"),
+    "on_train_batch_end": Hook("batch logs", "iteration-end", "iteration-end"),
+    "on_batch_end": Hook("batch logs", "iteration-end", "iteration-end"),
+    "on_test_begin": Hook("logs", EVENT, "evaluation-end"),
+    "on_test_end": Hook("logs", EVENT, "evaluation-end"),
+    "on_epoch_end": Hook("epoch logs", "epoch-end", "epoch-end"),
+    "on_train_end": Hook("logs", "train-end", "train-end"),
+}
+_NEVER = {
+    "on_test_batch_begin on_test_batch_end": "use `on_test_end`, which has the metrics",
+    "on_predict_begin on_predict_end on_predict_batch_begin on_predict_batch_end": (
+        "callbox runs only in `fit`, so keep this hook in a callback outside the sandbox"
+    ),
+}
+# Keras ends an epoch that a stop has cut short, and callbox does not.
+_CUT_EPOCH = "keras.on_epoch_end"
+_OTHER_NAMES = {"on_batch_begin": "on_train_batch_begin", "on_batch_end": "on_train_batch_end"}
+
+
+@request("hyperparameters")
+def _set_rate(rate: Any) -> None:
+    host.hyperparameters["learning_rate"] = now.known["rate"] = float(rate)
+
+
+class Rate(Variable):
+    """The learning rate."""
+
+    @needs("hyperparameters")
+    def assign(self, rate: Any) -> None:
+        _set_rate(rate)
+
+
+class Optimizer(Offered):
+    _name = "model.optimizer"
+    _otherwise = "only its `learning_rate` and `iterations` are"
+
+    @property
+    @needs("hyperparameters")
+    def learning_rate(self) -> Rate:
+        return Rate(now.known.get("rate", host.hyperparameters["learning_rate"]))
+
+    @learning_rate.setter
+    @needs("hyperparameters")
+    def learning_rate(self, rate: Any) -> None:
+        _set_rate(rate)
+
+    lr = learning_rate
+    iterations = Fact(lambda: Variable.whole(host.step), Variable.whole)
+
+
+def _shape(sides: Any) -> Any:
+    """A model with several inputs has a list of shapes, or a dict."""
+    if sides is None:
+        raise AttributeError("the model has not been built from an `Input`, so it has no shapes")
+    if isinstance(sides, dict):
+        return {name: _shape(each) for name, each in sides.items()}
+    return (
+        [_shape(each) for each in sides] if sides and isinstance(sides[0], list) else tuple(sides)
+    )
+
+
+class Model(Offered):
+    _name = "model"
+    _instead: ClassVar[Mapping[str, str]] = {
+        "__call__": "use `self.model.predict(x)`, which gives NumPy arrays",
+        "evaluate test_on_batch": "compute the score from `self.model.predict(x)`",
+        "history metrics_names metrics": "keep what `logs` holds in an attribute",
+        "load_weights": "keep `get_weights()` in an attribute, and call `set_weights` with it",
+        "layers get_layer weights trainable_weights trainable_variables": (
+            "use `self.model.get_weights()` and `set_weights`"
+        ),
+    }
+
+    stop_training = stop_flag("stop_training", lambda: fact("model.stop_training"))
+    name = Fact()
+    input_shape = Fact(convert=_shape)
+    output_shape = Fact(convert=_shape)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return Optimizer()
+
+    @needs("predict")
+    def predict(self, x: Any, batch_size: object = None, verbose: object = None) -> Any:
+        if "numpy" not in sys.modules:
+            raise NotOffered("`predict` without NumPy", 'add "numpy" to `sandbox.packages`')
+        if "weights" in now.known:
+            raise NotOffered(
+                "`predict` after `set_weights` in one hook",
+                "weights are set when the hook returns, so predict in a later one",
+            )
+        return host.model.predict(x)
+
+    predict_on_batch = predict
+
+    @needs("data")
+    def get_weights(self) -> list[Any]:
+        return copy.deepcopy(now.known.get("weights")) or host.model.get_weights()
+
+    @request("weights")
+    def set_weights(self, weights: list[Any]) -> None:
+        now.known["weights"] = copy.deepcopy(list(weights))
+        host.model.set_weights(now.known["weights"])
+
+    @needs("models")
+    def save(self, filepath: str, overwrite: bool = True) -> None:
+        _save(filepath, overwrite, weights_only=False)
+
+    @needs("models")
+    def save_weights(self, filepath: str, overwrite: bool = True) -> None:
+        _save(filepath, overwrite, weights_only=True)
+
+
+def _save(path: str, overwrite: bool, *, weights_only: bool) -> None:
+    if not overwrite:
+        raise NotOffered("`overwrite=False`, which asks at the terminal,", "leave it out")
+    save(path, weights_only)
+
+
+class _Given:
+    """An attribute that Keras sets. A callback may set it too, in `__init__`."""
+
+    def __init__(self, read: Any) -> None:
+        self._read = read
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else self._read()
+
+    def __set__(self, instance: object, value: object) -> None:
+        pass
+
+
+class Callback(base_class("Callback", _HOOKS, _NEVER)):  # type: ignore[misc]
+    model = _Given(Model)
+    params = _Given(lambda: fact("params") if now.is_home else host.params)
+
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
+        self.on_batch_begin(batch, logs=logs)
+
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
+        self.on_batch_end(batch, logs=logs)
+
+
+def get_value(variable: Any) -> Any:
+    return variable.numpy() if isinstance(variable, Variable) else variable
+
+
+@needs("hyperparameters")
+def set_value(variable: Rate, value: float) -> None:
+    variable.assign(value)
+
+
+class Keras(StandIn):
+    title = "Keras"
+    base = Callback
+    hooks = _HOOKS
+    epoch_start = "on_epoch_begin"
+    never = _NEVER
+    kinds: ClassVar[Mapping[str, Any]] = {"self.model": Model, "model": Model, "logs": Logs}
+
+    def __init__(self, callback: Any, defined: set[str], words: set[str]) -> None:
+        # The shorter names are reached through the longer ones, as in Keras.
+        super().__init__(callback, {_OTHER_NAMES.get(name, name) for name in defined}, words)
+        self._last_logs: Mapping[str, Any] = {}
+        """Those of an epoch that was cut short, which `on_train_end` gets too."""
+
+    def follows(self) -> list[str]:
+        has_ends = self.defined & {"on_epoch_end", "on_train_end"}
+        # Keras heeds a stop from an epoch's start after one batch, as callbox does if it sees them.
+        may_stop_early = "on_epoch_begin" in self.defined and "stop_training" in self.words
+        return [_CUT_EPOCH] * bool(now.is_home and has_ends) + ["iteration-end"] * may_stop_early
+
+    def observe(self, source: str, values: Mapping[str, Any]) -> None:
+        if source == _CUT_EPOCH:
+            self._last_logs = values
+            self.call("on_epoch_end", values)
+
+    def argument(self, name: str, values: Mapping[str, Any]) -> Any:
+        if name == "epoch":
+            return host.epoch
+        if name == "batch":
+            return call("run.batch") - now.hook.endswith("_end")
+        if name == "params":
+            return self.callback.params
+        if name != "logs":
+            return super().argument(name, values)
+        if now.hook.endswith("_begin"):
+            return Logs({})
+        if now.hook == "on_test_end" and not now.is_home:
+            return Logs({name.removeprefix("val_"): value for name, value in values.items()})
+        return Logs(self._last_logs or values)
+
+
+MODULES = {
+    "keras.callbacks.Callback": Callback,
+    "keras.callbacks.callback.Callback": Callback,
+    "keras.backend.eval": get_value,
+    "keras.backend.get_value": get_value,
+    "keras.backend.set_value": set_value,
+    "keras.ops.convert_to_numpy": get_value,
+}

@@ -1,0 +1,264 @@
+"""Lightning's `Callback`, and the `trainer` and `pl_module` that its hooks get."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from .._host import call
+from ._offered import Fact, Offered, fact, host, needs, now, stop_flag, withheld
+from ._refusals import NotOffered
+from ._saved import save
+from ._scalars import Scalar
+from ._stand_in import EVENT, Hook, StandIn, base_class
+from ._torch import AS_A_PLUGIN, Network, Optimizer
+
+_BOTH = "trainer pl_module"
+_HOOKS = {
+    "setup": Hook(f"{_BOTH} * stage", "train-begin", "train-begin"),
+    "on_fit_start": Hook(_BOTH, "train-begin", "train-begin"),
+    "on_sanity_check_start": Hook(_BOTH, EVENT, None),
+    "on_sanity_check_end": Hook(_BOTH, EVENT, None),
+    "on_train_start": Hook(_BOTH, "train-begin", "train-begin"),
+    "on_train_epoch_start": Hook(_BOTH, EVENT, "epoch-begin"),
+    "on_train_batch_start": Hook(f"{_BOTH} batch batch_idx", EVENT, "iteration-begin"),
+    "on_before_zero_grad": Hook(f"{_BOTH} optimizer", EVENT, None),
+    "on_before_backward": Hook(f"{_BOTH} loss", EVENT, None),
+    "on_after_backward": Hook(_BOTH, EVENT, None),
+    "on_before_optimizer_step": Hook(f"{_BOTH} optimizer", EVENT, None),
+    "on_train_batch_end": Hook(f"{_BOTH} outputs batch batch_idx", EVENT, "iteration-end"),
+    "on_validation_start": Hook(_BOTH, EVENT, "evaluation-end"),
+    "on_validation_epoch_start": Hook(_BOTH, EVENT, "evaluation-end"),
+    "on_validation_batch_start": Hook(f"{_BOTH} batch batch_idx dataloader_idx", EVENT, None),
+    "on_validation_batch_end": Hook(f"{_BOTH} outputs batch batch_idx dataloader_idx", EVENT, None),
+    "on_validation_epoch_end": Hook(_BOTH, EVENT, "evaluation-end"),
+    "on_validation_end": Hook(_BOTH, EVENT, "evaluation-end"),
+    "on_train_epoch_end": Hook(_BOTH, EVENT, "epoch-end"),
+    "on_train_end": Hook(_BOTH, "train-end", "train-end"),
+    "on_fit_end": Hook(_BOTH, "train-end", "train-end"),
+    "teardown": Hook(f"{_BOTH} * stage", "train-end", "train-end"),
+}
+_OUTSIDE_FIT = " ".join(
+    f"on_{stage}_{part}{edge}"
+    for stage in ("test", "predict")
+    for part in ("", "epoch_", "batch_")
+    for edge in ("start", "end")
+)
+_NEVER = {
+    _OUTSIDE_FIT: "callbox runs only in `fit`, so keep this hook in a callback outside the sandbox",
+    "on_save_checkpoint on_load_checkpoint": "keep the state in attributes, which are all saved",
+    "on_exception": AS_A_PLUGIN + "`on_terminate` for a preemption",
+}
+# Unless told otherwise, Lightning logs a value from these for the step, and others for the epoch.
+_STEP_HOOKS = ("on_train_batch", "on_before", "on_after")
+_METRICS = "lightning.callback_metrics"
+
+Batch = withheld("batch", AS_A_PLUGIN + "`self.model.predict(x)` or `self.model.validation()`")
+Tensor = withheld("a tensor of several numbers", "log a number from the module, and read that")
+
+
+def _tensors(value: Any) -> Any:
+    """What a step returned. The adapter sends a tensor of one number as `{"tensor": number}`."""
+    if isinstance(value, dict) and value.keys() == {"tensor"}:
+        return Tensor() if value["tensor"] is None else Scalar(value["tensor"])
+    if isinstance(value, dict):
+        return {name: _tensors(each) for name, each in value.items()}
+    return [_tensors(each) for each in value] if isinstance(value, list) else value
+
+
+class Metrics(dict[str, Scalar]):
+    """A copy of the trainer's, so the check of the source refuses a write to it."""
+
+    read_only = "log the value with `pl_module.log`"
+
+
+class Settings(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"`hparams` has no plain value named `{name}`")
+        return self[name]
+
+
+class Module(Network):
+    _name = "pl_module"
+
+    current_epoch = Fact(lambda: host.epoch)
+    global_step = Fact(lambda: host.step)
+    global_rank = Fact(lambda: host.rank)
+    training = Fact()
+    hparams = Fact(convert=Settings)
+
+    @property
+    def trainer(self) -> "Trainer":
+        return Trainer()
+
+    @needs("metrics")
+    def log(
+        self,
+        name: str,
+        value: Any,
+        prog_bar: bool = False,
+        logger: bool | None = None,
+        on_step: bool | None = None,
+        on_epoch: bool | None = None,
+        **options: Any,
+    ) -> None:
+        for_step = now.hook.startswith(_STEP_HOOKS)
+        is_usual = on_step in (None, for_step) and on_epoch in (None, not for_step)
+        if not is_usual or options.get("reduce_fx", "mean") != "mean":
+            raise NotOffered(
+                "`log` with other than this hook's own `on_step`, `on_epoch` and `reduce_fx`",
+                "gather the values in an attribute, and log the result at the epoch's end",
+            )
+        now.added[name] = float(value)
+
+    @needs("metrics")
+    def log_dict(self, dictionary: Mapping[str, Any], *others: Any, **options: Any) -> None:
+        for name, value in dictionary.items():
+            self.log(name, value, *others, **options)
+
+    def print(self, *values: object, **options: Any) -> None:
+        _on_rank_zero(print)(*values, **options)
+
+
+class Trainer(Offered):
+    _name = "trainer"
+    _instead: ClassVar[Mapping[str, str]] = {
+        "logger loggers": "use `pl_module.log`, or give a function of the script as a setting",
+        "datamodule train_dataloader val_dataloaders": Batch._otherwise,
+        "checkpoint_callback checkpoint_callbacks": "save with `trainer.save_checkpoint`",
+        "strategy": "use `is_global_zero` and `should_stop`, which callbox shares between ranks",
+    }
+
+    global_step = Fact(lambda: host.step)
+    current_epoch = Fact(lambda: host.epoch)
+    max_epochs = Fact(lambda: host.params["epochs"])
+    max_steps = Fact(lambda: -1)
+    min_epochs = Fact(lambda: 0)
+    sanity_checking = Fact(lambda: False)
+    training = Fact(lambda: "validation" not in now.hook)
+    validating = Fact(lambda: "validation" in now.hook)
+    testing = Fact(lambda: False)
+    fast_dev_run = Fact(lambda: False)
+    is_global_zero = Fact(lambda: host.rank == 0)
+    global_rank = Fact(lambda: host.rank)
+    world_size = Fact(lambda: host.ranks)
+    num_training_batches = Fact(lambda: host.params["steps"] or float("inf"))
+    accumulate_grad_batches = Fact(lambda: 1)
+    local_rank = Fact()
+    num_devices = Fact()
+    num_val_batches = Fact()
+    is_last_batch = Fact()
+    estimated_stepping_batches = Fact()
+    log_every_n_steps = Fact()
+    check_val_every_n_epoch = Fact()
+    val_check_interval = Fact()
+    should_stop = stop_flag("should_stop", lambda: fact("trainer.should_stop"))
+    default_root_dir = log_dir = "."
+
+    @property
+    def callback_metrics(self) -> Metrics:
+        return _metrics("callback_metrics")
+
+    @property
+    def logged_metrics(self) -> Metrics:
+        return _metrics("logged_metrics")
+
+    @property
+    def lightning_module(self) -> Module:
+        return Module()
+
+    model = lightning_module
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return [Optimizer(n) for n in range(len(fact("param_groups")) if now.is_home else 1)]
+
+    @needs("models")
+    def save_checkpoint(self, filepath: str, weights_only: bool | None = None) -> None:
+        save(filepath, bool(weights_only))
+
+
+def _metrics(name: str) -> Metrics:
+    values = fact(f"trainer.{name}") if now.is_home else now.kept.get(_METRICS, {})
+    # Lightning shows a value as soon as it is logged, unless it is one of an epoch's many.
+    added = {} if now.hook.startswith("on_validation_batch") else now.added
+    return Metrics({name: Scalar(value) for name, value in {**values, **added}.items()})
+
+
+def _on_rank_zero(function: Callable[..., Any], default: object = None) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def guarded(*arguments: object, **keywords: object) -> Any:
+        return function(*arguments, **keywords) if host.rank == 0 else default
+
+    return guarded
+
+
+class Lightning(StandIn):
+    title = "Lightning"
+    base = base_class("Callback", _HOOKS, _NEVER)
+    hooks = _HOOKS
+    epoch_start = "on_train_epoch_start"
+    never = _NEVER
+    kinds: ClassVar[Mapping[str, Any]] = {
+        "trainer": Trainer,
+        "pl_module": Module,
+        "batch": Batch,
+        "optimizer": Optimizer,
+    }
+
+    def follows(self) -> list[str]:
+        if now.is_home or not self.words & {"callback_metrics", "logged_metrics"}:
+            return []
+        return ["evaluation-end"]
+
+    def observe(self, source: str, values: Mapping[str, Any]) -> None:
+        if not now.is_home and self.follows():
+            now.kept.setdefault(_METRICS, {}).update(values)
+
+    def call(self, hook: str, values: Mapping[str, Any]) -> None:
+        if hook == "on_train_start" and now.is_home and not now.is_repeating:
+            # The check comes before callbox's training begins, so the adapter has recorded it.
+            for name, then, facts in fact("sanity_check"):
+                now.known = facts
+                super().call(name, then)
+            now.known, now.added = {}, {}
+        super().call(hook, values)
+
+    def arguments(self, hook: str, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        arguments, keywords = super().arguments(hook, values)
+        # Lightning passes `dataloader_idx` only if there are several loaders.
+        is_left_out = hook.startswith("on_validation_batch") and "dataloader_idx" not in values
+        return arguments[:-1] if is_left_out else arguments, keywords
+
+    def argument(self, name: str, values: Mapping[str, Any]) -> Any:
+        if name == "stage":
+            return "fit"
+        if name == "optimizer":
+            return Optimizer(values["optimizer"])
+        if name in self.kinds:
+            return super().argument(name, values)
+        if now.is_home:
+            return _tensors(values.get(name))
+        if name == "outputs":
+            return {name: Scalar(value) for name, value in values.items()}
+        return call("run.batch") - now.hook.endswith("_end")
+
+
+_UTILITIES = {
+    "rank_zero_only": _on_rank_zero,
+    "rank_zero_info": _on_rank_zero(print),
+    "rank_zero_warn": _on_rank_zero(lambda message, *_, **__: host.warn(message)),
+}
+MODULES = {
+    "lightning.Callback": Lightning.base,
+    "lightning.Trainer": Trainer,
+    "lightning.LightningModule": Module,
+    "lightning.callbacks.Callback": Lightning.base,
+    "lightning.callbacks.base.Callback": Lightning.base,
+    "lightning.callbacks.callback.Callback": Lightning.base,
+    "lightning.utilities.exceptions.MisconfigurationException": type(
+        "MisconfigurationException", (Exception,), {}
+    ),
+    **{f"lightning.utilities.{name}": each for name, each in _UTILITIES.items()},
+    **{f"lightning.utilities.rank_zero.{name}": each for name, each in _UTILITIES.items()},
+}

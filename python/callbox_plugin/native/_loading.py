@@ -1,0 +1,90 @@
+"""From a script's source to a driver for its callback."""
+
+import __future__
+
+import ast
+import sys
+import types
+from typing import Any
+
+from .._driver import Driver, SettingError
+from .._plugin import Plugin
+from . import _check, _modules
+from ._choice import Choice, choose, is_maker, lineage, takes_env
+from ._driver import CallbackDriver, Source
+from ._lightgbm import LightGBM
+from ._refusals import Problem, explained, refusal
+from ._stand_in import StandIn
+
+
+def load(file_name: str, source: str, name: str | None) -> Driver | None:
+    """The driver for the callback of this name. Without a name, None if the script has none."""
+    choice = choose(file_name, ast.parse(source, file_name), name)
+    if choice is None:
+        return None
+    definition, script, stand_in = choice
+    statements, problems = script.needed_by(definition)
+    found = _check.Findings(problems)
+    _check.check_imports(statements, script.imports, found)
+    hooks = _hooks(choice, stand_in, found) if stand_in else {}
+    if stand_in:
+        _check.Flow(stand_in, statements, found).check(hooks)
+    if found.problems:
+        raise refusal(file_name, found.problems)
+
+    with explained(file_name):
+        made = _execute(file_name, statements)[definition.name]
+    if stand_in is None:
+        if isinstance(made, type) and issubclass(made, Plugin):
+            return Driver(made)
+        raise SettingError(
+            f"`{name}` is neither a `callbox_plugin.Plugin` nor a callback for Keras, Lightning, "
+            "Transformers, XGBoost or LightGBM"
+        )
+    lines = {hook: functions[0].lineno for hook, functions in hooks.items()}
+    is_ready = takes_env(definition) and not is_maker(definition)
+    return CallbackDriver(stand_in, made, Source(file_name, lines, found, is_ready))
+
+
+def _hooks(
+    choice: Choice, stand_in: type[StandIn], found: _check.Findings
+) -> dict[str, list[ast.FunctionDef]]:
+    """The functions that are hooks, by the hooks' names. Notes those that would never be called."""
+    definition = choice.definition
+    if isinstance(definition, ast.FunctionDef):
+        inner = [each for each in definition.body if isinstance(each, ast.FunctionDef)]
+        return {
+            "__call__": list(filter(takes_env, inner)) if is_maker(definition) else [definition]
+        }
+    hooks: dict[str, list[ast.FunctionDef]] = {}
+    for method in (each for kind in lineage(definition, choice.script) for each in kind.body):
+        if not isinstance(method, ast.FunctionDef) or _does_nothing(method):
+            continue
+        ways = [way for names, way in stand_in.never.items() if method.name in names.split()]
+        # Such as a hook that a later release of the framework has dropped.
+        is_stray = method.name.startswith("on_") and method.name not in found.words
+        if method.name in stand_in.hooks:
+            hooks.setdefault(method.name, []).append(method)
+        elif ways or (is_stray and stand_in is not LightGBM):
+            way = ways[0] if ways else f"{stand_in.title} has {stand_in.nearest(method.name)}"
+            found.problems.append(Problem(method.lineno, f"`{method.name}` never comes; {way}"))
+    return hooks
+
+
+def _does_nothing(method: ast.FunctionDef) -> bool:
+    def is_idle(statement: ast.stmt) -> bool:
+        value = getattr(statement, "value", None)
+        is_plain = isinstance(statement, ast.Pass | ast.Expr) and not isinstance(value, ast.Call)
+        return is_plain and (value is None or isinstance(value, ast.Constant))
+
+    return all(map(is_idle, method.body))
+
+
+def _execute(file_name: str, statements: list[ast.stmt]) -> dict[str, Any]:
+    module = sys.modules["plugin"] = types.ModuleType("plugin")
+    vars(module).update(__file__=file_name, __builtins__=_modules.builtins_with_stand_ins())
+    # Annotations name many classes that a callback has no other use for.
+    flags = __future__.annotations.compiler_flag
+    code = compile(ast.Module(statements, []), file_name, "exec", flags, dont_inherit=True)
+    exec(code, vars(module))
+    return vars(module)

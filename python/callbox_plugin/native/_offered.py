@@ -1,0 +1,190 @@
+"""What the stand-ins for a framework's objects are made of.
+
+The check of the source reads these classes: which attributes they have, the grants that those
+need, and from the annotations what they give. So what it accepts is what is there at run time.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
+
+from .._plugin import Plugin
+from ._refusals import NotOffered
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+CALL_THE_SCRIPT = "do that in a function of the script, and give the function as a setting"
+DATA_OR_WEIGHTS = "data or weights"
+"""Either of these grants lets a plugin list the weights."""
+
+host = Plugin()
+"""The stand-ins can do only what any plugin can."""
+
+
+class Now:
+    """The hook that is running. An interpreter holds one plugin, so there is one of these."""
+
+    def __init__(self) -> None:
+        self.is_home = False
+        """Whether the trainer is the framework that the callback was written for."""
+        self.is_repeating = False
+        """Whether the hook ran in an earlier attempt too, so that it must ask for nothing."""
+        self.is_stopping = False
+        self.hook = ""
+        self.known: dict[str, Any] = {}
+        """What this hook has read from the trainer."""
+        self.added: dict[str, float] = {}
+        """The metrics that this hook has logged."""
+        self.kept: dict[str, Any] = {}
+        """What the stand-in needs after a resume. It is saved beside the callback's attributes."""
+
+
+now = Now()
+
+
+def fact(name: str) -> Any:
+    if name not in now.known:
+        now.known[name] = host.facts.get(name)
+    return now.known[name]
+
+
+def needs(*grants: str) -> Callable[[Method], Method]:
+    def mark(method: Method) -> Method:
+        vars(method)["grants"] = grants
+        return method
+
+    return mark
+
+
+def request(grant: str) -> Callable[[Method], Method]:
+    """For a method that changes something, which a repeated hook must not do a second time."""
+
+    def wrap(method: Method) -> Method:
+        @functools.wraps(method)
+        def unless_repeating(*arguments: object, **keywords: object) -> None:
+            if not now.is_repeating:
+                method(*arguments, **keywords)
+
+        return needs(grant)(cast(Method, unless_repeating))
+
+    return wrap
+
+
+@request("stop")
+def stop(reason: str) -> None:
+    host.stop(reason)
+    now.is_stopping = True
+
+
+def stop_flag(name: str, is_set: Callable[[], object] = bool) -> property:
+    """An attribute such as `stop_training`. `is_set` says whether the trainer has set it."""
+
+    def read(_: object) -> bool:
+        return now.is_stopping or bool(now.is_home and is_set())
+
+    @needs("stop")
+    def write(owner: object, value: object) -> None:
+        if value:
+            stop(f"it set {name}")
+        elif read(owner):
+            raise NotOffered("taking back a stop", f"set `{name}` only when training is to stop")
+
+    return property(read, write)
+
+
+class Fact:
+    """An attribute that the callback's own framework gives, and others only by `elsewhere`."""
+
+    def __init__(
+        self,
+        elsewhere: Callable[[], object] | None = None,
+        convert: Callable[[Any], object] | None = None,
+    ) -> None:
+        self.elsewhere, self._convert = elsewhere, convert
+
+    def __set_name__(self, owner: type["Offered"], name: str) -> None:
+        self._name = f"{owner._name}.{name}"
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        if instance is None:
+            return self
+        if now.is_home:
+            value = fact(self._name)
+            return self._convert(value) if self._convert else value
+        if self.elsewhere is None:
+            raise self.refusal()
+        return self.elsewhere()
+
+    def refusal(self) -> NotOffered:
+        return NotOffered(f"under another framework, `{self._name}`", "take it as a setting")
+
+
+class Offered:
+    """Stands for one of a framework's objects, and refuses whatever it does not really have."""
+
+    _name: ClassVar[str]
+    _instead: ClassVar[Mapping[str, str]] = {}
+    """The portable way, for attributes given by their names between spaces."""
+    _otherwise: ClassVar[str] = CALL_THE_SCRIPT
+    _absent: ClassVar[tuple[str, ...]] = ()
+    """Attributes that callbacks look for with `hasattr`, and that the real object lacks too."""
+    _has_any_attribute: ClassVar[bool] = False
+    """Whether only the trainer knows its attributes."""
+
+    @classmethod
+    def _refusal(cls, attribute: str, is_write: bool = False) -> NotOffered:
+        ways = (way for names, way in cls._instead.items() if attribute in names.split())
+        what = {"__call__": f"calling `{cls._name}`", "": f"`{cls._name}`"}.get(
+            attribute, f"{'setting ' if is_write else ''}`{cls._name}.{attribute}`"
+        )
+        return NotOffered(what, next(ways, cls._otherwise))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in self._absent:
+            raise AttributeError(name)
+        raise self._refusal(name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not getattr(getattr(type(self), name, None), "fset", None):
+            raise self._refusal(name, is_write=True)
+        super().__setattr__(name, value)
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise self._refusal("__call__")
+
+    def __repr__(self) -> str:
+        return f"<{self._name}, outside the sandbox>"
+
+
+class Withheld(Offered):
+    """An argument that a hook may take, but cannot use."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise self._refusal("")
+
+    __getitem__ = __iter__ = __len__ = __float__ = __contains__ = _refuse
+
+
+def withheld(name: str, instead: str = CALL_THE_SCRIPT) -> type[Withheld]:
+    return type("Withheld", (Withheld,), {"_name": name, "_otherwise": instead})
+
+
+class Logs(dict[str, Any]):
+    """A hook's metrics. A name that the callback adds becomes a metric when the hook returns."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self._given = values
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        if name not in self and self and not now.is_home and name not in _missed:
+            # A stopper that waits for another framework's name would otherwise never say so.
+            _missed.add(name)
+            host.warn(f"it reads {name!r}, but this trainer's metrics are {', '.join(self)}")
+        return super().get(name, default)
+
+    def written(self) -> dict[str, Any]:
+        given = self._given
+        return {n: value for n, value in self.items() if n not in given or value is not given[n]}
+
+
+_missed: set[str] = set()

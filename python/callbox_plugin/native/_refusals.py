@@ -1,0 +1,51 @@
+"""How a callback is told that something is not offered."""
+
+import contextlib
+import linecache
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from .._driver import SettingError
+
+_MOST_SHOWN = 8
+
+
+class NotOffered(BaseException):
+    """Not an `Exception`, so that neither `hasattr` nor a callback's `except` hides it."""
+
+    def __init__(self, what: str, instead: str) -> None:
+        super().__init__(f"{what} is not offered in the sandbox; {instead}")
+
+
+class Problem(NamedTuple):
+    line: int
+    text: str
+
+
+def refusal(file_name: str, problems: Iterable[Problem]) -> SettingError:
+    """Each problem once, at its first line, and one problem a line."""
+    first_lines: dict[str, int] = {}
+    for line, text in sorted(problems, key=lambda problem: problem.line):
+        if line not in first_lines.values():
+            first_lines.setdefault(text, line)
+    shown = [
+        f"{file_name}, line {line}: {text}\n    {linecache.getline(file_name, line).strip()}"
+        for text, line in list(first_lines.items())[:_MOST_SHOWN]
+    ]
+    if len(first_lines) > _MOST_SHOWN:
+        shown.append(f"and {len(first_lines) - _MOST_SHOWN} more")
+    return SettingError("\n".join(shown))
+
+
+@contextlib.contextmanager
+def explained(file_name: str) -> Iterator[None]:
+    """Gives what is refused at run time the same form as what the source shows."""
+    try:
+        yield
+    except NotOffered as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno or 0 for frame in frames if frame.filename == file_name]
+        if not lines:
+            raise SettingError(f"{file_name}: {error}") from None
+        raise refusal(file_name, [Problem(lines[-1], str(error))]) from None

@@ -1,0 +1,117 @@
+"""XGBoost's `TrainingCallback`, and the booster that its hooks get."""
+
+import ast
+import collections
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ._offered import Offered, fact, host, needs, now, request, stop
+from ._refusals import NotOffered
+from ._saved import save
+from ._stand_in import EVENT, Hook, StandIn, base_class
+from ._torch import AS_A_PLUGIN
+
+_HOOKS = {
+    "before_training": Hook("* model", "train-begin", "train-begin"),
+    "before_iteration": Hook("model epoch evals_log", EVENT, "epoch-begin"),
+    "after_iteration": Hook("model epoch evals_log", "epoch-end", "epoch-end"),
+    "after_training": Hook("* model", "train-end", "train-end"),
+}
+_HISTORY = "xgboost.evals_log"
+BOOSTER_WAYS = {
+    "predict inplace_predict": AS_A_PLUGIN + "`self.model.predict(x)`",
+    "get_score get_fscore feature_importance": AS_A_PLUGIN + '`self.collect("feature_importance")`',
+}
+
+
+def split(metric: str) -> tuple[str, str]:
+    """The data set and the metric in any framework's name, such as `val-rmse` or `val_loss`."""
+    found = re.fullmatch(r"([^-]+)-(.+)", metric) or re.fullmatch(r"(val|eval)[_/](.+)", metric)
+    return (found[1], found[2]) if found else ("train", metric)
+
+
+@request("hyperparameters")
+def set_parameters(parameters: Mapping[str, object]) -> None:
+    for name, value in parameters.items():
+        host.hyperparameters["learning_rate" if name == "eta" else name] = value
+
+
+class Booster(Offered):
+    _name = "model"
+    _instead: ClassVar[Mapping[str, str]] = {
+        **BOOSTER_WAYS,
+        "best_iteration best_score set_attr attr": (
+            "keep the round in `self.best_epoch` and the score in `self.best`, which callbox "
+            "gives to the booster"
+        ),
+    }
+
+    def num_boosted_rounds(self) -> int:
+        rounds = host.epoch + (now.hook == "after_iteration")
+        return int(fact("model.num_boosted_rounds") if now.is_home else rounds)
+
+    @needs("models")
+    def save_model(self, fname: str) -> None:
+        save(fname)
+
+    @needs("hyperparameters")
+    def set_param(self, params: Any, value: object = None) -> None:
+        set_parameters({params: value} if isinstance(params, str) else dict(params))
+
+
+class TrainingCallback(base_class("TrainingCallback", _HOOKS, {})):  # type: ignore[misc]
+    EvalsLog = dict
+
+    def before_training(self, model: Booster) -> Booster:
+        return model
+
+    after_training = before_training
+
+
+class XGBoost(StandIn):
+    title = "XGBoost"
+    base = TrainingCallback
+    hooks = _HOOKS
+    kinds: ClassVar[Mapping[str, Any]] = {"model": Booster}
+
+    @staticmethod
+    def may_stop(hook: ast.FunctionDef) -> bool:
+        returned = {ast.unparse(each) for each in ast.walk(hook) if isinstance(each, ast.Return)}
+        goes_on = {"return", "return False", "return None"}
+        return hook.name.endswith("iteration") and not returned <= goes_on
+
+    def follows(self) -> list[str]:
+        has_rounds = self.defined & {"before_iteration", "after_iteration"}
+        return ["train-begin", "epoch-end"] if has_rounds else []
+
+    def observe(self, source: str, values: Mapping[str, Any]) -> None:
+        if source == "train-begin":
+            self._first_round = fact("first_round") if now.is_home else 0
+            # Only XGBoost's own checkpoints hold the history.
+            self._log = fact("evals_log") if now.is_home else now.kept.setdefault(_HISTORY, {})
+        elif source == "epoch-end":
+            for name, value in values.items():
+                data, metric = split(name)
+                self._log.setdefault(data, {}).setdefault(metric, []).append(value)
+
+    def argument(self, name: str, values: Mapping[str, Any]) -> Any:
+        if name == "epoch":
+            return host.epoch - self._first_round
+        if name == "evals_log":
+            ordered = collections.OrderedDict
+            return ordered((data, ordered(metrics)) for data, metrics in self._log.items())
+        return super().argument(name, values)
+
+    def after(self, hook: str, result: object) -> None:
+        if hook.endswith("iteration") and result:
+            stop(f"its {hook} returned True")
+        elif hook.endswith("training") and not isinstance(result, Booster):
+            raise NotOffered(f"returning anything but the model from `{hook}`", "return `model`")
+
+
+MODULES = {
+    "xgboost.Booster": Booster,
+    "xgboost.core.Booster": Booster,
+    "xgboost.callback.TrainingCallback": TrainingCallback,
+}
