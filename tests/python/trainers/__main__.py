@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 
-from . import Job
+from . import Job, native
 from .setups import classifiers
 
 replies = os.fdopen(os.dup(1), "w")
@@ -26,7 +26,8 @@ def attempt(job, results):
         if job.setup == "classifier":
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup:
-            results.send({"result": getattr(setups, job.setup)(job), "ticks": job.ticks})
+            setup = getattr(setups, job.setup, None) or getattr(native, job.setup)
+            results.send({"result": setup(job), "ticks": job.ticks})
         else:
             results.send({"weights": module.train(job), "trained": job.trained})
     except Exception as error:
