@@ -1,4 +1,8 @@
-"""What the adapters' facts share. A fact is a plain value that any plugin may ask for by name."""
+"""What the adapters' facts share. A fact is a plain value that any plugin may ask for by name.
+
+Values of the user's own may be secrets under any name. Their facts' names start with
+`hyperparameters.`, for which the host asks for that grant.
+"""
 
 from __future__ import annotations
 
@@ -57,6 +61,6 @@ def module_fact(name: str, module: Any, optimizers: list[Any]) -> Any:
         return next((str(weight.device) for weight in module.parameters()), "cpu")
     if name == "parameter_names":
         return [name for name, _ in module.named_parameters()]
-    if name == "param_groups":
+    if name == "hyperparameters.param_groups":
         return [[plain_entries(group) for group in each.param_groups] for each in optimizers]
     return None

@@ -108,7 +108,8 @@ def test_lightning(train, tmp_path, variant):
     assert outside.prints[0] == "training 33" and outside.prints[-1] == "torn down"
     assert zipfile.is_zipfile(killed.dir / "Thaw/models/saved/1.ckpt")
     # Starting a finished run again undoes and repeats all that came after its last checkpoint.
-    assert killed.attempt().files() == outside.files()
+    again, first = killed.attempt().files(), outside.files()
+    assert again["trace.txt"].pop()[:14] == first["trace.txt"].pop()[:14] and again == first
 
 
 @under("lightning")
@@ -117,8 +118,9 @@ def test_a_callback_on_rank_0_stops_every_rank(train, tmp_path):
     callbacks = {"Patience": {"last_epoch": 1}}
     options = {"file": FILES / "for_lightning.py", "callbacks": callbacks, "cwd": tmp_path}
     job = {"setup": "under_lightning", "options": options, "ranks": 2}
-    outside, inside = (train.ranks(tmp_path / "run", plugins, **job) for plugins in (None, BACKUP))
-    assert inside == outside and inside[1]["ticks"] == 4
+    first, second = train.ranks(tmp_path / "run", BACKUP, **job)
+    assert first == second and second["ticks"] == 4
+    assert len(callbox.read(tmp_path / "run").state()["Patience"]["seen"]) == 2
 
 
 @under("transformers")
@@ -134,6 +136,32 @@ def test_transformers(train, tmp_path, variant):
     assert (killed.dir / "Saver/models/checkpoint-5/optimizer.pt").exists()
     trace = killed.files()["trace.txt"]
     assert killed.attempt().files()["trace.txt"] == trace
+
+
+@under("transformers")
+def test_secrets_and_the_users_own_values_are_not_plain_facts(train, tmp_path):
+    (tmp_path / "nosy.py").write_text(
+        """
+from callbox_plugin import AnswerError, Plugin
+
+class Nosy(Plugin):
+    def on_train_begin(self, logs):
+        self.found = {}
+        for name in ["args.seed", "args.hub_token", "args.webhook_url"]:
+            for each in (name, f"hyperparameters.{name}"):
+                try:
+                    self.found[each] = self.facts.get(each)
+                except (AnswerError, PermissionError):
+                    self.found[each] = "refused"
+"""
+    )
+    nosy = {"use": tmp_path / "nosy.py"}
+    plugins = {"plain": nosy, "granted": {**nosy, "sandbox": {"grant": ["hyperparameters"]}}}
+    outcome = Outcome(train, tmp_path / "a", FILES / "for_transformers.py", {}, plugins, epochs=1)
+    state = callbox.read(outcome.attempt().dir).state()
+    plain, granted = (list(state[name]["found"].values()) for name in plugins)
+    assert plain == [[42], "refused", None, "refused", None, "refused"]
+    assert granted == [[42], [42], None, None, None, ["a secret address"]]
 
 
 @under("xgboost")

@@ -120,6 +120,7 @@ def test_the_choice_of_a_callback():
         ("keras", "keras.backend.set_value(self.model.optimizer.lr, 0.1)", "hyperparameters"),
         ("lightning", "print(sum(p.numel() for p in module.parameters()))", "data"),
         ("lightning", "for _, p in module.named_parameters(): p.requires_grad = False", "weights"),
+        ("lightning", "print(module.hparams.rate)", "hyperparameters"),
         ("lightning", "module.log('a', 1), open('a', mode='a')", "files metrics"),
         ("transformers", "kwargs.get('model').save_pretrained('checkpoint-1')", "models"),
         ("xgboost", "return epoch > 3", "stop"),

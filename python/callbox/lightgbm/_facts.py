@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._facts import attribute_fact
+from .._facts import attribute_fact, plain_entries
 from .._run import Run
 
 
@@ -17,8 +17,10 @@ class Facts:
     def fact(self, name: str) -> object:
         if name == "env.evaluation_result_list":
             return self._trainer.results
+        if name == "hyperparameters.params":
+            return plain_entries(self._env.params)
         owner, _, attribute = name.partition(".")
-        offered = "begin_iteration end_iteration params" if owner == "env" else ""
+        offered = "begin_iteration end_iteration" if owner == "env" else ""
         return attribute_fact(self._env, attribute, offered)
 
     def save_as(self, path: str, weights_only: bool) -> None:

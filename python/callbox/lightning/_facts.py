@@ -32,7 +32,7 @@ class Facts:
         if name in ("trainer.callback_metrics", "trainer.logged_metrics"):
             shown = getattr(trainer, attribute).items()
             return {key: float(value) for key, value in shown if is_number(value)}
-        if name == "pl_module.hparams":
+        if name == "hyperparameters.hparams":
             return plain_entries(module.hparams)
         if name == "sanity_check":
             return self.sanity_check

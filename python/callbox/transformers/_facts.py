@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from transformers import TrainingArguments
+
 from .._facts import WithheldError, attribute_fact, module_fact, plain_entries, plain_fact
 
 _STATE = """global_step epoch max_steps num_train_epochs is_world_process_zero
 is_local_process_zero is_hyper_param_search best_metric best_global_step best_model_checkpoint
-logging_steps eval_steps save_steps train_batch_size num_input_tokens_seen total_flos trial_name
-trial_params"""
+logging_steps eval_steps save_steps train_batch_size num_input_tokens_seen total_flos"""
 _CONTROL = "should_training_stop should_epoch_stop should_save should_evaluate should_log"
+_STANDARD = {*dir(TrainingArguments), *TrainingArguments.__dataclass_fields__}
 
 
 class Facts:
@@ -30,8 +32,13 @@ class Facts:
             return attribute_fact(trainer.state, attribute, _STATE)
         if owner == "control":
             return attribute_fact(trainer.control, attribute, _CONTROL)
+        if name in ("hyperparameters.trial_name", "hyperparameters.trial_params"):
+            return plain_fact(attribute, getattr(trainer.state, attribute))
+        if name.startswith("hyperparameters.args."):
+            return _argument(trainer.args, attribute.removeprefix("args."))
         if owner == "args":
-            return _argument(trainer.args, attribute)
+            is_added = hasattr(trainer.args, attribute) and attribute not in _STANDARD
+            return None if is_added else _argument(trainer.args, attribute)
         return module_fact(name, trainer.model, [trainer.optimizer] if trainer.optimizer else [])
 
     def save_as(self, path: str, weights_only: bool) -> None:

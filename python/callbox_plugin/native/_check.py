@@ -199,8 +199,10 @@ class Flow:
             raise owner._refusal(node.attr)
         if member is None and owner._has_any_attribute:
             self._only_at_home(node, owner._refusal(node.attr))
-        if isinstance(member, Fact) and member.elsewhere is None:
-            self._only_at_home(node, member.refusal())
+        if isinstance(member, Fact):
+            self._found.grants.update(member.grants)
+            if member.elsewhere is None:
+                self._only_at_home(node, member.refusal())
         return self._result(member.fget) if isinstance(member, property) else member
 
     def _only_at_home(self, node: ast.Attribute, refusal: NotOffered) -> None:

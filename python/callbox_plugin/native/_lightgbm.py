@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ._offered import Fact, Offered, fact, host, needs, now, stop
+from ._offered import Fact, Hyperparameter, Offered, fact, host, needs, now, stop
 from ._saved import save
 from ._stand_in import Hook, StandIn
 from ._xgboost import BOOSTER_WAYS, set_parameters, split
@@ -49,7 +49,7 @@ class Environment(Offered):
 
     begin_iteration = Fact(lambda: 0)
     end_iteration = Fact(lambda: host.params["epochs"])
-    params = Fact()
+    params = Hyperparameter()
 
     @property
     def iteration(self) -> int:

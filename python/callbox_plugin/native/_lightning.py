@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from .._host import call
-from ._offered import Fact, Offered, fact, host, needs, now, stop_flag, withheld
+from ._offered import Fact, Hyperparameter, Offered, fact, host, needs, now, stop_flag, withheld
 from ._refusals import NotOffered
 from ._saved import save
 from ._scalars import Scalar
@@ -85,7 +85,7 @@ class Module(Network):
     global_step = Fact(lambda: host.step)
     global_rank = Fact(lambda: host.rank)
     training = Fact()
-    hparams = Fact(convert=Settings)
+    hparams = Hyperparameter(convert=Settings)
 
     @property
     def trainer(self) -> "Trainer":
@@ -170,8 +170,12 @@ class Trainer(Offered):
     model = lightning_module
 
     @property
+    @needs("hyperparameters")
     def optimizers(self) -> list[Optimizer]:
-        return [Optimizer(n) for n in range(len(fact("param_groups")) if now.is_home else 1)]
+        return [
+            Optimizer(n)
+            for n in range(len(fact("hyperparameters.param_groups")) if now.is_home else 1)
+        ]
 
     @needs("models")
     def save_checkpoint(self, filepath: str, weights_only: bool | None = None) -> None:

@@ -94,6 +94,8 @@ def stop_flag(name: str, is_set: Callable[[], object] = bool) -> property:
 class Fact:
     """An attribute that the callback's own framework gives, and others only by `elsewhere`."""
 
+    grants: ClassVar[tuple[str, ...]] = ()
+
     def __init__(
         self,
         elsewhere: Callable[[], object] | None = None,
@@ -103,12 +105,13 @@ class Fact:
 
     def __set_name__(self, owner: type["Offered"], name: str) -> None:
         self._name = f"{owner._name}.{name}"
+        self._asked_as = f"hyperparameters.{name}" if self.grants else self._name
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         if instance is None:
             return self
         if now.is_home:
-            value = fact(self._name)
+            value = fact(self._asked_as)
             return self._convert(value) if self._convert else value
         if self.elsewhere is None:
             raise self.refusal()
@@ -116,6 +119,12 @@ class Fact:
 
     def refusal(self) -> NotOffered:
         return NotOffered(f"under another framework, `{self._name}`", "take it as a setting")
+
+
+class Hyperparameter(Fact):
+    """One that holds values of the user's own."""
+
+    grants = ("hyperparameters",)
 
 
 class Offered:

@@ -5,8 +5,20 @@ import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from .._data import AnswerError
 from .._host import call
-from ._offered import Fact, Logs, Offered, fact, host, needs, now, stop_flag, withheld
+from ._offered import (
+    Fact,
+    Hyperparameter,
+    Logs,
+    Offered,
+    fact,
+    host,
+    needs,
+    now,
+    stop_flag,
+    withheld,
+)
 from ._refusals import NotOffered
 from ._saved import save
 from ._stand_in import EVENT, Hook, StandIn, base_class
@@ -63,14 +75,25 @@ class Arguments(Offered):
     output_dir = logging_dir = "."
 
     def __getattr__(self, name: str) -> Any:
-        # In a list, since None is a value too.
-        found = fact(f"args.{name}") if now.is_home and not name.startswith("_") else None
+        found = _argument(name) if now.is_home and not name.startswith("_") else None
         if found is None:
             return super().__getattr__(name)
         if not found:
             raise AttributeError(f"'TrainingArguments' object has no attribute '{name}'")
         is_strategy = name in ("eval_strategy", "logging_strategy", "save_strategy")
         return Strategy(found[0]) if is_strategy else found[0]
+
+
+def _argument(name: str) -> Any:
+    """The value in a list, which is empty if there is no such argument. None if it is withheld."""
+    if (found := fact(f"args.{name}")) is not None:
+        return found
+    try:
+        return fact(f"hyperparameters.args.{name}")
+    except (PermissionError, AnswerError):
+        raise NotOffered(
+            f"without the `hyperparameters` grant, `args.{name}`", "add it to `sandbox.grant`"
+        ) from None
 
 
 def _epochs_done() -> float:
@@ -100,8 +123,8 @@ class State(Offered):
     train_batch_size = Fact()
     num_input_tokens_seen = Fact()
     total_flos = Fact()
-    trial_name = Fact()
-    trial_params = Fact()
+    trial_name = Hyperparameter()
+    trial_params = Hyperparameter()
 
     @property
     def log_history(self) -> list[dict[str, Any]]:

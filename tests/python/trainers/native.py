@@ -149,6 +149,7 @@ def under_transformers(job):
         report_to="none",
         disable_tqdm=True,
     )
+    arguments.webhook_url = "a secret address"
     data = {"train_dataset": rows(X, Y), "eval_dataset": rows(VAL_X, VAL_Y)}
     trainer = transformers.Trainer(Model(), arguments, **data, callbacks=every)
     trainer.remove_callback(transformers.PrinterCallback)

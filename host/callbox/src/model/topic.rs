@@ -23,7 +23,8 @@ pub enum Topic {
     /// Gives a map of each weight's name to the L2 norm of its gradient at the last step.
     GradientNorms,
     /// Takes the name of a plain fact about the training, and gives its value or null. It needs no
-    /// grant, so an answer must hold no secret and no data.
+    /// grant, so an answer must hold no secret and no data. One whose name starts with
+    /// `hyperparameters.` needs that grant, and may hold the user's own settings.
     Fact,
 }
 

@@ -1,7 +1,7 @@
 //! Checks a plugin's questions, and puts them to the trainer.
 
 use super::Services;
-use crate::config::{Grants, Limit, Limits, PluginConfig};
+use crate::config::{Grant, Grants, Limit, Limits, PluginConfig};
 use crate::effects::Auditor;
 use crate::model::Halt;
 use crate::model::text::printable;
@@ -24,7 +24,9 @@ impl Questions {
 
     /// What the question is called in the audit log, or why it is refused.
     fn admit(&self, Question { topic, argument }: &Question) -> Result<String, String> {
-        let grants = topic.grants();
+        let is_hyperparameter = *topic == Topic::Fact
+            && argument.as_str().is_some_and(|name| name.starts_with("hyperparameters."));
+        let grants = if is_hyperparameter { &[Grant::Hyperparameters] } else { topic.grants() };
         if !grants.is_empty() && !grants.iter().any(|&grant| self.granted.has(grant)) {
             return Err(format!("it needs the `{}` grant", grants[0]));
         }

@@ -16,7 +16,7 @@ class Trace(TrainerCallback):
             print(hook, *place, *flags, *values, file=trace)
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control, **kwargs):
-        plain = args.learning_rate, args.eval_strategy == "steps", args.max_grad_norm, args.run_name
+        plain = args.learning_rate, args.eval_strategy == "steps", args.webhook_url, args.run_name
         self.note("train begins", args, state, control, state.is_world_process_zero, *plain)
 
     def on_epoch_begin(self, args, state, control: TrainerControl, **kwargs):
