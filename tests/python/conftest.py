@@ -9,6 +9,9 @@ from trainers.launcher import ALL, Launcher
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", RAY_USAGE_STATS_ENABLED="0")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_ERROR_REPORTING="false")
 os.environ.pop("CALLBOX_POLICY", None)
+# `make release-check` runs some tests again under a policy that isolates every plugin.
+if policy := os.environ.get("CALLBOX_TEST_POLICY"):
+    os.environ["CALLBOX_POLICY"] = policy
 
 # A storage client without credentials asks the cloud's metadata address for some. These keep every
 # test on loopback, and away from the developer's own accounts.
