@@ -4,12 +4,14 @@ import signal
 
 import numpy
 import pytest
+from PIL import Image
+from sklearn.metrics import confusion_matrix, f1_score
 
 import callbox
-from toy import ROOT
+from toy import ROOT, cli, tree
 from trainers import VAL_X
 from trainers.launcher import under
-from trainers.setups.classifiers import RATE, VAL_LABELS
+from trainers.setups.classifiers import RATE, SPIKE_AT, VAL_LABELS
 
 NETWORKS = "keras", "keras-jax", "keras-torch", "lightning", "transformers", "torch"
 BACKUP = {"backup": {"use": "backup", "every": 1, "every_steps": 3}}
@@ -53,6 +55,19 @@ class Thaw(Plugin):
         for part in ("encoder", "head"):
             logs[f"sum_{part}"] = sum(self.model.get_weights(f"{part}*")[0].values)
 """
+SUMS = """
+class Sums(Plugin):
+    def on_epoch_end(self, epoch, logs):
+        logs["sum"] = sum(self.model.get_weights()[0].values)
+
+    def on_train_end(self, logs):
+        self.last = sum(self.model.get_weights()[0].values)
+"""
+
+
+def guesses(result):
+    scores = numpy.array(result["predictions"])
+    return scores.argmax(1) if scores.ndim == 2 else scores > 0.5
 
 
 def example(name, *grants, **settings):
@@ -143,3 +158,77 @@ def test_weights_train_only_while_unfrozen_also_across_kills(train, tmp_path, sc
 def test_trees_say_that_they_have_no_weights(train, dir, script):
     outcome = classify(train, dir, {"step": script(STEP, ["data"])}, exit=1)
     assert "this trainer cannot give a list of weights" in outcome["error"]
+
+
+def loss_of(train):
+    names = {"transformers": "eval_loss", "xgboost": "val-logloss"}
+    return names.get(train.name, "val_loss")
+
+
+@under("lightning", "xgboost")
+def test_early_stopping_monitors_the_f1_example(train, tmp_path):
+    stop = {"use": "early-stop", "monitor": "val_f1", "mode": "max", "patience": 4}
+    plugins = {"f1": example("f1", "metrics", "samples"), "stop": stop}
+    plugins["log"] = {"use": "log", "file": "metrics.csv", "print": False}
+    run, result, _ = straight_and_killed(train, tmp_path, plugins, epochs=40)
+    scores = run.metrics["val_f1"]
+    assert scores[-1] == pytest.approx(f1_score(VAL_LABELS, guesses(result), average="macro"))
+    assert run.epoch == len(scores) == numpy.argmax(scores) + 5 < 40
+    assert "val_f1" in (tmp_path / "killed/log/metrics.csv").read_text()
+
+
+@under("transformers", "lightgbm")
+def test_the_confusion_example_draws_the_matrix(train, tmp_path):
+    plugins = {"confusion": example("confusion", "metrics", "samples")}
+    _, result, _ = straight_and_killed(train, tmp_path, plugins)
+    assert tree(tmp_path / "killed/confusion") == tree(tmp_path / "straight/confusion")
+    pictures = sorted((tmp_path / "killed/confusion/media/confusion").iterdir())
+    reds = numpy.asarray(Image.open(pictures[-1]))[::64, ::64, 0] / 255
+    expected = confusion_matrix(VAL_LABELS, guesses(result), normalize="true")
+    assert len(pictures) == 5 and (1 - reds) / 0.95 == pytest.approx(expected, abs=0.005)
+
+
+@under("transformers", "torch")
+def test_the_spike_example_stops_at_a_bad_batch(train, tmp_path):
+    plugins = {"guard": example("spike_guard", "data", warmup=4)}
+    run, *_ = straight_and_killed(train, tmp_path, plugins)
+    assert (run.stop_reason, run.step) == (None, 20)
+    classify(train, tmp_path / "spike", plugins | BACKUP, variant="spike")
+    run = callbox.read(tmp_path / "spike")
+    assert run.step == SPIKE_AT and "the gradient's norm went from" in run.stop_reason
+
+
+@under("lightning", "transformers")
+def test_the_unfreezing_example(train, tmp_path):
+    plugins = {"thaw": example("unfreeze", "weights", pattern="encoder.0.*")}
+    _, thawed, _ = straight_and_killed(train, tmp_path, plugins, variant="frozen")
+    frozen = classify(train, tmp_path / "frozen", plugins, 2, variant="frozen")["result"]
+    is_same = {name: each == frozen["weights"][name] for name, each in thawed["weights"].items()}
+    assert is_same["encoder.1.weight"] and not is_same["encoder.0.weight"]
+
+
+@under("keras-torch", "lightning")
+def test_the_averaging_example(train, tmp_path, script):
+    plugins = {"average": example("best_average", "data", "weights", k=2)}
+    plugins["sums"] = script(SUMS, ["data", "metrics"])
+    run, *_ = straight_and_killed(train, tmp_path, plugins)
+    best = numpy.argsort(run.metrics["val_loss"])[:2]
+    expected = numpy.mean(numpy.array(run.metrics["sum"])[best])
+    assert run.state()["sums"]["last"] == pytest.approx(expected, abs=1e-5)
+
+
+@under("lightning", "xgboost")
+def test_the_optuna_example(train, tmp_path):
+    plugins = {"prune": example("optuna_pruning", monitor=loss_of(train))}
+    run, result, _ = straight_and_killed(train, tmp_path, plugins, epochs=9)
+    assert (run.stop_reason, run.epoch) == ("pruned", 5)
+    assert list(result["reported"].values()) == run.metrics[loss_of(train)]
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/plugins/*.py")), ids=lambda f: f.stem)
+def test_an_example_passes_callbox_test(file, tmp_path):
+    (tmp_path / "log.csv").write_text("epoch,val_loss\n0,0.9\n1,0.5\n2,0.7\n3,0.6\n")
+    functions = "--function trial.report --function trial.should_prune" * ("optuna" in file.stem)
+    assert "with 4 resumes as with none" in cli(
+        "test", file, tmp_path / "log.csv", *functions.split()
+    )

@@ -2,7 +2,7 @@
 
 Each returns its `predictions` on the validation data, its `weights` and the framework's `history`.
 The variant "frozen" starts with a frozen encoder. "sgd" and "clipped" use plain gradient descent,
-and the second clips the gradients.
+and the second clips the gradients. "spike" has one step with a huge gradient.
 """
 
 import os
@@ -16,6 +16,7 @@ from .. import BATCH, VAL_X, VAL_Y, X, Y, digest, rows
 LABELS, VAL_LABELS = (Y > 0).astype("int64"), (VAL_Y > 0).astype("int64")
 RATE = 0.05
 CLIP = 1e-3
+SPIKE_AT = 11
 
 
 def train(framework, job):
@@ -45,6 +46,8 @@ def network(job):
             super().__init__()
             layers = nn.Linear(10, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1)
             self.encoder, self.head = nn.Sequential(*layers), nn.Linear(8, 2)
+            if job.variant == "spike":
+                self.head.bias.register_hook(lambda g: g + 100 * (job.ticks == SPIKE_AT))
             self.encoder.requires_grad_(job.variant != "frozen")
 
         def forward(self, x):
@@ -83,11 +86,11 @@ def with_torch(job):
     with callbox.Run(job.dir, job.plugins, state, validation_data=validation) as run:
         for _ in run.epochs(job.epochs):
             for x, labels in run.batches(data):
+                job.tick()
                 loss = cross_entropy(model(x), labels)
                 loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
-                job.tick()
                 run.iteration_end({"loss": loss})
             run.epoch_end()
     return outcome(model, None)
