@@ -132,7 +132,9 @@ class Model(_Outside):
             if len(arrays) != len(names):
                 raise ValueError(f"the model has {len(names)} weights, not {len(arrays)}")
             arrays = dict(zip(names, arrays, strict=True))
-        call("weights.set", to_host(arrays))
+        # NumPy's arithmetic turns a weight without axes, such as a counter, into a number.
+        whole = {n: each[...] if hasattr(each, "dtype") else each for n, each in arrays.items()}
+        call("weights.set", to_host(whole))
 
     def freeze(self, *patterns: str) -> None:
         """Keeps the weights that match a pattern, such as "encoder.*", or all, from training.
