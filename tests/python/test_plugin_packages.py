@@ -82,6 +82,26 @@ def test_installed_packages_and_modules_beside_it_can_be_named(tmp_path, dir, sc
     assert page == "[{&#39;a&#39;: &#39;&lt;&#39;}, None]" and version.startswith("3.")
 
 
+def test_a_package_brings_its_pure_dependencies_and_no_others(tmp_path, dir, script, monkeypatch):
+    needs = {"top": ["Mid-Dle>=1", "built", 'spare; extra == "all"', "absent"], "mid_dle": ["low"]}
+    names = ["top", "mid_dle", "low", "built", "spare"]
+    for name in names:
+        lines = [f"Name: {name}", *(f"Requires-Dist: {each}" for each in needs.get(name, []))]
+        files = {
+            f"{name}.py": "",
+            f"{name}-1.dist-info/METADATA": "\n".join(lines),
+            f"{name}-1.dist-info/WHEEL": f"Root-Is-Purelib: {str(name != 'built').lower()}",
+            f"{name}-1.dist-info/RECORD": f"{name}.py,,",
+        }
+        write(tmp_path / "site", files)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    source = "from importlib.util import find_spec\n" + hook(
+        f"self.found = list(filter(find_spec, {names}))"
+    )
+    run, _ = train(dir, {"mine": script(source, sandbox={"packages": ["top"]})}, [1])
+    assert run.state()["mine"]["found"] == ["top", "mid_dle", "low"]
+
+
 @pytest.mark.parametrize(
     ("body", "says"),
     [

@@ -1,6 +1,9 @@
 //! Gathers all the source that a Python plugin may read: its file or its package folder, and the
-//! packages that its config names. None of it runs here.
+//! packages that its config names, with their dependencies.
+//! None of it runs here.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -14,17 +17,6 @@ use crate::{Options, printable};
 const MAX_FILES: usize = 20_000;
 /// Native code cannot be loaded, and a package often has pure Python to use in its place.
 const COMPILED: [&str; 5] = ["pyc", "so", "pyd", "dylib", "dll"];
-
-/// Prints the files or folders of a top-level module, without importing it. The working directory
-/// leaves the path first, so that no file there can stand in for a standard module.
-const LOCATE: &str = "
-import sys
-sys.path[:] = filter(None, sys.path)
-import importlib.util, os
-if spec := importlib.util.find_spec(sys.argv[1]):
-    for path in spec.submodule_search_locations or [spec.origin]:
-        sys.stdout.buffer.write(os.fsencode(path) + b'\\0')
-";
 
 pub fn is_python(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "py") || path.is_dir()
@@ -78,7 +70,7 @@ pub fn read_script(
 
 /// The folder of the wheel that `make numpy` builds, if that is installed.
 pub fn installed_numpy(options: &Options) -> Option<PathBuf> {
-    locate("callbox_numpy", options).ok()?.pop()
+    Some(locate(&["callbox_numpy"], options).ok()?.pop()?.1)
 }
 
 /// Whether a line imports NumPy, or a framework's callback calls what gives arrays there.
@@ -98,16 +90,22 @@ fn wants_numpy(source: &[u8]) -> bool {
             && [".predict", ".get_weights(", ".numpy("].iter().any(|call| source.contains(call)))
 }
 
-fn locate(module: &str, options: &Options) -> Result<Vec<PathBuf>, String> {
-    use std::os::unix::ffi::OsStrExt;
-
+/// The top-level modules that `locate.py` finds, each with its file or folder.
+fn locate(arguments: &[&str], options: &Options) -> Result<Vec<(String, PathBuf)>, String> {
     let python = options.python();
-    let output = Command::new(&python).args(["-c", LOCATE, module]).stdin(Stdio::null()).output();
-    let output = output.map_err(|error| {
-        format!("cannot run {} to find `{module}`: {error}; set CALLBOX_PYTHON", python.display())
-    })?;
-    let paths = output.stdout.split(|&byte| byte == 0).map(std::ffi::OsStr::from_bytes);
-    Ok(paths.map(PathBuf::from).filter(|path| path.is_absolute()).collect())
+    let mut command = Command::new(&python);
+    command.args(["-c", include_str!("locate.py")]).args(arguments).stdin(Stdio::null());
+    let failed = |why: &str| {
+        let (python, why) = (python.display(), printable(why));
+        format!("cannot look for packages with {python}: {why}; set CALLBOX_PYTHON")
+    };
+    let output = command.output().map_err(|error| failed(&error.to_string()))?;
+    if !output.status.success() {
+        return Err(failed(String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or("")));
+    }
+    let fields: Vec<_> = output.stdout.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
+    let pair = |[name, path]: &[&OsStr; 2]| (name.to_string_lossy().into(), path.into());
+    Ok(fields.as_chunks().0.iter().map(pair).collect())
 }
 
 struct Reader<'a> {
@@ -127,28 +125,28 @@ impl Reader<'_> {
         }
         let (folder, file) = (beside.join(name), beside.join(name).with_extension("py"));
         let paths = if folder.join("__init__.py").is_file() {
-            vec![folder]
+            vec![(name.into(), folder)]
         } else if file.is_file() {
-            vec![file]
+            vec![(name.into(), file)]
         } else {
-            locate(name, options).map_err(Halt::fault)?
+            locate(&[name, "with its dependencies"], options).map_err(Halt::fault)?
         };
-        if paths.is_empty() {
+        if !paths.iter().any(|(module, _)| module == name) {
             return Err(Halt::fault(format!(
                 "`sandbox.packages` names `{name}`, which is neither beside the plugin nor \
                  installed for {}",
                 options.python().display()
             )));
         }
-        for path in paths {
+        for (name, path) in paths {
             if !is_python(&path) {
                 return Err(Halt::fault(format!(
                     "`sandbox.packages` names `{name}`, which is not pure Python"
                 )));
             }
-            let place = if path.is_dir() { name.into() } else { format!("{name}.py") };
+            let place = if path.is_dir() { name.clone() } else { format!("{name}.py") };
             self.add(&path, &place, None)?;
-            self.add_metadata(name, path.parent().unwrap_or(&path))?;
+            self.add_metadata(&name, path.parent().unwrap_or(&path))?;
         }
         Ok(())
     }
