@@ -11,7 +11,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUBJECTS = ("hooks", "training", "startup", "isolation", "scaling", "checkpoints", "records")
+SUBJECTS = (
+    "hooks",
+    "training",
+    "startup",
+    "isolation",
+    "scaling",
+    "checkpoints",
+    "background",
+    "records",
+)
 HERE = Path(__file__).parent
 DOCUMENT = HERE.parent / "docs/performance.md"
 HEADER = ("work", "callbox", "peer", "peer's figure", "result", "target")

@@ -1,5 +1,6 @@
 """The time that real training spends in callbacks."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy
 import xgboost
 
 import callbox
-from measure import DISK, MEMORY, duration, row, scratch, seconds
+from measure import DISK, MEMORY, duration, row, scratch, seconds, slower
 
 PAIRS = 5
 ROUNDS, EPOCHS = 500, 20
@@ -23,7 +24,7 @@ x = random.standard_normal((120_000, 30), dtype=numpy.float32)
 y = numpy.sin(x[:, 0]) * x[:, 1] + x[:, 2] ** 2 + random.standard_normal(len(x), numpy.float32)
 train, val = xgboost.DMatrix(x[:100_000], y[:100_000]), xgboost.DMatrix(x[100_000:], y[100_000:])
 
-Make = Callable[[Path], list[Any]]
+Make = Callable[..., list[Any]]
 
 
 class Stopwatch:
@@ -66,10 +67,12 @@ def fit(callbacks: list[Any], watch: Stopwatch) -> None:
     model.fit(x[:10_000], y[:10_000], 64, EPOCHS, 0, callbacks, validation_data=held_out)
 
 
-def plugins(cadence: int, patience: int, **log: object) -> dict[str, dict[str, object]]:
+def plugins(
+    cadence: int, patience: int, background: bool, **log: object
+) -> dict[str, dict[str, object]]:
     return {
         "stop": {"use": "early-stop", "patience": patience, "restore_best": True},
-        "backup": {"use": "backup", "every": cadence},
+        "backup": {"use": "backup", "every": cadence, "background": background},
         "log": {"use": "log", **log},
     }
 
@@ -82,8 +85,8 @@ def xgboost_own(folder: Path) -> list[Any]:
     ]
 
 
-def xgboost_ours(folder: Path) -> list[Any]:
-    return [callbox.xgboost.Callback(folder, plugins(10, ROUNDS, every=10))]
+def xgboost_ours(folder: Path, background: bool = False) -> list[Any]:
+    return [callbox.xgboost.Callback(folder, plugins(10, ROUNDS, background, every=10))]
 
 
 def keras_own(folder: Path) -> list[Any]:
@@ -94,8 +97,10 @@ def keras_own(folder: Path) -> list[Any]:
     ]
 
 
-def keras_ours(folder: Path) -> list[Any]:
-    return [callbox.keras.Callback(folder, plugins(1, EPOCHS, print=False, file="log.csv"))]
+def keras_ours(folder: Path, background: bool = False) -> list[Any]:
+    return [
+        callbox.keras.Callback(folder, plugins(1, EPOCHS, background, print=False, file="log.csv"))
+    ]
 
 
 def compare(work: str, run: Callable[[list[Any], Stopwatch], None], own: Make, ours: Make) -> None:
@@ -106,7 +111,8 @@ def compare(work: str, run: Callable[[list[Any], Stopwatch], None], own: Make, o
             total = seconds(lambda: run(watch.timed(make)(folder), watch))
         return watch.total, total - watch.total
 
-    sides = [(own, MEMORY), (ours, MEMORY), (ours, DISK)]
+    in_background = functools.partial(ours, background=True)
+    sides = [(own, MEMORY), (ours, MEMORY), (ours, DISK), (own, DISK), (in_background, DISK)]
     results = [[attempt(*side) for side in sides] for _ in range(PAIRS + 1)][1:]
     for index, title, target in ((1, work, "at most +2%"), (2, "the same on disk, with fsync", "")):
         theirs = statistics.median(result[0][0] for result in results)
@@ -122,6 +128,8 @@ def compare(work: str, run: Callable[[list[Any], Stopwatch], None], own: Make, o
             target,
             more <= 0.02,
         )
+    theirs, spent = (statistics.median(result[index][0] for result in results) for index in (3, 4))
+    slower("the same on disk, in the background", spent, "its own callbacks", theirs, 1)
 
 
 compare(f"XGBoost, {ROUNDS} rounds: time in callbacks", boost, xgboost_own, xgboost_ours)

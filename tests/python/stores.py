@@ -1,5 +1,6 @@
 """Object stores on loopback: a real SeaweedFS for s3://, and a mock for gs://."""
 
+import collections
 import hashlib
 import json
 import random
@@ -11,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
+import psutil
 from pyarrow import fs
 
 from toy import ROOT
@@ -107,6 +109,8 @@ class MockGcs(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.puts = {}, []
+        self.senders = collections.Counter()
+        """The bytes of large objects that were moved, by the method and the process."""
         account = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
         account.update(gcs_base_url=f"http://127.0.0.1:{self.server_port}", disable_oauth=True)
         self.environment = {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account)}
@@ -133,12 +137,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def count(self, body):
+        if len(body) > 100_000:
+            here = self.client_address
+            peer = next(each.pid for each in psutil.net_connections("tcp4") if each.laddr == here)
+            self.server.senders[self.command, peer] += len(body)
+
     def do_PUT(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["x-goog-if-generation-match"] == "0" and self.key in self.server.objects:
             return self.reply(412)
         self.server.objects[self.key] = body
         self.server.puts.append(self.key)
+        self.count(body)
         self.reply(200)
 
     def do_DELETE(self):
@@ -148,6 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
         query = parse_qs(urlsplit(self.path).query)
         if "list-type" not in query:
             body = self.server.objects.get(self.key)
+            self.count(body or b"")
             return self.reply(404) if body is None else self.reply(200, body)
         folder = query["prefix"][0].rstrip("/")
         contents = "".join(

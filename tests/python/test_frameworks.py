@@ -302,10 +302,26 @@ def test_a_plugin_that_fails_on_one_rank_fails_all(train, dir, script):
     assert train.ranks(dir, {"backup": {"use": "backup"}}, ranks=2, epochs=3)[1]["trained"] == [2]
 
 
-@under("torch")
-def test_a_sharded_optimizer_is_refused(train, dir):
-    ranks = train.ranks(dir, PLUGINS, ranks=2, variant="sharded")
-    assert all("sharded" in rank["error"] and not rank["trained"] for rank in ranks)
+@under("keras", "xgboost", "lightning", "transformers")
+def test_checkpoints_in_the_background_change_nothing(train, tmp_path, dir):
+    plugins = {**PLUGINS, "backup": {**PLUGINS["backup"], "background": True}}
+    straight = train(tmp_path / "straight", PLUGINS)
+    train(dir, plugins, exit=-signal.SIGKILL, die_in=straight["trained"][-1])
+    resumed = train(dir, plugins)
+    assert resumed["trained"][0] > 0 and resumed["weights"] == straight["weights"]
+    assert outputs(dir) == outputs(tmp_path / "straight")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "setup",
+    [pytest.param(each, marks=under(name)) for name in EXACT for each in EXACT[name].split()],
+)
+def test_a_real_set_up_resumes_from_a_background_checkpoint(train, dir, setup):
+    bare = train(None, None, setup=setup)
+    plugins = {"backup": {**BY_STEP["backup"], "background": True}}
+    train(dir, plugins, -signal.SIGKILL, setup=setup, die_at_tick=bare["ticks"] * 3 // 4 + 1)
+    assert train(dir, plugins, setup=setup)["result"] == bare["result"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import contextlib
 import json
 import pickle
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy
 from .. import _fingerprints, _random
 from .._fit import network_structure, plain
 from .._tensors import weight_collection
-from . import _optimizers
+from . import _files, _optimizers
 from ._natives import Natives
 
 WEIGHTS = "model.weights.h5"
@@ -24,6 +24,8 @@ BUILD = "build.json"
 _NOTES = "callbox.json"
 _TRAINING_WEIGHTS = "training_weights.pickle"
 Weights = list[Any]
+Writer = Callable[[], None]
+Values = dict[str, dict[str, tuple[str, Any]]]
 
 
 class ModelTrainer:
@@ -34,6 +36,8 @@ class ModelTrainer:
         self.natives, self.length = Natives({}), 0
         self.validated: Weights | None = None
         """The weights that this epoch's validation saw, if a callback swapped in other ones."""
+        self._recorder = _files.Recorder(with_optimizers=True)
+        self._held_recorder = _files.Recorder(with_optimizers=False)
         self.is_ending = False
         """From then on, restoring a snapshot gives the weights that were validated."""
 
@@ -59,18 +63,40 @@ class ModelTrainer:
         # `load_weights` must give the model that earned the metrics.
         with self._validated_in_place(), _taken_as_built(model):
             model.save_weights(folder / WEIGHTS)
-        if self.validated is not None:
-            (folder / _TRAINING_WEIGHTS).write_bytes(pickle.dumps(self.weights()))
+        self._note_the_rest(folder, _read)()
+
+    def save_later(self, folder: Path) -> Writer | None:
+        if not self._saves_as_keras_does():
+            self.save(folder)
+            return None
+        with self._validated_in_place():
+            recording = self._recorder.record(self.model)
+        is_live = self.validated is None
+        write_the_rest = self._note_the_rest(folder, recording.copy_of if is_live else _copy)
+
+        def write() -> None:
+            recording.write(folder / WEIGHTS)
+            write_the_rest()
+
+        return write
+
+    def _note_the_rest(self, folder: Path, read: Callable[[Any], Any]) -> Writer:
+        """`read` gives a variable's value, which must last until the result is called."""
+        model = self.model
+        training = None if self.validated is None else self.weights()
         configs = [layer.get_build_config() for layer in model._flatten_layers()]
-        config, *layers = keras.saving.serialize_keras_object(configs)
-        (folder / BUILD).write_text(json.dumps(config))
-        notes = {
-            "format": 1,
-            "layers": layers,
-            "optimizers": _optimizers.variables_of_each(model),
-            "fingerprints": self._fingerprints({}),
-        }
-        (folder / _NOTES).write_text(json.dumps(notes))
+        notes: dict[str, Any] = {"format": 1, "optimizers": _optimizers.variables_of_each(model)}
+        values = self._values({}, read)
+
+        def write() -> None:
+            if training is not None:
+                (folder / _TRAINING_WEIGHTS).write_bytes(pickle.dumps(training))
+            config, *layers = keras.saving.serialize_keras_object(configs)
+            (folder / BUILD).write_text(json.dumps(config))
+            notes.update(layers=layers, fingerprints=_fingerprint_all(values))
+            (folder / _NOTES).write_text(json.dumps(notes))
+
+        return write
 
     def load(self, folder: Path) -> None:
         model, self.validated = self.model, None
@@ -89,7 +115,8 @@ class ModelTrainer:
             self.validated = self.weights()
             model.set_weights(pickle.loads((folder / _TRAINING_WEIGHTS).read_bytes()))
         saved = notes.get("fingerprints", {})
-        _fingerprints.check(saved, self._fingerprints(saved), folder)
+        live = _fingerprint_all(self._values(saved, _read))
+        _fingerprints.check(saved, live, folder)
 
     def save_local(self, folder: Path) -> None:
         seeds = [keras.ops.convert_to_numpy(seed) for seed in self._seeds()]
@@ -138,6 +165,34 @@ class ModelTrainer:
             training, self.validated = self.validated or training, None
         self.model.set_weights(training)
 
+    def write_held(self, snapshot: tuple[Weights, Weights | None], folder: Path) -> Writer:
+        """As `save` does, without the optimizers."""
+        model, (training, validated) = self.model, snapshot
+        shown, live = validated or training, self.weights()
+        is_live = all(map(numpy.array_equal, shown, live))
+        try:
+            if not is_live:
+                model.set_weights(shown)
+            recording = self._held_recorder.record(model)
+        finally:
+            if not is_live:
+                model.set_weights(live)
+
+        def write() -> None:
+            recording.write(folder / WEIGHTS)
+            if validated is not None:
+                (folder / _TRAINING_WEIGHTS).write_bytes(pickle.dumps(training))
+
+        return write
+
+    def read_held(self, folder: Path) -> tuple[Weights, Weights | None]:
+        model = self.model
+        with _taken_as_built(model):
+            _files.load_without_optimizers(model, folder / WEIGHTS)
+        if (folder / _TRAINING_WEIGHTS).exists():
+            return pickle.loads((folder / _TRAINING_WEIGHTS).read_bytes()), self.weights()
+        return self.weights(), None
+
     def get(self, name: str) -> object:
         return _optimizers.get(self.model, name)
 
@@ -155,7 +210,11 @@ class ModelTrainer:
         """The state of dropout, which a weights file leaves out."""
         return [each for each in self.model.variables if "seed_generator" in each.path]
 
-    def _fingerprints(self, saved: _fingerprints.Fingerprints) -> dict[str, dict[str, str]]:
+    def _saves_as_keras_does(self) -> bool:
+        return bool(type(self.model).save_weights is keras.Model.save_weights)
+
+    def _values(self, saved: _fingerprints.Fingerprints, read: Callable[[Any], Any]) -> Values:
+        """Each variable's type and value, under the name that it has in `saved`, if it has one."""
         owners = {"model": self.model.weights}
         for number, optimizer in enumerate(_optimizers.find(self.model)):
             owners[f"optimizer {number}"] = optimizer.variables if optimizer.built else []
@@ -163,7 +222,7 @@ class ModelTrainer:
         for owner, variables in owners.items():
             # Keras numbers its layers as the process makes them, so only the order is the same.
             names = saved.get(owner) or [f"{v.path} #{n}" for n, v in enumerate(variables)]
-            found[owner] = dict(zip(names, map(_fingerprint, variables), strict=False))
+            found[owner] = {n: (v.dtype, read(v)) for n, v in zip(names, variables, strict=False)}
         return found
 
     @contextlib.contextmanager
@@ -188,12 +247,28 @@ def _taken_as_built(model: Any) -> Iterator[None]:
         model.built = is_built
 
 
-def _fingerprint(variable: Any) -> str:
-    values = numpy.ascontiguousarray(variable.numpy())
+def _read(variable: Any) -> Any:
+    """The variable itself, so that only one at a time is brought from its device."""
+    return variable
+
+
+def _copy(variable: Any) -> Any:
+    return numpy.array(variable.numpy())
+
+
+def _fingerprint_all(values: Values) -> dict[str, dict[str, str]]:
+    return {
+        owner: {name: _fingerprint(*each) for name, each in variables.items()}
+        for owner, variables in values.items()
+    }
+
+
+def _fingerprint(dtype: str, value: Any) -> str:
+    values = numpy.ascontiguousarray(value.numpy() if isinstance(value, keras.Variable) else value)
     bits = (
         repr(values.tolist()).encode() if values.dtype.hasobject else values.reshape(-1).view("B")
     )
-    return f"{variable.dtype} {zlib.crc32(bits):08x}"
+    return f"{dtype} {zlib.crc32(bits):08x}"
 
 
 def _layer_details(model: Any) -> dict[str, str]:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._adapter import Adapter, Wrappers, relayed, require
-from ..torch._network import sharded
 from ._answers import FitAnswers
 from ._facts import Facts
 from ._fit import FILE, Fit, is_a
@@ -26,7 +25,6 @@ else:
     _bases = tuple(importlib.import_module(name).Callback for name in _found or _names)
     _Base = type("_Base", _bases, {})
 
-_SHARDED = ("FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy")
 _FINDERS = ("LearningRateFinder", "BatchSizeFinder")
 
 
@@ -49,8 +47,6 @@ class Callback(Adapter, _Base):
         is_tuning = any(is_a(c, *_FINDERS) and c._early_exit for c in trainer.callbacks)
         if stage != "fit" or trainer.fast_dev_run or is_tuning:
             return
-        if is_a(trainer.strategy, *_SHARDED):
-            raise sharded()
         require("lightning", trainer, "_checkpoint_connector", "_signal_connector")
         # Last, it sees what the others have logged and done to the weights.
         trainer.callbacks = [*(each for each in trainer.callbacks if each is not self), self]
@@ -182,6 +178,9 @@ class Callback(Adapter, _Base):
                 others = (each for each in trainer.callbacks if not is_a(each, _FINDERS[0]))
                 trainer.callbacks = list(others)
             fit.follow(run)
+            if trainer.strategy.restore_checkpoint_after_setup:
+                # A strategy that shards the model comes here only after this hook.
+                self.on_fit_start(trainer, trainer.lightning_module)
 
         return open
 

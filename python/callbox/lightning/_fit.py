@@ -12,11 +12,13 @@ import torch
 from .. import _random
 from .._adapter import Wrappers, warn_inexact
 from .._errors import ConfigError
-from .._fingerprints import listing
+from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, shaping
-from ..torch import _pruning, _tensors
-from ..torch._network import Network, RepeatedEpochStart
+from ..torch import _group, _optimizers, _pruning, _shards, _tensors
+from ..torch._frozen import LEFT_OUT
+from ..torch._network import Network, RepeatedEpochStart, unsavable
 from ..torch._optimizers import Gradients
+from ..torch._saving import Files, Writer
 from ._position import Position
 
 if TYPE_CHECKING:
@@ -42,8 +44,26 @@ class Fit(Network):
         self._notes: dict[str, Any] = {}
         self._local: dict[str, Any] = {}
         self._group_counts: list[int] = []
+        self._loaded: dict[str, str] = {}
+        """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
         self._patiences = [(each, each.patience) for each in self._early_stoppers()]
-        self._switches_at_start = self.switches()
+        super().__init__()
+
+    def callbox_resumes_from(self, checkpoint: Path | None) -> None:
+        """A strategy can read neither our shards, nor our whole tensors into shards of its own."""
+        super().callbox_resumes_from(checkpoint)
+        self._reads_alone = bool(checkpoint) and (
+            _shards.is_saved_in(self.checkpoint)
+            or self.trainer.strategy.restore_checkpoint_after_setup
+        )
+        if self._reads_alone:
+            strategy, add = self.trainer.strategy, self._wrappers.add
+            add(strategy, "load_checkpoint", lambda *_, **__: self._read(self.checkpoint))
+            add(strategy, "load_model_state_dict", self._load_model)
+
+    def why_unsavable(self) -> str | None:
+        strategy = type(self.trainer.strategy)
+        return unsavable(kind.__name__ for kind in strategy.__mro__) or super().why_unsavable()
 
     def follow(self, run: Run) -> None:
         """Hooks into the fit, once Lightning has read any checkpoint."""
@@ -57,13 +77,13 @@ class Fit(Network):
         self._notes = checkpoint.pop(_NOTES, {})
         checkpoint["state_dict"] = self._notes.pop("state_dict", checkpoint["state_dict"])
         self._prune_to_fit(self._notes, checkpoint["state_dict"])
+        self._load_base(self._notes.get("base", {}), self.checkpoint)
         add(trainer._checkpoint_connector, "restore_training_state", self._restore_training)
         add(loop, "on_run_start", self._resume)
 
     def start(self) -> None:
         """Call this when the optimizers exist."""
         loop = self.trainer.fit_loop
-        self.refuse_if_sharded()
         self._gradients = Gradients(self._optimizers())
         self._wrappers.add(loop, "on_advance_start", self._start_epoch)
         self._wrappers.add(loop.epoch_loop.val_loop, "run", self._validate)
@@ -73,7 +93,7 @@ class Fit(Network):
         module = self._module()
         if not _overrides(module, "on_save_checkpoint") or _overrides(module, "on_load_checkpoint"):
             return
-        saved = self.trainer._checkpoint_connector.dump_checkpoint(weights_only=True)["state_dict"]
+        saved = self._dump(weights_only=True)["state_dict"]
         optimizers, own = self._optimizers(), module.state_dict(keep_vars=True)
         trained = {id(w) for o in optimizers for g in o.param_groups for w in g["params"]}
         lost = [name for name in own if name not in saved]
@@ -105,22 +125,8 @@ class Fit(Network):
 
     def note_validated_weights(self) -> None:
         is_swapped = _tensors.of_module(self._module()) != self._before_validation
+        is_swapped = self.on_any_rank(is_swapped)
         self.validated = super().snapshot() if is_swapped else None
-
-    def save(self, folder: Path) -> None:
-        # `save_checkpoint` has a barrier, and only rank 0 is here.
-        checkpoint = self.trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        notes = checkpoint[_NOTES] = {**self.notes(), "pruned": _pruning.capture(self._module())}
-        validated = self._restored if self._is_ending else self.validated
-        if validated is not None:
-            # `load_from_checkpoint` must give the model that earned the metrics.
-            own, notes["is validated"] = checkpoint["state_dict"], True
-            shown = {name: validated.get(name, value) for name, value in own.items()}
-            if any(
-                torch.is_tensor(v) and not v.cpu().equal(shown[n].cpu()) for n, v in own.items()
-            ):
-                checkpoint["state_dict"], notes["state_dict"] = shown, own
-        torch.save(checkpoint, folder / FILE)
 
     def load(self, folder: Path) -> None:
         """Loads the weights, unless Lightning is about to restore them with all the rest."""
@@ -132,7 +138,7 @@ class Fit(Network):
         self._load_file(self.checkpoint)
 
     def _load_file(self, folder: Path) -> None:
-        checkpoint = torch.load(folder / FILE, "cpu", weights_only=False, mmap=True)
+        checkpoint = self._read(folder)
         notes, self.validated = checkpoint.get(_NOTES, {}), None
         # WeightAveraging saves its average as the `state_dict`.
         training = checkpoint.get("current_model_state", notes.get("state_dict"))
@@ -163,6 +169,29 @@ class Fit(Network):
             training = self._restored = self.validated or training
         super().restore(training)
 
+    def write_held(self, snapshot: Any, folder: Path) -> Writer:
+        """The file is one that `load_from_checkpoint` takes."""
+        training, validated = snapshot
+        shown = copy.copy(validated or training)
+        left_out = {LEFT_OUT: shown.pop(LEFT_OUT)} if LEFT_OUT in shown else {}
+        checkpoint = self._dump(weights_only=True, weights=lambda: copy.copy(shown))
+        notes = checkpoint[_NOTES] = {**left_out, "training": validated and training}
+        if self.saves_in_parts():
+            checkpoint["state_dict"] = _shards.mark_weights(shown)
+        else:
+            # `on_save_checkpoint` may have changed the others. A tensor in both is written once.
+            notes["shown"] = shown
+        return self._writer({FILE: checkpoint}, folder, _group.for_writing)
+
+    def read_held(self, folder: Path) -> Any:
+        checkpoint = self._read(folder)
+        notes = checkpoint[_NOTES]
+        shown = notes.get("shown", checkpoint["state_dict"])
+        if LEFT_OUT in notes:
+            shown[LEFT_OUT] = notes[LEFT_OUT]
+        training = notes["training"] and self._fill_weights(notes["training"], folder)
+        return (training, shown) if training else (shown, None)
+
     def save_local(self, folder: Path) -> None:
         _random.save(
             folder,
@@ -170,6 +199,7 @@ class Fit(Network):
             groups=self._group_counts,
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
+            buffers=self.own_buffers(),
         )
 
     def load_local(self, folder: Path) -> None:
@@ -180,6 +210,57 @@ class Fit(Network):
         # Until there are optimizers, the value is about to come back with them.
         if self._optimizers():
             super().set(name, value)
+
+    def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
+        # `save_checkpoint` has a barrier, and rank 0 may be here alone.
+        checkpoint = self._dump(weights_only=False)
+        notes = checkpoint[_NOTES] = self.notes(fingerprints)
+        notes.update(pruned=_pruning.capture(self._module()), base=self._base.state_dict())
+        validated = self._restored if self._is_ending else self.validated
+        if validated is not None:
+            # `load_from_checkpoint` must give the model that earned the metrics.
+            own, notes["is validated"] = checkpoint["state_dict"], True
+            validated = self._base.put_back(validated, self._module().state_dict)
+            shown = {name: validated.get(name, value) for name, value in own.items()}
+            if self.on_any_rank(any(_differ(value, shown[name]) for name, value in own.items())):
+                checkpoint["state_dict"], notes["state_dict"] = shown, own
+        checkpoint["state_dict"] = weights(checkpoint["state_dict"])
+        return {FILE: checkpoint}
+
+    def _dump(self, weights_only: bool, weights: Callable[[], Any] | None = None) -> dict[str, Any]:
+        """Lightning's checkpoint. A sharding strategy would gather or copy the tensors for it."""
+        strategy, wrappers = self.trainer.strategy, Wrappers("lightning")
+        if self.saves_in_parts():
+            weights = weights or self._module().state_dict
+            wrappers.add(strategy, "optimizer_state", lambda _, each: _shards.optimizer_state(each))
+        if weights:
+            wrappers.add(strategy, "lightning_module_state_dict", lambda _: weights())
+        try:
+            return dict(self.trainer._checkpoint_connector.dump_checkpoint(weights_only))
+        finally:
+            wrappers.remove()
+
+    def _read(self, folder: Path) -> dict[str, Any]:
+        """A checkpoint with this rank's part of every tensor, but for those of the optimizers."""
+        checkpoint = torch.load(folder / FILE, "cpu", weights_only=False, mmap=True)
+        mesh, notes = self._mesh(), checkpoint.pop(_NOTES, {})
+        optimizers = {key: checkpoint.pop(key) for key in checkpoint.keys() & {"optimizer_states"}}
+        weights = mesh and self._module().state_dict()
+        like = {"state_dict": weights, "current_model_state": weights}
+        if "state_dict" in notes:
+            notes["state_dict"] = self._fill_weights(notes["state_dict"], folder)
+        return {**_shards.fill(checkpoint, like, folder, mesh), **optimizers, _NOTES: notes}
+
+    def _load_model(self, _: object, checkpoint: dict[str, Any], strict: bool = True) -> None:
+        self._module().load_state_dict(checkpoint["state_dict"], strict=strict)
+
+    def _restore_optimizers(self) -> None:
+        connector, mesh = self.trainer._checkpoint_connector, self._mesh()
+        states = connector._loaded_checkpoint["optimizer_states"]
+        for optimizer, state in zip(self._optimizers(), states, strict=False):
+            state = _shards.fill_optimizer(optimizer, state, self.checkpoint, mesh)
+            _optimizers.load(optimizer, state)
+        self._wrappers.add(connector, "restore_optimizers", lambda _: None)
 
     def _load_weights(self, checkpoint: dict[str, Any], weights: Weights) -> None:
         module, checkpoint = self._module(), {**checkpoint, "state_dict": dict(weights)}
@@ -200,16 +281,21 @@ class Fit(Network):
     def _restore_training(self, restore: Callable[[], None]) -> None:
         _pruning.restore(self._module(), self._notes.get("pruned", {}))
         self.add_late_groups(self._notes)
+        if self._reads_alone or self.saves_in_parts():
+            self._restore_optimizers()
         restore()
+        if self._mesh():
+            self._loaded = _tensors.of_module(self._module())
         self.position.settle_loops(self._is_inside_epoch)
 
     def _resume(self, start_training: Callable[[], None]) -> None:
         start_training()
-        saved = self._notes.get("fingerprints", {}).get("model")
+        saved = self._loaded or self._notes.get("fingerprints", {}).get("model")
         if saved and saved != _tensors.of_module(self._module()):
             # A hook at the start of training has changed them, as it did in the first attempt.
             self.reload()
         self.check(self._notes, self.checkpoint)
+        self.set_own_buffers(self._local.get("buffers", {}))
         if "switches" in self._local:
             self.set_switches(self._local["switches"])
         self._gradients.restore(self._local.get("gradients", {}))
@@ -272,6 +358,10 @@ class Fit(Network):
         module = self._module()
         inputs = module.example_input_array
         return None if inputs is None else module._apply_batch_transfer_handler(inputs)
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return torch.is_tensor(one) and not _tensors.local(one).cpu().equal(_tensors.local(other).cpu())
 
 
 def _overrides(module: object, hook: str) -> bool:

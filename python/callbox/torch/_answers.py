@@ -55,7 +55,7 @@ class NetworkAnswers:
         return bool(weight.requires_grad)
 
     def set_weights(self, arrays: Mapping[str, Any]) -> None:
-        getattr(self._network, "before_changing_weights", bool)()
+        self._network.before_changing_weights(arrays)
         weights = self.get_weights()
         with torch.no_grad():
             for name, array in arrays.items():

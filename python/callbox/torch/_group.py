@@ -18,7 +18,7 @@ class Group:
     def __init__(self) -> None:
         self.rank: int = distributed.get_rank()
         self.ranks: int = distributed.get_world_size()
-        self._group = _side_group(distributed.group.WORLD)
+        self._group = for_agreeing()
 
     def all_gather(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.ranks
@@ -55,12 +55,34 @@ def group_if_all_come(place: str) -> Group | None:
     return None
 
 
+def is_leader() -> bool:
+    return not _are_many() or distributed.get_rank() == 0
+
+
+def all_gather(value: object) -> list[Any]:
+    if not _are_many():
+        return [value]
+    values = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value, group=for_agreeing())
+    return values
+
+
+def for_agreeing() -> Any:
+    """The group for the training thread's exchanges, or None for one process."""
+    return _side_group(distributed.group.WORLD, "agreeing") if _are_many() else None
+
+
+def for_writing() -> Any:
+    """The same for the thread that writes a checkpoint, whose exchanges come at their own pace."""
+    return _side_group(distributed.group.WORLD, "writing") if _are_many() else None
+
+
 def _are_many() -> bool:
     is_running = distributed.is_available() and distributed.is_initialized()
     return bool(is_running and distributed.get_world_size() > 1)
 
 
-@functools.lru_cache(maxsize=1)
-def _side_group(world: object) -> Any:
+@functools.lru_cache(maxsize=2)
+def _side_group(world: object, purpose: str) -> Any:
     """On the CPU and apart from the gradients, so that agreeing never waits for a device."""
     return distributed.new_group(backend="gloo")

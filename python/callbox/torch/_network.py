@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import _fingerprints
-from .._errors import ConfigError
 from .._fit import network_structure
+from .._log import warn
 from .._tensors import weight_collection
-from . import _optimizers, _tensors
+from . import _group, _optimizers, _shards, _tensors
 from ._answers import NetworkAnswers
-from ._group import current_group
+from ._copies import copy_weights
+from ._frozen import FrozenBase
+from ._saving import Saving, Writer
 
 WEIGHTS = "model.pt"
+_UNSAVABLE = {
+    "FullyShardedDataParallel": "FSDP1",
+    "FSDPStrategy": "FSDP1",
+    "DeepSpeedEngine": "DeepSpeed",
+    "DeepSpeedStrategy": "DeepSpeed",
+}
 Switches = dict[tuple[str, str, str], bool]
 
 
-class Network:
-    """A subclass gives the parts, and adds `save` and `load`."""
+class Network(Saving):
+    """A subclass gives the parts, and adds `_files` and `load`."""
 
     checkpoint = Path()
     """The trainer's folder in the checkpoint that this attempt resumes from, if it does."""
     _declares_directions = False
-    _switches_at_start: Switches
+    _has_warned_of_export = False
+
+    def __init__(self) -> None:
+        """Call this once the parts are there."""
+        self._switches_at_start = self.switches()
+        self._base = FrozenBase(self._module)
 
     def callbox_resumes_from(self, checkpoint: Path | None) -> None:
         self.checkpoint = checkpoint or Path()
@@ -69,15 +82,19 @@ class Network:
     def reload(self) -> None:
         self.load(self.checkpoint)
 
-    def refuse_if_sharded(self) -> None:
-        module = self._module()
-        kinds = {type(part).__name__ for part in [*module.modules(), *module.parameters()]}
-        kinds.update(type(optimizer).__name__ for optimizer in self._optimizers())
-        if kinds & {"DTensor", "FullyShardedDataParallel", "ZeroRedundancyOptimizer"}:
-            raise sharded()
+    def saves_in_parts(self) -> bool:
+        optimizers = _optimizers.with_inner(self._optimizers())
+        return self._mesh() is not None or any(map(_optimizers.is_zero, optimizers))
+
+    def why_unsavable(self) -> str | None:
+        kinds = {type(part).__name__ for part in self._module().modules()}
+        return unsavable(kinds)
+
+    def before_changing_weights(self, names: Iterable[str]) -> None:
+        """Call this before anything but an optimizer writes to weights that may be frozen."""
+        self._base.thaw(names)
 
     def callbox_options(self) -> dict[str, object]:
-        self.refuse_if_sharded()
         weights = list(self._module().parameters())
         is_lazy = any(torch.nn.parameter.is_lazy(weight) for weight in weights)
         return {
@@ -86,13 +103,21 @@ class Network:
             "details": self._details(),
             "length": self._length(),
             "declares_directions": self._declares_directions,
-            "group": current_group,
+            "group": _group.current_group,
         }
 
     def export(self, folder: Path) -> None:
         module, inputs = self._module(), self._example_inputs()
+        if inputs is not None and self._mesh() is not None:
+            inputs = None
+            if _group.is_leader() and not self._has_warned_of_export:
+                self._has_warned_of_export = True
+                warn("torch.export cannot take a sharded model, so its exports are state dicts")
+        weights = _shards.gather(module.state_dict()) if self._mesh() else module.state_dict()
+        if self.saves_in_parts() and not _group.is_leader():
+            return
         if inputs is None:
-            torch.save(module.state_dict(), folder / WEIGHTS)
+            torch.save(weights, folder / WEIGHTS)
             return
         modes = [(part, part.training) for part in module.modules()]
         try:
@@ -109,14 +134,17 @@ class Network:
                 part.training = mode
 
     def snapshot(self) -> dict[str, Any]:
-        weights = self._module().state_dict()
-        for name, value in weights.items():
-            is_tensor = torch.is_tensor(value)
-            weights[name] = value.to("cpu", copy=True) if is_tensor else copy.deepcopy(value)
-        return weights  # type: ignore[no-any-return]
+        return copy_weights(self._base.leave_out(self._module().state_dict()))
 
     def restore(self, weights: dict[str, Any]) -> None:
-        self._module().load_state_dict(weights)
+        module = self._module()
+        module.load_state_dict(self._base.put_back(weights, module.state_dict))
+
+    def write_held(self, weights: dict[str, Any], folder: Path) -> Writer:
+        return self._writer({WEIGHTS: _shards.mark_weights(weights)}, folder, _group.for_writing)
+
+    def read_held(self, folder: Path) -> Any:
+        return self._fill_weights(torch.load(folder / WEIGHTS, "cpu", weights_only=False), folder)
 
     def get(self, name: str) -> object:
         return _optimizers.get(self._optimizers(), name)
@@ -125,30 +153,50 @@ class Network:
         _optimizers.set(self._optimizers(), self._schedulers(), name, value)
 
     def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
-        return weight_collection(name, dict(self._module().named_parameters()))
+        if name not in ("weights", "weight_statistics"):
+            return None
+        weights = dict(_tensors.resharded(self._module()).named_parameters())
+        return weight_collection(name, _shards.gather(weights) if self._mesh() else weights)
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self, fingerprints: _fingerprints.Fingerprints) -> dict[str, Any]:
         """What `save` adds to the framework's own checkpoint, as plain data."""
         names = {id(weight): name for name, weight in self._weights().items()}
         groups = [
             [[names.get(id(weight)) for weight in group["params"]] for group in each.param_groups]
             for each in self._optimizers()
         ]
-        return {"format": 1, "fingerprints": self.fingerprints(), "groups": groups}
+        return {"format": 1, "fingerprints": fingerprints, "groups": groups}
 
     def add_late_groups(self, notes: Mapping[str, Any]) -> None:
         for optimizer, groups in zip(self._optimizers(), notes.get("groups", ()), strict=False):
             _optimizers.add_late_groups(optimizer, groups, self._weights())
 
     def check(self, notes: Mapping[str, Any], folder: Path) -> None:
-        if "fingerprints" in notes:
-            _fingerprints.check(notes["fingerprints"], self.fingerprints(), folder)
+        live = self.fingerprints()
+        saved = {}
+        for owner, then in notes.get("fingerprints", {}).items():
+            now = live.get(owner, {})
+            # A tensor that was whole may now be in parts, which cannot be compared with it.
+            parts = now.keys() - _tensors.whole(now).keys()
+            saved[owner] = {name: each for name, each in then.items() if name not in parts}
+        _fingerprints.check(saved, live, folder)
 
     def fingerprints(self) -> dict[str, dict[str, str]]:
-        found = {name: _tensors.of_module(module) for name, module in self._modules().items()}
-        for number, optimizer in enumerate(self._optimizers()):
-            found[f"optimizer {number}"] = _tensors.of_optimizer(optimizer)
-        return found
+        return {owner: _tensors.of_all(each) for owner, each in self._checked_tensors().items()}
+
+    def own_buffers(self) -> dict[str, Any]:
+        """Those of a sharded model, which nothing keeps the same on all ranks, as DDP does."""
+        tensors = _tensors.live_tensors(self._module()) if self._mesh() else {}
+        return {name: each.cpu() for name, each in tensors.items() if type(each) is torch.Tensor}
+
+    def set_own_buffers(self, saved: Mapping[str, Any]) -> None:
+        for name, tensor in _tensors.live_tensors(self._module()).items() if saved else ():
+            if name in saved:
+                tensor.copy_(saved[name])
+
+    def on_any_rank(self, is_true: bool) -> bool:
+        """For a choice that the ranks of a sharded model must make alike."""
+        return any(_group.all_gather(is_true)) if self.saves_in_parts() else is_true
 
     def group_counts(self) -> list[int]:
         return [len(optimizer.param_groups) for optimizer in self._optimizers()]
@@ -157,7 +205,7 @@ class Network:
         """What freezing and thawing change, and no `state_dict` holds."""
         found = {}
         for owner, module in self._modules().items():
-            for name, weight in module.named_parameters():
+            for name, weight in _tensors.resharded(module).named_parameters():
                 found[owner, name, "requires_grad"] = weight.requires_grad
             for name, part in module.named_modules():
                 for key in vars(part).keys() & {"training", "track_running_stats"}:
@@ -172,13 +220,34 @@ class Network:
     def set_switches(self, changed: Switches) -> None:
         switches = {**self._switches_at_start, **changed}
         for owner, module in self._modules().items():
+            _tensors.resharded(module)
             parts = {**dict(module.named_modules()), **dict(module.named_parameters())}
             for (whose, name, key), is_on in switches.items():
                 if whose == owner and name in parts:
                     setattr(parts[name], key, is_on)
 
+    def _checked_tensors(self) -> dict[str, dict[str, Any]]:
+        found = {name: _tensors.live_tensors(module) for name, module in self._modules().items()}
+        for number, optimizer in enumerate(self._optimizers()):
+            if not any(map(_optimizers.is_zero, _optimizers.with_inner([optimizer]))):
+                found[f"optimizer {number}"] = _tensors.optimizer_tensors(optimizer)
+        return found
+
+    def _mesh(self) -> Any:
+        """That of the model's sharded weights, if it has any."""
+        return _shards.mesh_of(_tensors.resharded(self._module()))
+
+    def _fill_weights(self, weights: Any, folder: Path) -> Any:
+        """This rank's part of a state dict that was saved in `folder`."""
+        mesh = self._mesh()
+        return _shards.fill(weights, mesh and self._module().state_dict(), folder, mesh)
+
+    def _load_base(self, state: Mapping[str, Any], folder: Path) -> None:
+        mesh = self._mesh()
+        self._base.load_state_dict(state, lambda each, like: _shards.fill(each, like, folder, mesh))
+
     def _weights(self) -> dict[str, Any]:
-        modules = self._modules().items()
+        modules = [(owner, _tensors.resharded(each)) for owner, each in self._modules().items()]
         return {
             f"{owner}.{name}": w for owner, each in modules for name, w in each.named_parameters()
         }
@@ -194,6 +263,7 @@ class RepeatedEpochStart:
     def __init__(self, network: Network, group_counts: list[int]) -> None:
         self._network = network
         self._fingerprints, self._switches = network.fingerprints(), network.switches()
+        self._buffers = copy.deepcopy(network.own_buffers())
         self._schedulers = [(each, _copy(each.state_dict())) for each in network._schedulers()]
         self._groups = [
             (optimizer, [(group, _copy(group)) for group in optimizer.param_groups])
@@ -212,10 +282,13 @@ class RepeatedEpochStart:
         self._network.set_switches(self._switches)
         if self._network.fingerprints() != self._fingerprints:
             self._network.reload()
+            self._network.set_own_buffers(self._buffers)
 
 
-def sharded() -> ConfigError:
-    return ConfigError("a sharded model or optimizer (FSDP, DeepSpeed, ZeRO) cannot be saved")
+def unsavable(kinds: Iterable[str]) -> str | None:
+    """Why a trainer with classes of these names cannot be saved, if it cannot."""
+    name = next((_UNSAVABLE[kind] for kind in kinds if kind in _UNSAVABLE), None)
+    return name and f"callbox cannot save one that {name} has sharded; use FSDP2 (`fully_shard`)"
 
 
 def _copy(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ._tensors import is_shard, local
+
 # An optimizer that is stepped in some way of its own never calls the hook.
 _MOST_BATCHES_TO_A_FIRST_STEP = 256
 
@@ -17,9 +19,22 @@ def with_inner(optimizers: Iterable[Any]) -> list[Any]:
     found: dict[int, Any] = {}
     for optimizer in optimizers:
         found[id(optimizer)] = optimizer
+        if is_zero(optimizer):
+            continue  # It keeps the one inside it up to date.
         inner = [each for each in vars(optimizer).values() if _is_new_optimizer(each, found)]
         found.update((id(each), each) for each in with_inner(inner))
     return list(found.values())
+
+
+def is_zero(optimizer: object) -> bool:
+    return any(kind.__name__ == "ZeroRedundancyOptimizer" for kind in type(optimizer).__mro__)
+
+
+def load(optimizer: Any, state: dict[str, Any]) -> None:
+    optimizer.load_state_dict(state)
+    if is_zero(optimizer):
+        # It would keep a second copy of its part, which it never uses.
+        optimizer.state.clear()
 
 
 def _is_new_optimizer(value: object, found: Mapping[int, object]) -> bool:
@@ -88,18 +103,25 @@ class Gradients:
 
     def capture(self) -> dict[tuple[int, int], Any]:
         return {
-            (number, index): weight.grad.cpu()
+            (number, index): local(weight.grad).cpu()
             for number, optimizer in enumerate(self._optimizers)
             if self._is_pending(optimizer)
-            for index, weight in enumerate(_weights(optimizer))
-            if weight.grad is not None and (weight.grad.is_sparse or weight.grad.any())
+            for index, weight in enumerate(weights_of(optimizer))
+            if weight.grad is not None and (weight.grad.is_sparse or _matters(weight.grad))
         }
 
     def restore(self, gradients: Mapping[tuple[int, int], Any]) -> None:
         for number, optimizer in enumerate(self._optimizers):
-            for index, weight in enumerate(_weights(optimizer)):
-                if (number, index) in gradients:
-                    weight.grad = gradients[number, index].to(weight.device)
+            for index, weight in enumerate(weights_of(optimizer)):
+                saved = gradients.get((number, index))
+                # A shard from another number of ranks does not fit.
+                if saved is None or saved.shape != local(weight).shape:
+                    continue
+                if is_shard(weight):
+                    weight.grad = torch.zeros_like(weight)
+                    local(weight.grad).copy_(saved)
+                else:
+                    weight.grad = saved.to(weight.device)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _note_step(self, optimizer: Any, *_: object) -> None:
@@ -114,12 +136,17 @@ class Gradients:
         return not used or (id(used[0]()), used[1]) != (id(gradient), gradient._version)
 
 
-def _weights(optimizer: Any) -> Iterator[Any]:
+def weights_of(optimizer: Any) -> Iterator[Any]:
     return (weight for group in optimizer.param_groups for weight in group["params"])
 
 
+def _matters(gradient: Any) -> bool:
+    """A shard of zeros does, since every rank must have a gradient if one has."""
+    return is_shard(gradient) or bool(gradient.any())
+
+
 def _first_gradient(optimizer: Any) -> Any:
-    return next((weight.grad for weight in _weights(optimizer) if weight.grad is not None), None)
+    return next((weight.grad for weight in weights_of(optimizer) if weight.grad is not None), None)
 
 
 def _groups(optimizers: list[Any]) -> list[dict[str, Any]]:

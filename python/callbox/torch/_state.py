@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +12,13 @@ from torch.utils.data import DataLoader
 from .. import _random
 from .._adapter import warn_inexact
 from .._errors import ConfigError
+from .._fingerprints import Fingerprints
 from .._fit import plain
-from . import _pruning, _sources, _workers
+from . import _optimizers, _pruning, _shards, _sources, _workers
 from ._network import WEIGHTS, Network, RepeatedEpochStart, Switches
 from ._optimizers import Gradients, with_inner
 from ._reader import Reader, is_stateful
+from ._saving import Files
 
 Batch = TypeVar("Batch")
 TRAINING = "training.pt"
@@ -26,7 +28,8 @@ _NOTES = "callbox notes"
 class State(Network):
     """A model, its optimizer and scheduler, and the random state, as the trainer of a `Run`.
 
-    Under torch.distributed, the ranks of the default group train together.
+    Under torch.distributed, the ranks of the default group train together. The model may be
+    sharded by FSDP2 or tensor parallelism, and the optimizer by ZeRO.
 
     Args:
         optimizer: One, or a list or dict of them. So may `scheduler` and each of `others` be.
@@ -58,34 +61,40 @@ class State(Network):
         self._reader = Reader()
         self._data: Any = None
         self._gradients = Gradients(self._optimizers())
-        self._switches_at_start = self.switches()
+        super().__init__()
         self._switches: Switches | None = None
         self._epoch_start: dict[str, Any] | None = None
         self._repeated: tuple[RepeatedEpochStart, dict[str, Any]] | None = None
 
-    def save(self, folder: Path) -> None:
-        torch.save(self._module().state_dict(), folder / WEIGHTS)
-        states = {name: part.state_dict() for name, part in self._parts.items()}
-        inner = [optimizer.state_dict() for optimizer in self._inner_optimizers()]
-        notes = {**self.notes(), "inner": inner, "pruned": _pruning.capture(self._module())}
-        torch.save({**states, _NOTES: notes}, folder / TRAINING)
+    def __init_subclass__(cls) -> None:
+        """A subclass's own way of saving is never passed over for one of ours."""
+        own = vars(cls)
+        stand_ins: dict[str, object] = {}
+        if "save" in own:
+            stand_ins.update(save_later=None, save_part=own["save"])
+        if "snapshot" in own or "restore" in own:
+            stand_ins.update(write_held=None)
+        for name in stand_ins.keys() - own.keys():
+            setattr(cls, name, stand_ins[name])
 
     def load(self, folder: Path) -> None:
         states = torch.load(folder / TRAINING, "cpu", weights_only=False)
         notes = states.get(_NOTES, {})
         _pruning.restore(self._module(), notes.get("pruned", {}))
-        self.restore(torch.load(folder / WEIGHTS, "cpu", weights_only=False))
+        weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
+        self.restore(self._fill_weights(weights, folder))
+        self._load_base(notes.get("base", {}), folder)
         self.add_late_groups(notes)
         inner = self._inner_optimizers()
         for name, part in (self._parts | self._loaders).items():
             if name in states:
-                _load_part(part, states[name])
+                _load_part(part, self._fill(part, states[name], folder))
             elif name in self._parts:
                 warn_inexact(f"the checkpoint has no `{name}`")
         for optimizer, state in zip(inner, notes.get("inner", ()), strict=False):
             # The wrapper may count on sharing these very groups.
             groups = optimizer.param_groups
-            optimizer.load_state_dict(state)
+            _optimizers.load(optimizer, self._fill(optimizer, state, folder))
             for group, loaded in zip(groups, optimizer.param_groups, strict=True):
                 group.update(loaded)
             optimizer.param_groups = groups
@@ -104,6 +113,7 @@ class State(Network):
             epoch_start=self._epoch_start,
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
+            buffers=self.own_buffers(),
         )
 
     def load_local(self, folder: Path) -> None:
@@ -117,6 +127,7 @@ class State(Network):
         self._reader.restore(local.get("reader") or self._reader_of_first_release(local))
         self._epoch_start = local.get("epoch_start")
         self._gradients.restore(local.get("gradients", {}))
+        self.set_own_buffers(local.get("buffers", {}))
         self._switches = local.get("switches")
         if self._switches is not None:
             self.set_switches(self._switches)
@@ -148,6 +159,22 @@ class State(Network):
             self._restore_random(now)
         self._data = data
         return self._reader.read(data, count)
+
+    def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
+        states = {name: _shards.optimizer_state(part) for name, part in self._parts.items()}
+        states[_NOTES] = {
+            **self.notes(fingerprints),
+            "inner": [_shards.optimizer_state(each) for each in self._inner_optimizers()],
+            "pruned": _pruning.capture(self._module()),
+            "base": self._base.state_dict(),
+        }
+        return {WEIGHTS: weights(self._module().state_dict()), TRAINING: states}
+
+    def _fill(self, part: Any, state: Any, folder: Path) -> Any:
+        mesh = self._mesh()
+        if hasattr(part, "param_groups"):
+            return _shards.fill_optimizer(part, state, folder, mesh)
+        return _shards.fill(state, mesh and part.state_dict(), folder, mesh)
 
     def _reader_of_first_release(self, local: Mapping[str, Any]) -> dict[str, Any] | None:
         """0.1.0 kept only the random state at the start of the pass, and loaders as parts."""
@@ -210,7 +237,7 @@ def _load_part(part: Any, state: Any) -> None:
     later = part.param_groups[len(state["param_groups"]) :] if is_optimizer else []
     if later:
         del part.param_groups[-len(later) :]
-    part.load_state_dict(state)
+    _optimizers.load(part, state)
     if later:
         part.param_groups.extend(later)
 

@@ -1,33 +1,49 @@
-"""Fingerprints of torch's tensors, taken on their own device."""
+"""A model's live tensors, and their fingerprints, which are taken on their own device."""
 
+import sys
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SAMPLE = 64
+_SHARD = "shard "
 
 
-def of_module(module: Any) -> dict[str, str]:
-    return _of_all(live_tensors(module).items())
+def is_shard(value: object) -> bool:
+    """By name, since importing the class takes a second."""
+    return type(value).__name__ == "DTensor"
 
 
-def of_optimizer(optimizer: Any) -> dict[str, str]:
-    weights = (weight for group in optimizer.param_groups for weight in group["params"])
-    states = (getattr(optimizer, "state", {}).get(weight) for weight in weights)
-    return _of_all(
-        (f"{index}.{key}", value)
-        for index, state in enumerate(states)
-        if isinstance(state, Mapping)
-        for key, value in state.items()
-    )
+def local(tensor: Any) -> Any:
+    """The part of a tensor that this rank has."""
+    return tensor.detach().to_local() if is_shard(tensor) else tensor
+
+
+def is_dense(tensor: Any) -> bool:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not (tensor.is_quantized or tensor.is_meta or tensor.itemsize > 8)
+
+
+def resharded(module: Any) -> Any:
+    """After a forward pass, FSDP leaves gathered copies in the place of some weights."""
+    if kind := getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None):
+        for part in module.modules():
+            if isinstance(part, kind):
+                part.reshard()
+    return module
+
+
+def bare_name(name: str) -> str:
+    """Without what wrappers put into it. They may be on in one attempt and off in the next."""
+    return name.replace("_orig_mod.", "").replace("_checkpoint_wrapped_module.", "")
 
 
 def live_tensors(module: Any) -> dict[str, Any]:
     """Its weights and lasting buffers, whatever its `state_dict` renames or leaves out."""
-    tensors = dict(module.named_parameters())
+    tensors = dict(resharded(module).named_parameters())
     for prefix, part in module.named_modules():
         for name, buffer in part.named_buffers(prefix, recurse=False):
             if name.rpartition(".")[2] not in part._non_persistent_buffers_set:
@@ -36,13 +52,33 @@ def live_tensors(module: Any) -> dict[str, Any]:
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}
 
 
-def _of_all(tensors: Iterable[tuple[str, Any]]) -> dict[str, str]:
-    return {name: _fingerprint(tensor) for name, tensor in tensors if _is_dense(tensor)}
+def optimizer_tensors(optimizer: Any) -> dict[str, Any]:
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    states = (getattr(optimizer, "state", {}).get(weight) for weight in weights)
+    return {
+        f"{index}.{key}": value
+        for index, state in enumerate(states)
+        if isinstance(state, Mapping)
+        for key, value in state.items()
+        if torch.is_tensor(value)
+    }
 
 
-def _is_dense(tensor: Any) -> bool:
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_plain and not (tensor.is_quantized or tensor.is_meta or tensor.itemsize > 8)
+def of_module(module: Any) -> dict[str, str]:
+    return of_all(live_tensors(module))
+
+
+def of_all(tensors: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: (_SHARD if is_shard(tensor) else "") + _fingerprint(local(tensor))
+        for name, tensor in tensors.items()
+        if is_dense(local(tensor))
+    }
+
+
+def whole(fingerprints: Mapping[str, str]) -> dict[str, str]:
+    """Without those of shards, which mean nothing to another rank."""
+    return {name: each for name, each in fingerprints.items() if not each.startswith(_SHARD)}
 
 
 def _fingerprint(tensor: Any) -> str:

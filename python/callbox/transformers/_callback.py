@@ -117,6 +117,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             if run.resumed_from:
                 keywords["resume_from_checkpoint"] = str(training.checkpoint)
                 trainer.args.eval_on_start = False
+                training.resume(wrappers)
             # No hook comes after an epoch's evaluation, or between one step's and the next batch.
             wrappers.add(trainer, "_run_epoch", self._run_epoch)
             wrappers.add(trainer, "get_batch_samples", self._get_batches)

@@ -7,15 +7,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 import transformers
 from transformers.integrations import hp_params
 from transformers.trainer_callback import ExportableState
 
 from .. import _random
+from .._adapter import Wrappers
+from .._errors import ResumeError
+from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain
-from ..torch import _workers
-from ..torch._network import Network, RepeatedEpochStart, sharded
+from ..torch import _group, _optimizers, _shards, _tensors, _workers
+from ..torch._frozen import LEFT_OUT
+from ..torch._network import WEIGHTS, Network, RepeatedEpochStart, unsavable
 from ..torch._reader import Reader
+from ..torch._saving import Files, Writer
 from . import _weights
 
 if TYPE_CHECKING:
@@ -25,39 +31,114 @@ _HYPERPARAMETERS = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsi
 optim lr_scheduler_type warmup_steps per_device_train_batch_size gradient_accumulation_steps seed"""
 _DETAILS = "label_smoothing_factor lr_scheduler_kwargs neftune_noise_alpha optim_args data_seed"
 _NOTES = "callbox.json"
+_OPTIMIZER, _SCHEDULER = "optimizer.pt", "scheduler.pt"
+_BASE, _LEFT_OUT = "frozen_base.pt", "left_out.json"
+_PRETRAINED = "the files of `save_pretrained`"
 
 
 class Training(Network):
     _declares_directions = True
 
     def __init__(self, trainer: transformers.Trainer, trial: object) -> None:
-        if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-            raise sharded()
         self._trainer, self._trial = trainer, trial
         self.reader = Reader()
         self.had_stopped_early = False
         self._local: dict[str, Any] = {}
         self._repeated: RepeatedEpochStart | None = None
-        self._switches_at_start = self.switches()
+        self._loaded: dict[str, str] = {}
+        """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
+        self._write_weights: Callable[[Any], None] | None = None
+        self._has_begun = False
+        super().__init__()
+
+    def saves_in_parts(self) -> bool:
+        return bool(self._trainer.is_fsdp_enabled) or super().saves_in_parts()
+
+    def why_unsavable(self) -> str | None:
+        trainer = self._trainer
+        plugin = getattr(trainer.accelerator.state, "fsdp_plugin", None)
+        is_first = trainer.is_fsdp_enabled and getattr(plugin, "fsdp_version", 1) != 2
+        if is_first or trainer.is_fsdp_xla_enabled:
+            return unsavable(["FullyShardedDataParallel"])
+        return unsavable(["DeepSpeedEngine"] if trainer.is_deepspeed_enabled else [])
+
+    def resume(self, wrappers: Wrappers) -> None:
+        """The Trainer can read neither our shards, nor our whole tensors into shards of its own."""
+        if self.saves_in_parts() or _shards.is_saved_in(self.checkpoint):
+            wrappers.add(self._trainer, "_load_from_checkpoint", lambda *_: None)
+            wrappers.add(self._trainer, "_load_optimizer_and_scheduler", self._load_all_parts)
 
     def save(self, folder: Path) -> None:
         """Writes one of the Trainer's own checkpoints, without the barriers around it."""
-        trainer = self._trainer
-        _weights.save(trainer, folder)
-        trainer._save_optimizer_and_scheduler(str(folder))
-        trainer._save_scaler(str(folder))
-        for name, callbacks in self._stateful_callbacks().items():
-            states = [callback.state() for callback in callbacks]
-            trainer.state.stateful_callbacks[name] = states if len(states) > 1 else states[0]
-        trainer.state.save_to_json(str(folder / "trainer_state.json"))
-        (folder / _NOTES).write_text(json.dumps(self.notes()))
+        trainer, fingerprints = self._trainer, self._whole_fingerprints()
+        if self.saves_in_parts():
+            self._save_whole_model(folder)
+            files = self._optimizer_files()
+        else:
+            _weights.save(trainer, folder, self._base.names)
+            trainer._save_optimizer_and_scheduler(str(folder))
+            files = {}
+        self._save_progress(folder)
+        self._save_now({**files, **self._own_files(fingerprints)}, folder)
+
+    def save_part(self, folder: Path) -> None:
+        self._save_progress(folder)
+        super().save_part(folder)
+
+    def save_later(self, folder: Path) -> Writer | None:  # type: ignore[override]
+        trainer, write_weights = self._trainer, None
+        if not self.saves_in_parts():
+            if not _weights.is_stock(
+                trainer, transformers.Trainer, "_save_optimizer_and_scheduler"
+            ):
+                self.save(folder)
+                return None
+            if not (write_weights := _weights.save_later(trainer, folder)):
+                _weights.save(trainer, folder, self._base.names)
+        self._write_weights = write_weights
+        self._save_progress(folder)
+        return super().save_later(folder)
 
     def load(self, folder: Path) -> None:
         """Loads the weights. On a resume, the Trainer itself then restores all the rest."""
-        _weights.load(self._trainer, folder)
+        if not (self.saves_in_parts() or _shards.is_saved_in(folder)):
+            _weights.load(self._trainer, folder)
+        elif self._has_begun:
+            # Before that, the Trainer may have yet to shard the model.
+            _weights.copy_into(self._module(), self._read_weights(folder))
 
     def export(self, folder: Path) -> None:
-        self._trainer.save_model(str(folder), _internal_call=True)
+        if not self.saves_in_parts() or _weights.gathers_for_itself(self._trainer):
+            self._trainer.save_model(str(folder), _internal_call=True)
+            return
+        weights = _shards.gather(self._module().state_dict())
+        if _group.is_leader():
+            self._trainer._save(str(folder), state_dict=weights)
+
+    def write_held(self, weights: dict[str, Any], folder: Path) -> Writer | None:  # type: ignore[override]
+        """In the files that `from_pretrained` takes, unless they are sharded."""
+        if self.saves_in_parts():
+            return super().write_held(weights, folder)
+        if LEFT_OUT in weights:
+            (folder / _LEFT_OUT).write_text(json.dumps(weights[LEFT_OUT]))
+        elif write := _weights.save_later(self._trainer, folder):
+            return lambda: write(weights)
+        live = self.snapshot()
+        self.restore(weights)
+        try:
+            _weights.save(self._trainer, folder, weights.get(LEFT_OUT, ()))
+        finally:
+            self.restore(live)
+        return None
+
+    def read_held(self, folder: Path) -> Any:
+        if (folder / WEIGHTS).exists():
+            return super().read_held(folder)
+        self.load(folder)
+        weights = self._module().state_dict()
+        if (folder / _LEFT_OUT).exists():
+            weights[LEFT_OUT] = json.loads((folder / _LEFT_OUT).read_text())
+        return weights
 
     def save_local(self, folder: Path) -> None:
         trainer = self._trainer
@@ -70,6 +151,7 @@ class Training(Network):
             reader=self.reader.capture(),
             workers=_workers.capture(),
             switches=self.changed_switches(),
+            buffers=self.own_buffers(),
         )
 
     def load_local(self, folder: Path) -> None:
@@ -84,14 +166,18 @@ class Training(Network):
         """Call this when the Trainer has restored its part, and the other callbacks have begun."""
         trainer, local = self._trainer, self._local
         self._first_step: int = trainer.state.global_step
+        self._has_begun = True
         if not run.resumed_from:
             return
+        if (self.checkpoint / _BASE).exists():
+            self._load_base(_read(self.checkpoint / _BASE), self.checkpoint)
         if (self.checkpoint / _NOTES).exists():
             notes = json.loads((self.checkpoint / _NOTES).read_text())
-            if notes["fingerprints"]["model"] != self.fingerprints()["model"]:
+            if (self._loaded or notes["fingerprints"]["model"]) != self.fingerprints()["model"]:
                 # A callback may have changed them as training began, as in the first attempt.
                 self.reload()
             self.check(notes, self.checkpoint)
+        self.set_own_buffers(local.get("buffers", {}))
         self._restore_callbacks()
         self.reader.restore(local.get("reader"))
         _workers.restore(local.get("workers", {}))
@@ -134,6 +220,79 @@ class Training(Network):
             steps = self._trainer.state.global_step - self._first_step
             logs["train_loss"] = self._trainer._total_loss_scalar / max(steps, 0.001)
         log(logs, *others, **more)
+
+    def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
+        files = {**self._optimizer_files(), **self._own_files(fingerprints)}
+        if self.saves_in_parts():
+            files[WEIGHTS] = weights(self._own_weights())
+        elif self._write_weights:
+            files[_PRETRAINED] = self._module().state_dict()
+        return files
+
+    def _write(self, files: Files, folder: Path) -> None:
+        if _PRETRAINED in files and self._write_weights:
+            self._write_weights(files.pop(_PRETRAINED))
+        super()._write(files, folder)
+
+    def _optimizer_files(self) -> Files:
+        state = _shards.optimizer_state(self._bare_optimizer())
+        return {_OPTIMIZER: state, _SCHEDULER: self._trainer.lr_scheduler.state_dict()}
+
+    def _own_files(self, fingerprints: Fingerprints) -> Files:
+        base = {_BASE: self._base.state_dict()} if self._base.is_in_use() else {}
+        return {_NOTES: self.notes(fingerprints), **base}
+
+    def _save_progress(self, folder: Path) -> None:
+        trainer = self._trainer
+        if self.saves_in_parts() and not _group.is_leader():
+            return
+        trainer._save_scaler(str(folder))
+        for name, callbacks in self._stateful_callbacks().items():
+            states = [callback.state() for callback in callbacks]
+            trainer.state.stateful_callbacks[name] = states if len(states) > 1 else states[0]
+        trainer.state.save_to_json(str(folder / "trainer_state.json"))
+
+    def _save_whole_model(self, folder: Path) -> None:
+        trainer, model = self._trainer, self._module()
+        is_gathered = _weights.gathers_for_itself(trainer)
+        is_needed = hasattr(model, "peft_config") or not is_gathered
+        weights = _shards.gather(self._own_weights()) if is_needed else {}
+        if _group.is_leader() or is_gathered:
+            _weights.save(trainer, folder, self._base.names, weights)
+
+    def _own_weights(self) -> dict[str, Any]:
+        """As in the Trainer's own checkpoints of an adapter, the base is left out."""
+        model = self._module()
+        base = self._base.names if hasattr(model, "peft_config") else ()
+        return {
+            n: each for n, each in model.state_dict().items() if _tensors.bare_name(n) not in base
+        }
+
+    def _read_weights(self, folder: Path) -> Any:
+        saved = _read(folder / WEIGHTS) if (folder / WEIGHTS).exists() else _weights.read(folder)
+        saved = {_tensors.bare_name(name): each for name, each in saved.items()}
+        like = _weights.by_bare_name(self._module())
+        lost = {id(each): n for n, each in like.items() if each.requires_grad}
+        for name in saved.keys() & like.keys():
+            lost.pop(id(like[name]), None)
+        if lost:
+            raise ResumeError(
+                f"{folder} has nothing for these weights: {listing([*lost.values()])}"
+            )
+        return _shards.fill(saved, like, folder, self._mesh())
+
+    def _load_all_parts(self, *_: object) -> None:
+        folder, optimizer = self.checkpoint, self._bare_optimizer()
+        _weights.copy_into(self._module(), self._read_weights(folder))
+        state = _shards.fill_optimizer(optimizer, _read(folder / _OPTIMIZER), folder, self._mesh())
+        _optimizers.load(optimizer, state)
+        self._trainer.lr_scheduler.load_state_dict(_read(folder / _SCHEDULER))
+        self._loaded = _tensors.of_module(self._module())
+
+    def _bare_optimizer(self) -> Any:
+        optimizer = self._trainer.optimizer
+        is_wrapped = type(optimizer).__name__ == "AcceleratedOptimizer"
+        return optimizer.optimizer if is_wrapped else optimizer
 
     def _restore_callbacks(self) -> None:
         """Their state comes from the checkpoint, and their settings from today's script."""
@@ -189,3 +348,7 @@ class Training(Network):
 
     def _length(self) -> object:
         return self._trainer.args.num_train_epochs, self._trainer.args.max_steps
+
+
+def _read(path: Path) -> Any:
+    return torch.load(path, "cpu", weights_only=False)

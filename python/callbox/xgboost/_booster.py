@@ -6,7 +6,7 @@ import contextlib
 import json
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,16 @@ class BoosterTrainer:
 
 class TreeTrainer(BoosterTrainer):
     """Trees never change once grown, so an earlier model is a slice and need not be saved."""
+
+    def save_later(self, folder: Path) -> Callable[[], None] | None:
+        """Copying the trees takes a fraction of the time that encoding them does."""
+        if not (rounds := self.booster.num_boosted_rounds()):
+            self.save(folder)
+            return None
+        copy = self.booster[:rounds]
+        # A slice drops those of early stopping.
+        copy.set_attr(**self.booster.attributes())
+        return lambda: copy.save_model(folder / FILE)
 
     def snapshot_mark(self) -> int:
         return int(self.booster.num_boosted_rounds())

@@ -17,10 +17,6 @@ def train(job):
         model = torch.nn.parallel.DistributedDataParallel(module)
         torch.manual_seed(job.rank)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
-    if job.variant == "sharded":
-        from torch.distributed.optim import ZeroRedundancyOptimizer
-
-        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.99**epoch)
     loader = DataLoader(rows(X, Y)[job.rank :: job.ranks], BATCH // job.ranks, shuffle=True)
 

@@ -59,7 +59,7 @@ impl Shards {
         if !self.may_order {
             return Err(Error::Usage(
                 "the model is sharded, and the other ranks cannot join in from here: not for a \
-                 plugin that runs on every rank, from a data hook, or during a reload"
+                 plugin that runs on every rank, from a data or event hook, or during a reload"
                     .into(),
             ));
         }

@@ -275,7 +275,7 @@ def model_init_and_thawing(job):
 def saved_with_renamed_weights(job):
     """As 0.1.0 saved them, and without fingerprints."""
     training = callbox.transformers._training
-    training._weights.save = lambda trainer, folder: trainer.save_model(str(folder))
+    training._weights.save = lambda trainer, folder, *_: trainer.save_model(str(folder))
     training._NOTES = f"../../notes-{os.getpid()}.json"
     return architecture(job)
 

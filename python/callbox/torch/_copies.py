@@ -1,0 +1,108 @@
+"""Copies of a training state that another thread can write while training goes on."""
+
+from __future__ import annotations
+
+import copy
+import io
+import pickle
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import torch
+
+from ._tensors import is_dense, local
+
+
+class Copy:
+    """Anything that `torch.save` takes, as it was when this was made.
+
+    Its tensors are on the CPU. Give it the copy before, once that has been written, and it takes
+    over those buffers: the pages of a new one cost more than the copying does.
+    """
+
+    def __init__(self, state: object, before: Copy | None = None) -> None:
+        self._spare = before._tensors[::-1] if before else []
+        if before:
+            before._tensors = []
+        self._tensors: list[Any] = []
+        self._places: dict[Hashable, int] = {}
+        # A tensor that is freed could otherwise leave its address to another.
+        self._originals: list[Any] = []
+        self._rest = _pickle(state, self._add)
+        self._spare, self._originals = [], []
+
+    def of(self, tensor: Any) -> Any:
+        """The copy of a live tensor, if the state held it."""
+        place = self._places.get(_identity(tensor))
+        return None if place is None else self._tensors[place]
+
+    def open(self) -> Any:
+        reader = pickle.Unpickler(io.BytesIO(self._rest))
+        reader.persistent_load = self._tensors.__getitem__  # type: ignore[method-assign]
+        return reader.load()
+
+    def _add(self, tensor: Any) -> int:
+        place = self._places.setdefault(_identity(tensor), len(self._tensors))
+        if place == len(self._tensors):
+            self._originals.append(tensor)
+            self._tensors.append(_copy(tensor, self._spare.pop() if self._spare else None))
+        return place
+
+
+def copy_weights(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """A state dict on the CPU, in which tied weights are still one tensor."""
+    copies: dict[Hashable, Any] = {}
+    result: Any = copy.copy(weights)
+    for name, value in weights.items():
+        if not torch.is_tensor(value):
+            result[name] = copy.deepcopy(value)
+            continue
+        if _identity(value) not in copies:
+            copies[_identity(value)] = value.detach().to("cpu", copy=True)
+        result[name] = copies[_identity(value)]
+    return result  # type: ignore[no-any-return]
+
+
+def tensors_in(state: object) -> list[Any]:
+    """Every tensor that saving `state` would write, in whatever object."""
+    found: list[Any] = []
+    _pickle(state, lambda tensor: found.append(tensor) or 0)  # type: ignore[func-returns-value]
+    return found
+
+
+def _pickle(state: object, set_aside: Callable[[Any], int]) -> bytes:
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            return set_aside(value) if isinstance(value, torch.Tensor) else None
+
+    file = io.BytesIO()
+    Pickler(file, pickle.HIGHEST_PROTOCOL).dump(state)
+    return file.getvalue()
+
+
+def _identity(tensor: Any) -> Hashable:
+    """The same for a weight and for its entry in a state dict."""
+    part = local(tensor)
+    if not is_dense(part) or not part.numel():
+        return id(tensor)
+    return part.device, part.data_ptr(), part.dtype, part.shape, part.stride(), tensor.shape
+
+
+def _copy(tensor: Any, spare: Any) -> Any:
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return copy.deepcopy(tensor)
+    if spare is not None and is_dense(local(tensor)) and _form(spare) == _form(tensor):
+        local(spare).detach().copy_(local(tensor).detach())
+        return spare
+    result = tensor.detach().to("cpu", copy=True)
+    if type(tensor) is torch.nn.Parameter:
+        return torch.nn.Parameter(result, tensor.requires_grad)
+    return result
+
+
+def _form(tensor: Any) -> object:
+    part = local(tensor)
+    if not is_dense(part):
+        return None
+    layout = getattr(tensor, "device_mesh", None), getattr(tensor, "placements", None)
+    return type(tensor), tensor.dtype, tensor.shape, part.shape, part.stride(), layout
