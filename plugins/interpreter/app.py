@@ -54,14 +54,27 @@ def attempt(work: Callable[..., None], *arguments: object) -> None:
         work(*arguments)
         if _open_files.writers:
             _open_files.flush()
-    except (SettingError, StateError) as error:
-        log.fail(str(error))
     except BaseException as error:
-        log.fail(loader.explain(error).encode(errors="replace").decode())
+        fail(error)
+
+
+def fail(error: BaseException) -> None:
+    needs_no_traceback = isinstance(error, SettingError | StateError)
+    text = str(error) if needs_no_traceback else loader.explain(error)
+    log.fail(text.encode(errors="replace").decode())
 
 
 def hook(name: str) -> Callable[..., None]:
-    return lambda _, epoch, step: attempt(run_hook, name, epoch, step)
+    def run(_: object, epoch: int, step: int) -> None:
+        # This is `attempt` written out, which saves a tenth of an iteration's hook.
+        try:
+            run_hook(name, epoch, step)
+            if _open_files.writers:
+                _open_files.flush()
+        except BaseException as error:
+            fail(error)
+
+    return run
 
 
 # componentize-py finds each exported interface by its class's name.

@@ -95,7 +95,7 @@ class Driver:
         self._attributes.restore(self._restored)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
-        _host.position[:] = epoch, step
+        _host.position[0], _host.position[1] = epoch, step
         if hook in _FREQUENT:
             batch, logs = self._packed.read()
             count, batch = len(logs), batch - 1 if hook == "iteration-end" else batch

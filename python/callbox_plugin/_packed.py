@@ -5,7 +5,7 @@ An iteration's hook is frequent, and most of its time would go to making the sam
 
 import struct
 
-from ._host import call
+from . import _host
 
 
 class PackedMetrics:
@@ -14,10 +14,10 @@ class PackedMetrics:
 
     def read(self) -> tuple[int, dict[str, float]]:
         """The number of iterations finished in this epoch, and the metrics."""
-        data = call("metrics.packed")
+        data = _host.functions["metrics.packed"]()
         if len(data) != self._size or not data.endswith(self._ending):
-            self._names = [name for name, _ in call("metrics.all")]
-            self._unpack = struct.Struct(f"<{len(self._names)}dQ").unpack_from
-            self._size, self._ending = len(data), data[8 * len(self._names) + 8 :]
+            self._places = [(n, at) for at, (n, _) in enumerate(_host.call("metrics.all"))]
+            self._unpack = struct.Struct(f"<{len(self._places)}dQ").unpack_from
+            self._size, self._ending = len(data), data[8 * len(self._places) + 8 :]
         numbers = self._unpack(data)
-        return numbers[-1], dict(zip(self._names, numbers))  # noqa: B905
+        return numbers[-1], {name: numbers[at] for name, at in self._places}
