@@ -9,34 +9,10 @@ import numpy
 import pytest
 
 import callbox
-from toy import ROOT, Toy, cli, train
+from toy import ROOT, Line, cli, train
 
 LOSSES = [0.5, 0.4, 0.3]
 EVERYTHING = ["metrics", "predict", "samples", "data", "weights"]
-
-
-class Line(Toy):
-    """Multiplies its inputs by one matrix."""
-
-    def __init__(self):
-        super().__init__()
-        self.matrix = numpy.ones((2, 1), "float32")
-        self.told = []
-
-    def predict(self, inputs):
-        return numpy.asarray(inputs) @ self.matrix
-
-    def get_weights(self):
-        return {"matrix": self.matrix}
-
-    def set_weights(self, arrays):
-        self.matrix[...] = arrays["matrix"]
-
-    def set_trainable(self, weights):
-        self.calls.append(weights)
-
-    def add_metrics(self, metrics):
-        self.told.append(metrics)
 
 
 @pytest.fixture(params=[False, True], ids=["in-process", "isolated"])

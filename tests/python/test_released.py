@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import callbox
-from toy import ROOT, cli, train, tree
+from toy import ROOT, Line, cli, train, tree
 
 RELEASES = sorted(path for path in (ROOT / "tests/released").iterdir() if path.is_dir())
 # Each stored run was made by `train` with these, and `die_in=4`.
@@ -28,6 +28,17 @@ PLUGINS = {
     "log": {"use": "log", "file": "metrics.csv"},
     "rows": {"use": "tfrecord", "metrics_file": "metrics.tfrecord.gz"},
 }
+# From 0.2.0 on, a release also has the run `asking`, made in the same way with these and a `Line`.
+ASKING = {
+    "shrink": {
+        "use": "shrink.wasm",
+        "probe": [1, 3],
+        "factor": lambda output: 0.5,
+        "sandbox": {"grant": ["predict", "metrics", "data", "weights"]},
+    },
+    "keeper": {"use": "keeper.py", "sandbox": {"grant": ["metrics", "weights"]}},
+    "backup": {"use": "backup", "background": True, "keep_every": 2, "max_to_keep": 1},
+}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -42,6 +53,16 @@ def test_its_plugins_load_and_its_run_resumes(release, tmp_path, monkeypatch):
     assert resumed.state() == straight.state() and resumed.state()["c"]["rises"] == 2
     assert trainer.learning_rate == expected.learning_rate < 0.1
     assert tree(Path("run")) == tree(Path("straight"))
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+def test_its_plugins_that_ask_load_and_their_run_resumes(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(release, tmp_path / "release"))
+    resumed, line = train("asking", ASKING, LOSSES, trainer=Line(), resume="must")
+    train("straight", ASKING, LOSSES, trainer=Line())
+    assert (resumed.resumed_from, line.matrix.tolist()) == ((4, 4), [[0.125], [0.125]])
+    assert tree(Path("asking")) == tree(Path("straight"))
+    assert callbox.read("asking").checkpoints[0].name == "00000002"
 
 
 def test_an_upgrade_does_not_lift_a_stop(dir):

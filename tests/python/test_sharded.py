@@ -11,6 +11,7 @@ import torch.distributed.checkpoint
 
 import callbox
 from stores import MockGcs
+from toy import ROOT
 from trainers import flat
 from trainers.launcher import Launcher
 
@@ -195,3 +196,14 @@ def test_what_cannot_be_saved_is_refused_only_if_a_plugin_would_save_it(launcher
     assert "plugin `keep` would save the model" in error and "FSDP1" in error and not dir.exists()
     plugins = {"stop": {"use": "early-stop"}, "log": {"use": "log"}}
     assert launcher(dir, plugins, setup="under_fsdp1")["result"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(ROOT.glob("tests/released/*/sharded")), ids=lambda path: path.parent.name
+)
+def test_a_released_run_resumes(train, tmp_path, stored):
+    """Each was made by this call with `die_at_tick=11`, perhaps on a CPU that rounds otherwise."""
+    straight = train(tmp_path / "straight", "loop", "fsdp", width=4)
+    resumed = train(shutil.copytree(stored, tmp_path / "stored"), "loop", "fsdp", width=4)
+    assert 0 < resumed["ticks"] < straight["ticks"]
+    assert resumed["result"] == pytest.approx(straight["result"], abs=1e-5)

@@ -44,6 +44,44 @@ class SnapshotToy(Toy):
         self.weights = list(weights)
 
 
+class Line(Toy):
+    """Multiplies its inputs by one matrix."""
+
+    def __init__(self):
+        import numpy
+
+        super().__init__()
+        self.matrix = numpy.ones((2, 1), "float32")
+        self.told, self.trainable = [], {}
+
+    def save(self, folder):
+        super().save(folder)
+        (folder / "matrix.json").write_text(json.dumps(self.matrix.tolist()))
+
+    def load(self, folder):
+        super().load(folder)
+        self.matrix[...] = json.loads((folder / "matrix.json").read_text())
+
+    def predict(self, inputs):
+        return inputs @ self.matrix
+
+    def get_weights(self):
+        return {"matrix": self.matrix}
+
+    def set_weights(self, arrays):
+        self.matrix[...] = arrays["matrix"]
+
+    def set_trainable(self, weights):
+        self.calls.append(weights)
+        self.trainable = weights
+
+    def is_trainable(self, name, weight):
+        return self.trainable.get(name, True)
+
+    def add_metrics(self, metrics):
+        self.told.append(metrics)
+
+
 class Killed(BaseException):
     """Leaves a loop the way that Ctrl-C does."""
 
