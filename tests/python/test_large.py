@@ -1,5 +1,6 @@
 """Background checkpoints, checkpoints that are kept for good, and what held weights leave out."""
 
+import gc
 import json
 import signal
 import threading
@@ -7,6 +8,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import callbox
 from callbox.torch import State
@@ -252,3 +254,16 @@ def test_a_base_that_was_changed_behind_the_optimizer_s_back_gets_a_warning(dir,
     model = Adapted()
     fine_tune(dir, model, in_epoch=lambda epoch: model.base.bias.data.add_(epoch == 3))
     assert "these are not restored: base.bias" in caplog.text
+
+
+def test_a_model_with_adapters_may_be_collected_in_the_middle_of_another_s_step():
+    def drop(*_):
+        states.clear()
+        gc.collect()
+
+    states = [State(Adapted())]
+    collect = register_optimizer_step_pre_hook(drop)
+    later = register_optimizer_step_pre_hook(lambda *_: None)
+    with collect, later:
+        torch.optim.SGD(nn.Linear(1, 1).parameters()).step()
+    assert not states

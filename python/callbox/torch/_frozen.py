@@ -7,6 +7,7 @@ time leaves the base, and its old value is kept for the snapshots that lack it.
 from __future__ import annotations
 
 import copy
+import functools
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -39,9 +40,7 @@ class FrozenBase:
         self._fingerprints: dict[str, str] = {}
         self._trained: dict[int, list[int]] = {}
         if self.names:
-            me = weakref.ref(self)
-            hook = register_optimizer_step_pre_hook(lambda *step: _before_step(me(), *step))
-            weakref.finalize(self, hook.remove)
+            _watched().add(self)
 
     def is_in_use(self) -> bool:
         return bool(self.names or self._thawed)
@@ -133,18 +132,26 @@ class FrozenBase:
         return {_tensors.bare_name(name): weight for name, weight in weights}
 
 
+@functools.cache
+def _watched() -> weakref.WeakSet[FrozenBase]:
+    """The hook stays for good, since a finalizer could take it out while torch is calling hooks."""
+    register_optimizer_step_pre_hook(_before_step)
+    return weakref.WeakSet()
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _before_step(base: FrozenBase | None, optimizer: Any, arguments: Any, keywords: Any) -> Any:
-    if not (base and base.names):
-        return None
-    base._note_step(optimizer)
-    if not callable(closure := keywords.get("closure")):
+def _before_step(optimizer: Any, arguments: Any, keywords: Any) -> Any:
+    bases = [base for base in _watched() if base.names]
+    for base in bases:
+        base._note_step(optimizer)
+    if not bases or not callable(closure := keywords.get("closure")):
         return None
 
     # Under Lightning the whole training step is in the closure, and may thaw a weight.
     def watched() -> object:
         loss = closure()
-        base._note_step(optimizer)
+        for base in bases:
+            base._note_step(optimizer)
         return loss
 
     return arguments, {**keywords, "closure": watched}
