@@ -83,6 +83,24 @@ def test_a_stopper_stops_another_trainer_and_resumes(dir, use, name):
     assert run.state()["mine"]["seen"] == LOSSES[:4]
 
 
+def test_what_a_hook_is_given_can_be_kept_across_a_resume(dir, use, caplog):
+    source = """
+        import transformers
+
+        class Mine(transformers.TrainerCallback):
+            rows = []
+
+            def on_log(self, args, state, control, logs, **kwargs):
+                self.rows.append((logs, state))
+
+            def on_train_end(self, args, state, control, **kwargs):
+                self.seen = [logs["val_loss"] for logs, kept in self.rows if kept.global_step]
+    """
+    train(dir, use(source), leave_at=2)
+    assert train(dir, use(source)).state()["mine"]["seen"] == LOSSES
+    assert "will not restore" not in caplog.text
+
+
 def test_settings_are_the_constructors_arguments(dir, use):
     source = """
         from dataclasses import dataclass

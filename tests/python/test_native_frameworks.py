@@ -92,7 +92,8 @@ def test_keras(train, tmp_path):
     outside, killed = compare(train, tmp_path, callbacks, [4], epochs=6)
     assert len(outside.files()["tables/losses.csv"]) == 6 and len(outside.prints) == 7
     assert "gap" in outside.result["metrics"]
-    assert len(callbox.read(killed.dir).state()["Table"]["losses"]) == 5
+    state = callbox.read(killed.dir).state()["Table"]
+    assert len(state["losses"]) == 5 and round(state["last_logs"]["loss"], 5) == state["losses"][-1]
     with zipfile.ZipFile(killed.dir / "KeepBest/models/best_0.keras") as saved:
         assert json.loads(saved.read("config.json"))["config"]["name"] == "small"
     first = "Decay/models/first.weights.h5"

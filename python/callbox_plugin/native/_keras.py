@@ -205,10 +205,10 @@ class Keras(StandIn):
         if name != "logs":
             return super().argument(name, values)
         if now.hook.endswith("_begin"):
-            return Logs({})
+            return self.logs({})
         if now.hook == "on_test_end" and not now.is_home:
-            return Logs({name.removeprefix("val_"): value for name, value in values.items()})
-        return Logs(self._last_logs or values)
+            return self.logs({name.removeprefix("val_"): value for name, value in values.items()})
+        return self.logs(self._last_logs or values)
 
 
 MODULES = {

@@ -25,6 +25,9 @@ class EvalResult(tuple[Any, ...]):
     metric_value = property(lambda self: self[2])
     maximize = property(lambda self: self[3])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EvalResult, (tuple(self),)
+
 
 class Booster(Offered):
     _name = "env.model"

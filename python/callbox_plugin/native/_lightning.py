@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from .._host import call
 from ._offered import Fact, Hyperparameter, Offered, fact, host, needs, now, stop_flag, withheld
@@ -66,7 +66,7 @@ def _tensors(value: Any) -> Any:
 
 
 class Metrics(dict[str, Scalar]):
-    """A copy of the trainer's, so the check of the source refuses a write to it."""
+    """Tells the check of the source that a dict is a copy, so that it refuses a write to it."""
 
     read_only = "log the value with `pl_module.log`"
 
@@ -76,6 +76,9 @@ class Settings(dict[str, Any]):
         if name not in self:
             raise AttributeError(f"`hparams` has no plain value named `{name}`")
         return self[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Settings, (dict(self),)
 
 
 class Module(Network):
@@ -186,7 +189,7 @@ def _metrics(name: str) -> Metrics:
     values = fact(f"trainer.{name}") if now.is_home else now.kept.get(_METRICS, {})
     # Lightning shows a value as soon as it is logged, unless it is one of an epoch's many.
     added = {} if now.hook.startswith("on_validation_batch") else now.added
-    return Metrics({name: Scalar(value) for name, value in {**values, **added}.items()})
+    return cast(Metrics, {name: Scalar(value) for name, value in {**values, **added}.items()})
 
 
 def _on_rank_zero(function: Callable[..., Any], default: object = None) -> Callable[..., Any]:

@@ -160,6 +160,10 @@ class Offered:
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise self._refusal("__call__")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A callback may keep it in an attribute, and attributes are saved."""
+        return type(self), tuple(vars(self).values())
+
     def __repr__(self) -> str:
         return f"<{self._name}, outside the sandbox>"
 
@@ -178,22 +182,17 @@ def withheld(name: str, instead: str = CALL_THE_SCRIPT) -> type[Withheld]:
 
 
 class Logs(dict[str, Any]):
-    """A hook's metrics. A name that the callback adds becomes a metric when the hook returns."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
-        self._given = values
+    """A hook's metrics under another framework, whose names the callback may not expect."""
 
     def get(self, name: str, default: Any = None, /) -> Any:
-        if name not in self and self and not now.is_home and name not in _missed:
+        if name not in self and self and name not in _missed:
             # A stopper that waits for another framework's name would otherwise never say so.
             _missed.add(name)
             host.warn(f"it reads {name!r}, but this trainer's metrics are {', '.join(self)}")
         return super().get(name, default)
 
-    def written(self) -> dict[str, Any]:
-        given = self._given
-        return {n: value for n, value in self.items() if n not in given or value is not given[n]}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 _missed: set[str] = set()

@@ -44,6 +44,7 @@ class StandIn:
     def __init__(self, callback: Any, defined: set[str], words: set[str]) -> None:
         """`words` are the names in the callback's source. What it never reads need not be kept."""
         self.callback, self.defined, self.words = callback, defined, words
+        self._lent: list[tuple[dict[str, Any], Mapping[str, Any]]] = []
 
     @classmethod
     def nearest(cls, name: str, among: Iterable[str] = ()) -> str:
@@ -76,8 +77,15 @@ class StandIn:
         now.hook = hook
         arguments, keywords = self.arguments(hook, values)
         self.after(hook, getattr(self.callback, hook)(*arguments, **keywords))
-        for logs in (each for each in (*arguments, *keywords.values()) if isinstance(each, Logs)):
-            now.added.update(logs.written())
+        while self._lent:
+            logs, given = self._lent.pop()
+            now.added.update({n: v for n, v in logs.items() if v is not given.get(n)})
+
+    def logs(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """An argument in which a name that the hook adds becomes a metric."""
+        logs = dict(values) if now.is_home else Logs(values)
+        self._lent.append((logs, values))
+        return logs
 
     def arguments(self, hook: str, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         by_place, _, by_name = self.hooks[hook].parameters.partition("*")

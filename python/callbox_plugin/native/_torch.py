@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from .._host import call
+from .._model import Weight
 from ._offered import DATA_OR_WEIGHTS, Offered, fact, host, needs, now, request
 from ._scalars import Scalar
 
@@ -18,7 +19,10 @@ class Parameter(Offered):
     _otherwise = AS_A_PLUGIN + "`self.model.get_weights()` and `set_weights` with NumPy"
 
     def __init__(self, weight: Any) -> None:
-        vars(self).update(_weight=weight, _is_trainable=weight.trainable)
+        vars(self)["_weight"] = Weight(*weight)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parameter, (tuple(self._weight),)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,7 +38,7 @@ class Parameter(Offered):
 
     @property
     def requires_grad(self) -> bool:
-        return bool(self._is_trainable)
+        return bool(self._weight.trainable)
 
     @requires_grad.setter
     @needs("weights")
@@ -44,7 +48,7 @@ class Parameter(Offered):
     @request("weights")
     def requires_grad_(self, requires_grad: bool = True) -> None:
         call("weights.set-trainable", [self._weight.name], bool(requires_grad))
-        vars(self)["_is_trainable"] = requires_grad
+        vars(self)["_weight"] = self._weight._replace(trainable=requires_grad)
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
@@ -62,11 +66,17 @@ class _Size(tuple[int, ...]):
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Size, (tuple(self),)
+
 
 class Device(str):
     @property
     def type(self) -> str:
         return self.partition(":")[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (str(self),)
 
 
 class Network(Offered):

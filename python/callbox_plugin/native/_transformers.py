@@ -222,7 +222,7 @@ class Transformers(StandIn):
             self.call("on_save", values)
 
     def argument(self, name: str, values: Mapping[str, Any]) -> Any:
-        return Logs(values) if self.kinds[name] is Logs else super().argument(name, values)
+        return self.logs(values) if self.kinds[name] is Logs else super().argument(name, values)
 
 
 _CLASSES = {

@@ -63,6 +63,7 @@ class Table(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):
         self.losses.append(round(logs["loss"], DIGITS))
         self.writer.writerow([epoch, self.losses[-1]])
+        self.last_logs, self.trained = logs, self.model
         self.report(epoch, self.params["epochs"])
 
     def on_train_end(self, logs=None):

@@ -27,7 +27,7 @@ def patience(rounds=3):
         nonlocal best
         seen.append(env.evaluation_result_list[0][2])
         if seen[-1] == min(seen):
-            best = env.iteration, [tuple(each) for each in env.evaluation_result_list]
+            best = env.iteration, env.evaluation_result_list
         elif env.iteration - best[0] >= rounds:
             print("the best of", len(seen), "was", best[0])
             raise lgb.callback.EarlyStopException(*best)

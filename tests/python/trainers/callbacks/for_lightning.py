@@ -19,6 +19,8 @@ class Trace(L.Callback):
 
     def on_fit_start(self, trainer, pl_module):
         sizes = [(name, p.shape, p.numel()) for name, p in pl_module.named_parameters()]
+        self.kept = trainer, pl_module.hparams, pl_module.device, sizes, trainer.optimizers
+        self.weights = list(pl_module.parameters())
         self.note("fit starts", trainer, sizes, pl_module.device, pl_module.hparams.rate)
 
     def on_sanity_check_start(self, trainer, pl_module):
@@ -49,7 +51,8 @@ class Trace(L.Callback):
         self.note("validation epoch ends", trainer)
 
     def on_validation_end(self, trainer, pl_module):
-        self.note("validation ends", trainer)
+        self.metrics = trainer.callback_metrics
+        self.note("validation ends", trainer, self.kept[1].rate, self.weights[0].shape)
 
     def on_train_epoch_end(self, trainer, pl_module):
         self.note("epoch ends", trainer)
