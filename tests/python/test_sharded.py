@@ -153,6 +153,29 @@ def test_every_rank_takes_part_in_what_a_plugin_asks_for(train, launcher, dir, s
     assert "shapes [[32, 10], [32], [32, 32], [32], [1, 32], [1]]" in launcher.said
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["self.model.predict([[0] * 10])", "self.models.save_as('a')", "pass"],
+)
+def test_what_rank_zero_cannot_do_alone_is_an_error_and_no_hang(launcher, dir, script, body):
+    source = f"""
+        class Alone(Plugin):
+            def __init__(self):
+                self.watch_event("lightning.on_train_epoch_start")
+
+            def on_epoch_end(self, epoch, logs):
+                {body}
+
+            def on_event(self, name, values):
+                if self.epoch == 1:
+                    self.models.save("a")
+        """
+    plugins = {"mine": script(source, ["models", "predict"])}
+    outcomes = launcher.ranks(dir, plugins, setup="lightning", variant="fsdp", ranks=2, epochs=2)
+    assert all("plugin `mine` failed" in each["error"] for each in outcomes)
+    assert "sharded" in outcomes[0]["error"]
+
+
 def test_a_checkpoint_is_a_distributed_one_in_a_format_of_its_own(train, launcher, dir):
     from trainers.setups.of_shards import network
 

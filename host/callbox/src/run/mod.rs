@@ -1,8 +1,10 @@
 //! A run: the trainer's events in, the plugins' requests out.
 //!
-//! [`Run`]'s public methods are in `open`, `events` and `ending`. They are a thin loop over three
-//! parts that own their state: the [`Plugins`], the ranks' [`Agreement`], and the [`Storage`].
+//! [`Run`]'s public methods are in `open`, `events`, `additions` and `ending`. They are a thin loop
+//! over three parts that own their state: the [`Plugins`], the ranks' [`Agreement`], and the
+//! [`Storage`].
 
+mod additions;
 mod agreement;
 mod checkpointing;
 mod commands;
