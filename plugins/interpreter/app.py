@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from wit_world.imports import log, script
@@ -22,31 +23,39 @@ from callbox_plugin._state import StateError
 _DTYPES = {"Values_Integers": "int64", "Values_Floats": "float32", "Values_Doubles": "float64"}
 
 driver: Driver
-run_hook: Callable[..., None]
+runners: dict[str, Callable[..., None]] = {}
+"""By the name of the hook."""
 
 
 def load() -> None:
-    global driver, run_hook
+    global driver
     console.connect()
     stdlib.explain_missing_modules()
     numpy_setup.reseed()
     os.chdir(loader.FOLDER)
     driver = loader.load()
-    run_hook = driver.hook
     driver.describe()
+
+
+def configure() -> None:
+    driver.configure()
+    connect_hooks()
+
+
+def connect_hooks() -> None:
+    runners.update({name: driver.runner(name) for _, name in HOOKS.values()})
 
 
 def run_first_hook_of_resume(name: str, *arguments: Any) -> None:
     """Set-up and `on_train_begin` have run before, so what they do to existing files is undone."""
-    global run_hook
-    run_hook = driver.hook
+    connect_hooks()
     if name == "train-begin":
-        run_hook(name, *arguments)
+        runners[name](*arguments)
     _open_files.flush()
     script.end_repeat()
     _open_files.move_to_ends()
     if name != "train-begin":
-        run_hook(name, *arguments)
+        runners[name](*arguments)
 
 
 def attempt(work: Callable[..., None], *arguments: object) -> None:
@@ -68,7 +77,7 @@ def hook(name: str) -> Callable[..., None]:
     def run(_: object, epoch: int, step: int) -> None:
         # This is `attempt` written out, which saves a tenth of an iteration's hook.
         try:
-            run_hook(name, epoch, step)
+            runners[name](epoch, step)
             if _open_files.writers:
                 _open_files.flush()
         except BaseException as error:
@@ -83,14 +92,13 @@ class Lifecycle:
         attempt(load)
 
     def configure(self) -> None:
-        attempt(driver.configure)
+        attempt(configure)
 
     def snapshot(self) -> None:
         attempt(driver.snapshot)
 
     def restore(self) -> None:
-        global run_hook
-        run_hook = run_first_hook_of_resume
+        runners.update({name: partial(run_first_hook_of_resume, name) for name in runners})
         attempt(driver.restore)
 
 
@@ -105,11 +113,11 @@ def export_hooks() -> None:
 class OnData:
     def records(self, epoch: int, step: int, rows: int, columns: list[Any]) -> None:
         table = {column.name: wit_host.column_rows(column, rows) for column in columns}
-        attempt(run_hook, "records", epoch, step, table)
+        attempt(runners["records"], epoch, step, table)
 
     def tensors(self, epoch: int, step: int, tensors: list[Any]) -> None:
         named = {each.name: as_array(each) for each in tensors}
-        attempt(run_hook, "tensors", epoch, step, named)
+        attempt(runners["tensors"], epoch, step, named)
 
 
 def as_array(tensor: Any) -> Any:

@@ -3,19 +3,18 @@
 import difflib
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from . import _host
+from . import _host, _iterations
 from ._data import from_host
 from ._host import call
 from ._model import Model
-from ._packed import PackedMetrics
 from ._plugin import HOOKS, Plugin
 from ._settings import REQUIRED, Setting, settings_of
 from ._state import Attributes
 
 _HOOKS = {method: hook for method, (_, hook) in HOOKS.items()}
-_FREQUENT = {"iteration-begin", "iteration-end"}
 _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
 
 
@@ -33,7 +32,6 @@ class Driver:
         ]
         self._settings, self._takes_any = settings_of(kind)
         self._restored: dict[str, Any] = {}
-        self._packed = PackedMetrics()
         self._warnings: set[str] = set()
         self._methods: dict[str, list[Callable[..., None]]] = {}
 
@@ -94,18 +92,15 @@ class Driver:
         self._restored = {name: call("state.get", name) for name in call("state.names")}
         self._attributes.restore(self._restored)
 
+    def runner(self, hook: str) -> Callable[..., None]:
+        """Once the plugin is configured: what to call with a hook's epoch, step and any data."""
+        if hook not in _iterations.HOOKS:
+            return partial(self.hook, hook)
+        add_metrics = partial(self._add_metrics, metrics={})
+        return _iterations.runner(hook, self._methods.get(hook, []), add_metrics)
+
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
         _host.position[0], _host.position[1] = epoch, step
-        if hook in _FREQUENT:
-            batch, logs = self._packed.read()
-            count, batch = len(logs), batch - 1 if hook == "iteration-end" else batch
-            for method in self._methods[hook]:
-                method(batch, logs)
-            # These hooks are too frequent for more than a count.
-            if len(logs) > count:
-                known = self._packed.read()[1]
-                self._add_metrics({name: logs[name] for name in logs if name not in known}, {})
-            return
         if hook == "event" and not data:
             data = call("events.name"), from_host(call("events.values"))
         metrics = {} if data else dict(call("metrics.all"))

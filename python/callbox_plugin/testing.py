@@ -111,7 +111,7 @@ class Harness(Generic[P]):
         if not self._every.get(hook) or count % self._every[hook]:
             return []
         self._logs = logs or {}
-        return self._enter(partial(self._driver.hook, hook, self.epoch, self.step, *data))
+        return self._enter(partial(self._driver.runner(hook), self.epoch, self.step, *data))
 
     def _enter(self, work: Callable[[], None]) -> list[Request]:
         self._requests = []

@@ -5,7 +5,8 @@ import inspect
 import io
 import pathlib
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from .. import _host
@@ -93,6 +94,9 @@ class CallbackDriver(Driver):
         now.kept = state.pop(_KEPT, {})
         self._restored = state
         self._put_back()
+
+    def runner(self, hook: str) -> Callable[..., None]:
+        return partial(self.hook, hook)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
         _host.position[:] = epoch, step
