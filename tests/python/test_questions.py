@@ -300,3 +300,9 @@ def test_an_iterations_metrics_may_change_from_step_to_step(dir, script):
             run.iteration_end(metrics)
     assert run.state()["mine"]["seen"] == [[batch, each] for batch, each in enumerate(steps)]
     assert line.told == [{"count": len(each)} for each in steps]
+
+
+def test_the_debugger_warns_only_of_collections_that_the_user_named(tmp_path, caplog):
+    train(tmp_path / "all", {"debug": {"use": "debug"}}, LOSSES)
+    train(tmp_path / "one", {"debug": {"use": "debug", "collections": ["trees"]}}, LOSSES)
+    assert ["the collection `trees`" in each for each in caplog.messages] == [True]

@@ -191,8 +191,8 @@ def test_custom_collections_hold_what_their_patterns_match(tmp_path, caplog):
     assert recording.names("/") == ["feature_importance/gain/f22"]
     assert recording.steps("validation-auc") == [0, 2, 4, 5]
     assert recording.steps("train-auc") == [0, 4, 5]
-    [warning] = caplog.messages
-    assert "`unknown` stays empty" in warning
+    empty, missing = caplog.messages
+    assert "`unknown` stays empty" in empty and "the collection `gradients`" in missing
 
 
 def test_trees_with_vector_leaves_record_what_they_have(dir):

@@ -8,6 +8,7 @@ from toy import ROOT
 NOT_FOR_PYTHON = {
     "records.write-spliced": "it saves copies that Python makes anyway",
     "run.batch": "`metrics.packed` has it",
+    "collections.request-if-any": "a script asks for what its own trainer has",
     "metrics.get": "`logs` has every metric",
     "metrics.declares-directions": "it is for the Rust SDK's `Monitor`",
     "log.fail": "an exception does that",

@@ -90,6 +90,11 @@ impl Run {
         Ok(host::collections::request(collection, rows)?)
     }
 
+    /// The same, but the user is not warned if the trainer lacks it.
+    pub fn collect_if_any(&self, collection: &str, rows: u32) -> Result {
+        Ok(host::collections::request_if_any(collection, rows)?)
+    }
+
     /// Tells the user something.
     pub fn info(&self, message: &str) {
         host::log::info(message);

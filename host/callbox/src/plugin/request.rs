@@ -20,8 +20,13 @@ pub enum Request {
     Hold,
     Restore,
     Set(String, Value),
-    /// A collection's name, and the most rows to compute it from.
-    Collect(String, u32),
+    Collect {
+        name: String,
+        /// The most examples to compute it from.
+        rows: u32,
+        /// Whether the user is to be told if the trainer lacks it.
+        is_expected: bool,
+    },
     Track(TrackerCall, Value),
     Metric(String, f64),
     Show(Name, Media),
@@ -68,7 +73,7 @@ impl Request {
     pub fn is_routine(&self) -> bool {
         match self {
             Self::File(_, request) => request.is_routine(),
-            Self::Hold | Self::Collect(..) | Self::Track(TrackerCall::Log, _) => true,
+            Self::Hold | Self::Collect { .. } | Self::Track(TrackerCall::Log, _) => true,
             _ => matches!(self, Self::Metric(..) | Self::Show(..) | Self::SetWeights(_)),
         }
     }
@@ -85,7 +90,7 @@ impl Request {
             Self::File(..) => Grant::Files,
             Self::Model(..) | Self::Hold | Self::Restore => Grant::Models,
             Self::Set(..) => Grant::Hyperparameters,
-            Self::Collect(..) => Grant::Data,
+            Self::Collect { .. } => Grant::Data,
             Self::Track(..) => Grant::Tracker,
             Self::Metric(..) | Self::Show(..) => Grant::Metrics,
             Self::SetWeights(_) | Self::SetTrainable(..) => Grant::Weights,
@@ -126,7 +131,7 @@ impl fmt::Display for Request {
                     &value[..value.floor_char_boundary(100)]
                 )
             }
-            Self::Collect(name, _) => write!(f, "collect {}", crate::printable(name)),
+            Self::Collect { name, .. } => write!(f, "collect {}", crate::printable(name)),
             Self::Track(call, _) => write!(f, "call the tracker's {}", call.name()),
         }
     }

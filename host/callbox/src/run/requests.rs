@@ -121,9 +121,10 @@ impl Member {
             Request::Restore => {
                 self.held.restore(&self.name, run, &mut storage.checkpoints, saver, *trainer)?;
             }
-            Request::Collect(name, rows) => {
+            Request::Collect { name, rows, is_expected } => {
                 let tensors = saver.collect(name, *rows, *trainer)?;
                 if tensors.is_none()
+                    && *is_expected
                     && self.missed.len() < MAX_MISSED
                     && self.missed.insert(name.clone())
                 {

@@ -277,6 +277,7 @@ interfaces! { fake;
     }
     collections {
         fn request(name: &str, _: u32) -> Answer { fake.ask(Request::Collect(name.into())) }
+        fn request_if_any(name: &str, _: u32) -> Answer { fake.ask(Request::Collect(name.into())) }
     }
     checkpoints {
         fn enable(_: Option<u32>) -> Answer { Ok(()) }

@@ -69,7 +69,11 @@ impl Plan {
                 all_collections().filter(|each| !SAMPLES.contains(each) || is_named(each)).collect()
             }
         };
-        let scheduled = |name: &str| Schedule { collection: name.into(), ..schedule.clone() };
+        let scheduled = |each: &str| Schedule {
+            collection: each.into(),
+            is_named: each == name,
+            ..schedule.clone()
+        };
         self.schedules.extend(collections.into_iter().map(scheduled));
     }
 }

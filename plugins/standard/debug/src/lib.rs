@@ -67,7 +67,8 @@ impl Plugin for Debug {
                 let choices = all_collections().collect::<Vec<_>>().join(", ");
                 bail!("there is no collection `{name}`; the choices are: {choices}");
             }
-            self.schedules.push(Schedule::new(name, self.every));
+            self.schedules
+                .push(Schedule { is_named: self.is_explicit, ..Schedule::new(name, self.every) });
         }
         Ok(())
     }
@@ -151,7 +152,10 @@ impl Debug {
     }
 
     fn collect(&self, collection: &str, recorded: &mut Recorded, run: &Run) -> Result {
-        let why = match run.collect(collection, self.max_rows) {
+        let is_named =
+            self.schedules.iter().any(|each| each.collection == collection && each.is_named);
+        let collect = if is_named { Run::collect } else { Run::collect_if_any };
+        let why = match collect(run, collection, self.max_rows) {
             Err(Error::Denied(why)) => why,
             asked => return asked,
         };

@@ -28,6 +28,8 @@ pub fn all_collections() -> impl Iterator<Item = &'static str> {
 #[derive(Clone)]
 pub struct Schedule {
     pub collection: String,
+    /// Whether the user named it, and so should hear if the trainer lacks it.
+    pub is_named: bool,
     pub interval: Option<NonZeroU64>,
     pub steps: Vec<u64>,
     pub span: Range<u64>,
@@ -39,6 +41,7 @@ impl Schedule {
     pub fn new(collection: String, interval: NonZeroU64) -> Self {
         Self {
             collection,
+            is_named: false,
             interval: Some(interval),
             steps: Vec::new(),
             span: 0..u64::MAX,

@@ -126,7 +126,7 @@ impl Checks {
                 require(name.len() <= MAX_NAME_BYTES, "a hyperparameter's name is too long")?;
                 self.check_size(Limit::State, bytes)
             }
-            Request::Collect(name, _) => {
+            Request::Collect { name, .. } => {
                 if SAMPLE_COLLECTIONS.contains(&name.as_str()) {
                     self.require_grant(Grant::Samples)?;
                 }

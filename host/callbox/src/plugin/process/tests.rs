@@ -40,6 +40,10 @@ fn refusal(grants: Grants, report: &Report, times: usize) -> String {
     child.call().err().map(|halt| halt.to_string()).unwrap_or_default()
 }
 
+fn collect(name: &str) -> Request {
+    Request::Collect { name: name.into(), rows: 1, is_expected: true }
+}
+
 #[test]
 fn a_request_needs_its_grant() {
     let requests = [
@@ -49,7 +53,7 @@ fn a_request_needs_its_grant() {
         Request::Model(name("models/m"), ModelRequest::Load),
         Request::Restore,
         Request::Set("rate".into(), 1.into()),
-        Request::Collect("weights".into(), 0),
+        collect("weights"),
         Request::Track(TrackerCall::Log, Map::new().into()),
     ];
     for request in requests {
@@ -58,7 +62,7 @@ fn a_request_needs_its_grant() {
         let error = refusal(Grants::ALL - only(&[grant]), &report, 1);
         assert!(error.contains(&format!("used the `{grant}` grant")), "{error}");
     }
-    let labels = Report::Request(Request::Collect("labels".into(), 1));
+    let labels = Report::Request(collect("labels"));
     assert!(refusal(only(&[Grant::Data]), &labels, 1).contains("`samples` grant"));
 }
 
@@ -80,7 +84,7 @@ fn paths_sizes_and_text_are_checked_again() {
         (request(Request::Set("rate".into(), large())), 1, "`state` limit"),
         (request(Request::Set("x".repeat(257), 1.into())), 1, "name is too long"),
         (request(Request::Track(TrackerCall::Log, 1.into())), 1, "takes a mapping"),
-        (request(Request::Collect("weights".into(), 0)), 17, "that collection"),
+        (request(collect("weights")), 17, "that collection"),
         (request(Request::Stop("\x1b[2J".into())), 1, "not a short line of text"),
         (line("all is well"), 1, "not a line of its own"),
         (line(&format!("[p] {}", "x".repeat(5000))), 1, "not a line of its own"),

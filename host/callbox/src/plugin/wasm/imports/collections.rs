@@ -7,6 +7,16 @@ use crate::plugin::bounds::{MAX_COLLECTIONS, MAX_NAME_BYTES, SAMPLE_COLLECTIONS}
 
 impl Host for Context {
     fn request(&mut self, name: String, rows: u32) -> Answer {
+        self.collect(name, rows, true)
+    }
+
+    fn request_if_any(&mut self, name: String, rows: u32) -> Answer {
+        self.collect(name, rows, false)
+    }
+}
+
+impl Context {
+    fn collect(&mut self, name: String, rows: u32, is_expected: bool) -> Answer {
         self.require(Grant::Data)?;
         if SAMPLE_COLLECTIONS.contains(&name.as_str()) {
             self.require(Grant::Samples)?;
@@ -14,13 +24,16 @@ impl Host for Context {
         if self.hook == Hook::Tensors || self.declared.every[Hook::Tensors as usize] == 0 {
             return Err(Refusal::invalid("a collection goes to `tensors`, from another hook"));
         }
-        let asked =
-            self.output.requests.iter().filter(|request| matches!(request, Request::Collect(..)));
+        let asked = self
+            .output
+            .requests
+            .iter()
+            .filter(|request| matches!(request, Request::Collect { .. }));
         if asked.count() >= MAX_COLLECTIONS || name.len() > MAX_NAME_BYTES {
             return Err(Refusal::invalid(format!(
                 "a hook can ask for {MAX_COLLECTIONS} collections, named in {MAX_NAME_BYTES} bytes"
             )));
         }
-        self.queue(Request::Collect(name, rows), MAX_NAME_BYTES)
+        self.queue(Request::Collect { name, rows, is_expected }, MAX_NAME_BYTES)
     }
 }

@@ -190,7 +190,7 @@ impl Context {
         // hook, which must see them, and a record file may be in a folder that they make anew.
         let requests = &mut self.output.requests;
         let depends =
-            |request: &Request| matches!(request, Request::Collect(..) | Request::File(..));
+            |request: &Request| matches!(request, Request::Collect { .. } | Request::File(..));
         let at = requests.iter().position(depends).unwrap_or(requests.len());
         let changes = self.files.overlay.take_requests();
         requests.splice(at..at, changes.into_iter().map(|(name, each)| Request::File(name, each)));
