@@ -207,8 +207,25 @@ fn all_the_cuts_and_kills_on_sharded_ranks() {
 
 #[test]
 #[ignore = "for release-check"]
-fn all_of_that_with_isolated_plugins() {
-    all_of_that(Mode::ISOLATED);
+fn every_cut_with_isolated_plugins() {
+    for ranks in [1, 2] {
+        Bench::new(ranks, Mode::ISOLATED).cut_everywhere(|_, _| None);
+    }
+}
+
+#[test]
+#[ignore = "for release-check"]
+fn kills_and_a_full_disk_with_isolated_plugins() {
+    for ranks in [1, 2] {
+        kill_at_random(&Bench::new(ranks, Mode::ISOLATED));
+    }
+    fill_the_disk(&Bench::new(1, Mode::ISOLATED));
+}
+
+#[test]
+#[ignore = "for release-check"]
+fn a_simple_file_system_with_isolated_plugins() {
+    Bench::new(1, Mode::ISOLATED).cut_everywhere(as_a_simple_file_system);
 }
 
 fn all_of_that(mode: Mode) {
