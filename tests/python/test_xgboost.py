@@ -7,6 +7,7 @@ import xgboost
 from sklearn.datasets import load_diabetes
 
 import callbox
+from callbox.xgboost._booster import TreeTrainer
 from toy import ROOT, Killed, tree
 
 X, Y = load_diabetes(return_X_y=True)
@@ -86,8 +87,8 @@ def test_the_number_of_rounds_is_the_total(dir):
 
 def test_holding_the_best_saves_nothing(dir, monkeypatch):
     saves = []
-    save = xgboost.Booster.save_model
-    monkeypatch.setattr(xgboost.Booster, "save_model", lambda *a: saves.append(save(*a)))
+    save = TreeTrainer.save
+    monkeypatch.setattr(TreeTrainer, "save", lambda *a: saves.append(save(*a)))
     fit(callback := ours(dir, {"stop": PLUGINS["stop"], "backup": {"use": "backup"}}))
     assert len(saves) == -(-callback.run.epoch // 10) + 1, (
         "each checkpoint, and the best at the end"

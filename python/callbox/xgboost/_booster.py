@@ -16,6 +16,7 @@ from xgboost import collective
 from .._boosting import booster_options, checksum
 from .._fit import plain, spread
 from ._collections import collect
+from ._model_file import ModelFile, first_rounds, load
 
 FILE = "model.ubj"
 _HISTORY = "evaluations.json"
@@ -74,10 +75,7 @@ class BoosterTrainer:
         self.booster.save_model(folder / FILE)
 
     def load(self, folder: Path) -> None:
-        # Loading a model puts the training parameters back to their defaults.
-        config = self.booster.save_config()
-        self.booster.load_model(folder / FILE)
-        self.booster.load_config(config)
+        load(self.booster, folder / FILE)
         self.restored = self.booster.num_boosted_rounds()
         if self._params.get("booster") == "gblinear":
             # Its updater ignores a loaded config.
@@ -115,30 +113,39 @@ class BoosterTrainer:
 class TreeTrainer(BoosterTrainer):
     """Trees never change once grown, so an earlier model is a slice and need not be saved."""
 
-    def save_later(self, folder: Path) -> Callable[[], None] | None:
-        """Copying the trees takes a fraction of the time that encoding them does."""
-        if not (rounds := self.booster.num_boosted_rounds()):
-            self.save(folder)
-            return None
-        copy = self.booster[:rounds]
-        # A slice drops those of early stopping.
-        copy.set_attr(**self.booster.attributes())
-        return lambda: copy.save_model(folder / FILE)
+    def __init__(
+        self, booster: xgboost.Booster, params: dict[str, Any], data: dict[str, xgboost.DMatrix]
+    ) -> None:
+        super().__init__(booster, params, data)
+        self._file = ModelFile()
+
+    def save(self, folder: Path) -> None:
+        self.save_later(folder)()
+
+    def save_later(self, folder: Path) -> Callable[[], object]:
+        parts = self._file.parts(self.booster)
+        return lambda: (folder / FILE).write_bytes(b"".join(parts))
+
+    def load(self, folder: Path) -> None:
+        self._file.forget()
+        super().load(folder)
 
     def snapshot_mark(self) -> int:
         return int(self.booster.num_boosted_rounds())
 
     def restore(self, rounds: int) -> None:
         # The caller holds this very object. A slice keeps the parameters and attributes.
-        earlier = self.booster[:rounds]
+        earlier = first_rounds(self.booster, rounds)
         self.booster.handle, earlier.handle = earlier.handle, self.booster.handle
         self.booster.best_iteration, self.restored = rounds - 1, rounds
 
 
 def trainer_for(params: dict[str, Any]) -> type[BoosterTrainer]:
-    # Dart rescales old trees, and a linear model has none.
-    is_additive = params.get("booster", "gbtree") == "gbtree" and not any(
-        params.get(name) for name in ("rate_drop", "one_drop")
+    # Dart rescales old trees, an update rewrites them, and a linear model has none.
+    is_additive = (
+        params.get("booster", "gbtree") == "gbtree"
+        and params.get("process_type") != "update"
+        and not any(params.get(name) for name in ("rate_drop", "one_drop"))
     )
     return TreeTrainer if is_additive else BoosterTrainer
 
