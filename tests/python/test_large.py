@@ -70,6 +70,16 @@ def test_training_goes_on_while_a_copy_is_written_and_committed(dir):
     assert saved(dir) == ["2", "3"]
 
 
+def test_a_reader_is_never_behind_a_background_checkpoint(dir):
+    with callbox.Run(dir, BACKGROUND, trainer := Slow()) as run:
+        trainer.may_write.release(3)
+        for epochs in (1, 2):
+            run.iteration_end()
+            run.epoch_end()
+            wait_for(lambda: len(saved(dir)) == epochs)  # noqa: B023
+            assert (callbox.read(dir).epoch, callbox.read(dir).step) == (epochs, epochs)
+
+
 def test_a_failed_write_surfaces_at_the_next_event_and_the_last_checkpoint_stands(dir):
     run = callbox.Run(dir, BACKGROUND, trainer := Slow())
     trainer.may_write.release()

@@ -96,6 +96,17 @@ impl Summary {
         summary
     }
 
+    /// A running job's summary may be older than a checkpoint that was written in the background.
+    pub fn catch_up(&mut self, newest: &Manifest) {
+        let progress = |position: Position| (position.epoch, position.step);
+        if self.condition == Condition::Running
+            && progress(newest.position) > progress(self.position)
+        {
+            self.position = newest.position;
+            self.stop.clone_from(&newest.stop);
+        }
+    }
+
     pub fn is_finished(&self) -> bool {
         self.condition == Condition::Finished
     }

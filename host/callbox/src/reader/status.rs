@@ -133,7 +133,7 @@ impl Status {
             });
         }
         let stand_in = || newest.as_ref().map(|newest| Summary::of(&newest.manifest));
-        let Some(summary) = Summary::read(layout)?.or_else(stand_in) else {
+        let Some(mut summary) = Summary::read(layout)?.or_else(stand_in) else {
             let lacking = Layout::new(PathBuf::new()).summary();
             return Err(Error::Usage(format!(
                 "{} is not a run folder: it has no {}",
@@ -141,6 +141,9 @@ impl Status {
                 lacking.display()
             )));
         };
+        if let Some(newest) = &newest {
+            summary.catch_up(&newest.manifest);
+        }
         let best_model = match newest.as_ref().filter(|_| summary.states.is_none()) {
             Some(newest) => best_at_checkpoint(newest, &summary, layout),
             None => best_now(&summary, layout),

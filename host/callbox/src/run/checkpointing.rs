@@ -61,7 +61,12 @@ fn take(in_background: bool, plugins: &mut Plugins, services: &mut Services<'_>)
         background: in_background,
     };
     ranks.barrier("prune", pruned.and_then(|()| run.audit(position, line)))?;
-    if in_background { Ok(()) } else { upload(plugins, services) }
+    if in_background {
+        return Ok(());
+    }
+    // After a background one it waits for its usual turn, since training would wait for the write.
+    run.is_summary_stale = true;
+    upload(plugins, services)
 }
 
 /// Waits for the checkpoint that is in flight, if one is, and sees it through to its upload.
@@ -121,7 +126,6 @@ fn commit(written: Result<Written>, services: &mut Services<'_>) -> Result {
 
 fn upload(plugins: &Plugins, services: &mut Services<'_>) -> Result {
     let Services { agreement, storage, .. } = services;
-    storage.folder.is_summary_stale = true;
     agreement.ranks.barrier("upload", storage.upload(plugins, &agreement.progress))
 }
 
