@@ -136,6 +136,13 @@ def test_the_digest_covers_every_file_and_nothing_else(tmp_path, dir, package):
     assert digest(dir, {**plugin, "use": elsewhere}) == digests[-1]
 
 
+def test_inspect_gives_the_digest_of_a_plugin_with_packages(tmp_path, dir):
+    source = "import helper\nfrom callbox_plugin import Plugin\n" + hook("pass")
+    use = f"{write(tmp_path, {'MINE.PY': source, 'helper.py': ''})}/MINE.PY:Mine"
+    described = json.loads(cli("inspect", use, "--package", "helper", "--json"))
+    assert described["sha256"] == digest(dir, {"use": use, "sandbox": {"packages": ["helper"]}})
+
+
 def test_a_lone_file_has_the_digest_of_its_bytes(dir, script):
     plugin = script(hook("pass"))
     assert digest(dir, plugin) == hashlib.sha256(plugin["use"].read_bytes()).hexdigest()

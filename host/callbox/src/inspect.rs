@@ -37,8 +37,18 @@ pub fn standard_plugins() -> impl Iterator<Item = &'static str> {
 
 /// Has a plugin, given by standard name or path, describe itself inside the sandbox.
 pub fn inspect(source: &str, options: &Options) -> Result<Description> {
+    inspect_with_packages(source, &[], options)
+}
+
+/// As [`inspect`], for a Python plugin that imports packages, as `sandbox.packages` names them.
+pub fn inspect_with_packages(
+    source: &str,
+    packages: &[String],
+    options: &Options,
+) -> Result<Description> {
     let name = Path::new(source).file_stem().and_then(|stem| stem.to_str()).unwrap_or(source);
-    let config = PluginConfig::alone(&crate::printable(name), source, Map::new())?;
+    let mut config = PluginConfig::alone(&crate::printable(name), source, Map::new())?;
+    config.sandbox.packages = packages.into();
     let policy = Policy::in_force(options.policy.as_ref())?;
     let instance = Instance::describe(&config, &policy, options)?;
     Ok(describe(source, &instance, instance.declared.needed))

@@ -52,7 +52,9 @@ pub use batch::Tensor;
 pub use branch::{fork, rewind};
 pub use config::{Config, Policy};
 pub use folder::Evaluation;
-pub use inspect::{Description, check, inspect, scratch_dir, standard_plugins};
+pub use inspect::{
+    Description, check, inspect, inspect_with_packages, scratch_dir, standard_plugins,
+};
 pub use model::text::{decode as decode_text, printable};
 pub use model::{
     Array, Command, Condition, Decision, Error, Failure, Form, Hook, Level, Likeness, Map,

@@ -17,6 +17,9 @@ pub struct ListArgs {
 pub struct InspectArgs {
     /// A standard plugin's name, or a .wasm or .py file
     plugin: String,
+    /// A pure-Python package that it may import
+    #[arg(long = "package", value_name = "NAME")]
+    packages: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -49,7 +52,7 @@ pub fn list(args: ListArgs, options: &Options, out: &mut dyn Write) -> Result<()
 }
 
 pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let plugin = callbox::inspect(&args.plugin, options)?;
+    let plugin = callbox::inspect_with_packages(&args.plugin, &args.packages, options)?;
     if args.json {
         return crate::write_json(out, &plugin);
     }

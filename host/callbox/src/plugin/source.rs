@@ -62,7 +62,7 @@ impl Source {
 fn split_class(source: &str) -> (&str, Option<&str>) {
     match source.rsplit_once(':') {
         Some((path, class))
-            if (path.ends_with(".py") || path.ends_with('/'))
+            if (python::is_source(path.as_ref()) || path.ends_with('/'))
                 && python::is_identifier(class.trim()) =>
         {
             (path, Some(class.trim()))

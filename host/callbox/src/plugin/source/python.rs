@@ -19,7 +19,11 @@ const MAX_FILES: usize = 20_000;
 const COMPILED: [&str; 5] = ["pyc", "so", "pyd", "dylib", "dll"];
 
 pub fn is_python(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "py") || path.is_dir()
+    is_source(path) || path.is_dir()
+}
+
+pub fn is_source(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
 }
 
 pub fn is_identifier(name: &str) -> bool {
