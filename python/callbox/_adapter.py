@@ -59,9 +59,9 @@ class Adapter:
         # Estimators are cloned and pickled along with their callbacks.
         return {**vars(self), "_run": None}
 
-    def _open(self, trainer: Any, facts: object) -> Run:
-        """Loads the trainer, if there is a checkpoint."""
-        trainer.callbox_facts = facts
+    def _open(self, trainer: Any, answers: object, facts: object) -> Run:
+        """Loads the trainer, if there is a checkpoint. The others are for plugins' questions."""
+        trainer.callbox_answers, trainer.callbox_facts = answers, facts
         folder = os.path.realpath(self._dir) if self._dir else str(self._plugins)
         place = threading.get_ident(), folder
         if earlier := _left_open.get(place):

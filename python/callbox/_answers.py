@@ -41,12 +41,12 @@ class FunctionError(Exception):
 class Answers:
     """The native module calls this with each question, and each change to the model.
 
-    `model` is the trainer's `answers`, or else the trainer itself.
+    Questions about the model go to the trainer's `callbox_answers`, or else to the trainer itself.
     """
 
     def __init__(self, trainer: object, validation_data: object) -> None:
         self._validation_data: Any = validation_data
-        self._model: Any = getattr(trainer, "answers", trainer)
+        self._model: Any = getattr(trainer, "callbox_answers", trainer)
         self._facts: Any = getattr(trainer, "callbox_facts", None)
         """An adapter's `fact` and `save_as`."""
         self._functions: dict[str, Callable[..., object]] = {}
@@ -92,7 +92,9 @@ class Answers:
     def _settings(self, plugin: str, entry: dict[str, Any]) -> dict[str, Any]:
         source = str(entry.get("use"))
         # Other plugins take an array as nested lists.
-        is_python = (".py" in source or os.path.isdir(source)) and not source.endswith(".wasm")
+        is_python = (".py" in source.lower() or os.path.isdir(source)) and not source.endswith(
+            ".wasm"
+        )
 
         def convert(value: Any, place: str, depth: int) -> object:
             if depth > 32:

@@ -5,18 +5,13 @@ from typing import Any
 
 import numpy
 
+from ._arrays import as_numpy
+
 
 def flatten(arrays: Mapping[str, Any]) -> Iterator[tuple[str, list[int], str, object]]:
     """Each one's name, shape, element type and data."""
     for name, values in arrays.items():
-        if hasattr(values, "detach"):
-            values = values.detach().cpu()
-            # NumPy lacks torch's narrow floats.
-            values = (
-                values.float() if values.is_floating_point() and values.itemsize < 4 else values
-            )
-            values = values.numpy()
-        array = numpy.asarray(values)
+        array = as_numpy(values)
         if array.dtype.kind in "OSU":
             yield name, list(array.shape), "str", [str(item) for item in array.flat]
         else:

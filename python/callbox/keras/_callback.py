@@ -113,7 +113,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         self._finish()
         self._answers.close()
         self._trainer.data = None
-        del self._answers, vars(self._trainer)["answers"]
+        del self._answers, vars(self._trainer)["callbox_answers"]
 
     def _start(self, others: list[Any]) -> None:
         trainer, epochs = self._trainer, self.params["epochs"]
@@ -123,8 +123,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         if earlier := vars(self).get("_answers"):
             earlier.close()  # Its fit raised an exception.
         self._answers = ModelAnswers(trainer, caller_variables("keras", "fit") or {})
-        vars(trainer)["answers"] = self._answers
-        run = self._open(trainer, Facts(self))
+        run = self._open(trainer, self._answers, Facts(self))
         is_over = self._is_finished() or run.epoch >= epochs
         if run.resumed_from and not is_over:
             trainer.data.catch_up(run.epoch)

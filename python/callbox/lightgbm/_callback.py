@@ -55,9 +55,9 @@ class Callback(Adapter):
         as_given, rows = self._given or (env.params, {})
         rounds = env.end_iteration - env.begin_iteration
         trainer = trainer_for(env.params)(env.model, env.params, as_given, rounds)
-        vars(trainer)["answers"] = BoosterAnswers(trainer)
         self._options["boosting"] = True
-        refuse_more_rounds(self._open(trainer, Facts(trainer, env)), rounds)
+        run = self._open(trainer, BoosterAnswers(trainer), Facts(trainer, env))
+        refuse_more_rounds(run, rounds)
         training = _Training(self, trainer, env, list(after))
         training.start([rows.get(id(each), _rows(each)) for each in _scores.data_sets(env.model)])
         rows.clear()

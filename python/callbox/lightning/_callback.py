@@ -166,9 +166,9 @@ class Callback(Adapter, _Base):
             """Lightning comes here to read `ckpt_path`, and then restores all in its own order."""
             self._wrappers.remove()
             fit = Fit(trainer, self._wrappers)
-            fit.answers = self._answers = FitAnswers(fit)
+            self._answers = FitAnswers(fit)
             facts = Facts(trainer)
-            run = self._open(fit, facts)
+            run = self._open(fit, self._answers, facts)
             self._fit, self._relay = fit, Relay(run, facts)
             if not run.resumed_from:
                 read(path, **options)

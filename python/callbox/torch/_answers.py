@@ -13,6 +13,7 @@ import torch
 from .. import _random
 from .._errors import UsageError
 from .._validation import as_inputs
+from ._optimizers import weights_of
 
 if TYPE_CHECKING:
     from .._run import Run
@@ -84,7 +85,7 @@ class NetworkAnswers:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def note_gradients(self, optimizer: Any, *_: object) -> None:
         """Takes the norms of what an optimizer is about to step with, and waits for no device."""
-        own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        own = {id(weight) for weight in weights_of(optimizer)}
         # A fused optimizer gets gradients that a GradScaler has not scaled back.
         scale = getattr(optimizer, "grad_scale", None)
         for name, weight in self._network._module().named_parameters():
@@ -128,6 +129,11 @@ class NetworkAnswers:
         """A group of its own would not fit the scheduler."""
         return groups[0]
 
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        with _random.kept(), torch.no_grad(), evaluating(self._network._module()):
+            yield
+
     def _forward(self, inputs: Any) -> Any:
         module = self._network._module()
         if isinstance(inputs, Mapping):
@@ -146,17 +152,17 @@ class NetworkAnswers:
         like = next((weight for weight in weights if weight.is_floating_point()), tensor)
         return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
-    @contextlib.contextmanager
-    def _undisturbed(self) -> Iterator[None]:
-        module = self._network._module()
-        modes = [(part, part.training) for part in module.modules()]
-        try:
-            with _random.kept(), torch.no_grad():
-                module.eval()
-                yield
-        finally:
-            for part, mode in modes:
-                part.training = mode
+
+@contextlib.contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """Gives each part its own mode back afterwards, since a script may keep some in `eval`."""
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        module.eval()
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
 
 
 def borrowed(loader: Iterable[Any]) -> Iterable[Any]:

@@ -15,7 +15,7 @@ from .._fit import network_structure
 from .._log import warn
 from .._tensors import weight_collection
 from . import _group, _optimizers, _shards, _tensors
-from ._answers import NetworkAnswers
+from ._answers import NetworkAnswers, evaluating
 from ._copies import copy_weights
 from ._frozen import FrozenBase
 from ._saving import Saving, Writer
@@ -47,7 +47,7 @@ class Network(Saving):
         self.checkpoint = checkpoint or Path()
 
     @functools.cached_property
-    def answers(self) -> NetworkAnswers:
+    def callbox_answers(self) -> NetworkAnswers:
         """What plugins' questions go to."""
         return NetworkAnswers(self)
 
@@ -119,19 +119,15 @@ class Network(Saving):
         if inputs is None:
             torch.save(weights, folder / WEIGHTS)
             return
-        modes = [(part, part.training) for part in module.modules()]
-        try:
-            keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
-            arguments = () if keywords else inputs if isinstance(inputs, tuple) else (inputs,)
-            sizes = torch.export.ShapesCollection()
-            for tensor in (*arguments, *keywords.values()):
-                if torch.is_tensor(tensor) and tensor.dim():
-                    sizes[tensor] = {0: torch.export.Dim.AUTO}
-            program = torch.export.export(module.eval(), arguments, keywords, dynamic_shapes=sizes)
-            torch.export.save(program, folder / "model.pt2")
-        finally:
-            for part, mode in modes:
-                part.training = mode
+        keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
+        arguments = () if keywords else inputs if isinstance(inputs, tuple) else (inputs,)
+        sizes = torch.export.ShapesCollection()
+        for tensor in (*arguments, *keywords.values()):
+            if torch.is_tensor(tensor) and tensor.dim():
+                sizes[tensor] = {0: torch.export.Dim.AUTO}
+        with evaluating(module):
+            program = torch.export.export(module, arguments, keywords, dynamic_shapes=sizes)
+        torch.export.save(program, folder / "model.pt2")
 
     def snapshot(self) -> dict[str, Any]:
         return copy_weights(self._base.leave_out(self._module().state_dict()))

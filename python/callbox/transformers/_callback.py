@@ -111,8 +111,9 @@ class Callback(Adapter, transformers.TrainerCallback):
         if self not in trainer.callback_handler.callbacks:
             return train(*arguments, **keywords)
         training = self._training = Training(trainer, keywords.get("trial"))
-        training.answers = self._answers = TrainingAnswers(training, trainer)
-        run, evaluates_on_start = self._open(training, Facts(trainer)), trainer.args.eval_on_start
+        self._answers = TrainingAnswers(training, trainer)
+        run = self._open(training, self._answers, Facts(trainer))
+        evaluates_on_start = trainer.args.eval_on_start
         try:
             if run.resumed_from:
                 keywords["resume_from_checkpoint"] = str(training.checkpoint)

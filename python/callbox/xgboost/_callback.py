@@ -74,8 +74,8 @@ class Callback(Adapter, TrainingCallback):
         )
         trainer.rounds, trainer.history = self._rounds, container.history
         self._trainer: Any = trainer
-        vars(trainer)["answers"] = BoosterAnswers(model, next(reversed(data.values()), None))
-        run = self._open(trainer, Facts(trainer, first))
+        answers = BoosterAnswers(model, next(reversed(data.values()), None))
+        run = self._open(trainer, answers, Facts(trainer, first))
         if not run.resumed_from:
             run._move_to(first, first)
         trainer.restored = None
