@@ -16,7 +16,7 @@ import stored
 import wit_host
 from callbox_plugin import _host, _open_files
 from callbox_plugin._data import array
-from callbox_plugin._driver import Driver, SettingError
+from callbox_plugin._driver import Driver, SettingError, attempt
 from callbox_plugin._plugin import HOOKS
 from callbox_plugin._state import StateError
 
@@ -39,16 +39,20 @@ def load() -> None:
 
 def configure() -> None:
     driver.configure()
-    connect_hooks()
+    connect_hooks(driver.runner)
 
 
-def connect_hooks() -> None:
-    runners.update({name: driver.runner(name) for _, name in HOOKS.values()})
+def connect_hooks(runner_for: Callable[[str], Callable[..., None]]) -> None:
+    """Makes each hook's runner the export itself, so that no call lies between the two."""
+    for interface, name in HOOKS.values():
+        runners[name] = runner_for(name)
+        if interface in EXPORTS:
+            setattr(EXPORTS[interface], name.replace("-", "_"), staticmethod(runners[name]))
 
 
 def run_first_hook_of_resume(name: str, *arguments: Any) -> None:
     """Set-up and `on_train_begin` have run before, so what they do to existing files is undone."""
-    connect_hooks()
+    connect_hooks(driver.runner)
     if name == "train-begin":
         runners[name](*arguments)
     _open_files.flush()
@@ -58,32 +62,10 @@ def run_first_hook_of_resume(name: str, *arguments: Any) -> None:
         runners[name](*arguments)
 
 
-def attempt(work: Callable[..., None], *arguments: object) -> None:
-    try:
-        work(*arguments)
-        if _open_files.writers:
-            _open_files.flush()
-    except BaseException as error:
-        fail(error)
-
-
 def fail(error: BaseException) -> None:
     needs_no_traceback = isinstance(error, SettingError | StateError)
     text = str(error) if needs_no_traceback else loader.explain(error)
     log.fail(text.encode(errors="replace").decode())
-
-
-def hook(name: str) -> Callable[..., None]:
-    def run(_: object, epoch: int, step: int) -> None:
-        # This is `attempt` written out, which saves a tenth of an iteration's hook.
-        try:
-            runners[name](epoch, step)
-            if _open_files.writers:
-                _open_files.flush()
-        except BaseException as error:
-            fail(error)
-
-    return run
 
 
 # componentize-py finds each exported interface by its class's name.
@@ -98,26 +80,25 @@ class Lifecycle:
         attempt(driver.snapshot)
 
     def restore(self) -> None:
-        runners.update({name: partial(run_first_hook_of_resume, name) for name in runners})
+        connect_hooks(lambda name: partial(attempt, run_first_hook_of_resume, name))
         attempt(driver.restore)
 
 
-def export_hooks() -> None:
-    """Defines a class, such as `OnEpoch`, for each interface whose hooks take only the position."""
-    for interface in {interface for interface, _ in HOOKS.values()} - {"on-data"}:
-        names = [name for each, name in HOOKS.values() if each == interface]
-        kind = interface.title().replace("-", "")
-        globals()[kind] = type(kind, (), {name.replace("-", "_"): hook(name) for name in names})
+def export(interface: str) -> type:
+    """Defines an empty class, such as `OnEpoch`, which gets its hooks once there is a plugin."""
+    name = interface.replace("on-iteration", "on-packed-iteration").title().replace("-", "")
+    kind = globals()[name] = type(name, (), {})
+    return kind
 
 
 class OnData:
     def records(self, epoch: int, step: int, rows: int, columns: list[Any]) -> None:
         table = {column.name: wit_host.column_rows(column, rows) for column in columns}
-        attempt(runners["records"], epoch, step, table)
+        runners["records"](epoch, step, table)
 
     def tensors(self, epoch: int, step: int, tensors: list[Any]) -> None:
         named = {each.name: as_array(each) for each in tensors}
-        attempt(runners["tensors"], epoch, step, named)
+        runners["tensors"](epoch, step, named)
 
 
 def as_array(tensor: Any) -> Any:
@@ -125,7 +106,8 @@ def as_array(tensor: Any) -> Any:
     return array(tuple(tensor.shape), wit_host.items(tensor.values), dtype)
 
 
-export_hooks()
+EXPORTS = {name: export(name) for name in {name for name, _ in HOOKS.values()} - {"on-data"}}
+vars(_host)["fail"] = fail
 _host.functions.update(wit_host.functions(), **{"state.get": stored.get})
 _open_files.track()
 stdlib.import_all()

@@ -12,8 +12,7 @@ from typing import Any
 
 from wit_world.imports import script
 
-import callbox_plugin
-from callbox_plugin import Plugin
+from callbox_plugin import Plugin, native
 from callbox_plugin._driver import Driver, SettingError
 
 CODE = "/code"
@@ -22,7 +21,6 @@ FOLDER = "/output"
 """Where the host shows the plugin's own folder."""
 
 _PATH_ERRORS = {errno.EACCES, errno.ENOENT, errno.EPERM, errno.EROFS}
-_SDK = f"{CODE}/callbox_plugin"
 
 
 def load() -> Driver:
@@ -37,11 +35,9 @@ def load() -> Driver:
         return Driver(_find_class(_import_package(package), name, chosen))
 
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    if chosen or "callbox_plugin" not in source:
-        from callbox_plugin import native
-
-        if driver := native.load(name, source, chosen):
-            return driver
+    may_be_native = chosen or "callbox_plugin" not in source
+    if may_be_native and (driver := native.load(name, source, chosen)):
+        return driver
     module = sys.modules["plugin"] = types.ModuleType("plugin")
     module.__file__ = name
     exec(compile(source, name, "exec", dont_inherit=True), vars(module))
@@ -66,7 +62,6 @@ def _open_code_folder() -> None:
     sys.path[:] = [CODE]
     sys.dont_write_bytecode = True
     sys.path_importer_cache.clear()
-    callbox_plugin.__path__[:] = [_SDK]
     # The interpreter's own modules, such as `app`, must not hide the plugin's.
     for entry in os.listdir(CODE):
         name = entry.removesuffix(".py")
@@ -99,7 +94,7 @@ def _find_class(module: types.ModuleType, name: str, chosen: str | None) -> type
 
 
 def _is_users(file: str) -> bool:
-    return file == script.file_name() or (file.startswith(CODE) and not file.startswith(_SDK))
+    return file == script.file_name() or file.startswith(CODE)
 
 
 def _explain_path(error: OSError) -> str:

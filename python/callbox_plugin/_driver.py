@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import _host, _iterations
+from . import _host, _iterations, _open_files
 from ._data import from_host
 from ._host import call
 from ._model import Model
@@ -20,6 +20,16 @@ _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
 
 class SettingError(ValueError):
     """A mistake in the config, which needs no traceback."""
+
+
+def attempt(work: Callable[..., None], *arguments: object) -> None:
+    """Does the work of one call from the host."""
+    try:
+        work(*arguments)
+        if _open_files.writers:
+            _open_files.flush()
+    except BaseException as error:
+        _host.fail(error)
 
 
 class Driver:
@@ -93,14 +103,13 @@ class Driver:
         self._attributes.restore(self._restored)
 
     def runner(self, hook: str) -> Callable[..., None]:
-        """Once the plugin is configured: what to call with a hook's epoch, step and any data."""
-        if hook not in _iterations.HOOKS:
-            return partial(self.hook, hook)
-        add_metrics = partial(self._add_metrics, metrics={})
-        return _iterations.runner(hook, self._methods.get(hook, []), add_metrics)
+        """Once the plugin is configured: the function that a hook's export is."""
+        if hook in _iterations.HOOKS:
+            return _iterations.runner(hook, self._methods.get(hook, []), self._add_metrics)
+        return partial(attempt, self.hook, hook)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
-        _host.position[0], _host.position[1] = epoch, step
+        _host.position = epoch, step
         if hook == "event" and not data:
             data = call("events.name"), from_host(call("events.values"))
         metrics = {} if data else dict(call("metrics.all"))

@@ -9,11 +9,16 @@ functions: dict[str, Callable[..., Any]] = {}
 NOTHING = object()
 """For an optional value that is absent, which is not the same as a value of None."""
 
-position = [0, 0]
-"""The epoch and step of the hook that is running."""
+position: tuple[int, ...] = 0, 0
+"""It starts with the epoch and step of the hook that is running."""
 
 
 def call(function: str, *arguments: object) -> Any:
     if not functions:
         raise RuntimeError("there is no host: run the plugin under callbox, or in a test Harness")
     return functions[function](*arguments)
+
+
+def fail(error: BaseException) -> None:
+    """Ends the plugin. The interpreter component replaces this with a call to the host."""
+    raise error

@@ -1,42 +1,64 @@
 """The path to an iteration's hook, which is frequent enough for each call on the way to count.
 
-It reads the index and the metrics in one call to the host, and makes their names only when they
-change.
+The host packs the position and the metrics in the hook's one argument, as `on-packed-iteration` in
+the WIT says. The metrics' names are decoded only when they change.
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _host
+from . import _host, _open_files
 
 HOOKS = "iteration-begin", "iteration-end"
 
+Metrics = dict[str, Any]
+
+
+def pack(epoch: int, step: int, batch: int, metrics: Mapping[str, float]) -> bytes:
+    """Does the host's part, for the test harness."""
+    names = b"".join(name.encode() + b"\xff" for name in metrics)
+    layout = f"<I{len(names)}s3Q{len(metrics)}d"
+    return struct.pack(layout, len(names), names, epoch, step, batch, *metrics.values())
+
+
+def position_in(packed: bytes) -> tuple[int, int]:
+    return struct.unpack_from("<2Q", packed, len(_heading(packed)))
+
 
 def runner(
-    hook: str, methods: list[Callable[..., None]], add_metrics: Callable[[dict[str, Any]], None]
-) -> Callable[[int, int], None]:
-    """`add_metrics` gets any names that the methods have added to `logs`."""
+    hook: str, methods: list[Callable[..., None]], add_metrics: Callable[[Metrics, Metrics], None]
+) -> Callable[[bytes], None]:
+    """If the methods change `logs`, `add_metrics` gets that and the metrics as they were."""
     # The host counts the iterations that are finished, and the one that is ending is among them.
-    position, finished = _host.position, int(hook == "iteration-end")
-    size, ending, unpack = -1, b"", struct.Struct("").unpack_from
+    finished = int(hook == "iteration-end")
+    heading, unpack = b"no heading yet", struct.Struct("").unpack
     places: list[tuple[str, int]] = []
 
-    def run(epoch: int, step: int) -> None:
-        nonlocal size, ending, unpack, places
-        position[0], position[1] = epoch, step
-        data = _host.functions["metrics.packed"]()
-        if len(data) != size or not data.endswith(ending):
-            names = [name for name, _ in _host.call("metrics.all")]
-            places = list({name: at for at, name in enumerate(names)}.items())
-            unpack = struct.Struct(f"<{len(names)}dQ").unpack_from
-            size, ending = len(data), data[8 * len(names) + 8 :]
-        numbers = unpack(data)
-        logs = {name: numbers[at] for name, at in places}
-        for method in methods:
-            method(numbers[-1] - finished, logs)
-        if len(logs) > len(places):
-            known = dict(places)
-            add_metrics({name: value for name, value in logs.items() if name not in known})
+    def run(packed: bytes) -> None:
+        nonlocal heading, unpack, places
+        # This is `attempt` written out, since one more call would add a tenth.
+        try:
+            if not packed.startswith(heading):
+                heading = _heading(packed)
+                names = heading[4:].split(b"\xff")[:-1]
+                places = [(name.decode(), at) for at, name in enumerate(names, 3)]
+                unpack = struct.Struct(f"<{len(heading)}x3Q{len(names)}d").unpack
+            _host.position = numbers = unpack(packed)
+            metrics = {name: numbers[at] for name, at in places}
+            logs = metrics.copy()
+            for method in methods:
+                method(numbers[2] - finished, logs)
+            if logs != metrics:
+                add_metrics(logs, metrics)
+            if _open_files.writers:
+                _open_files.flush()
+        except BaseException as error:
+            _host.fail(error)
 
     return run
+
+
+def _heading(packed: bytes) -> bytes:
+    """The names and their length."""
+    return packed[: 4 + int.from_bytes(packed[:4], "little")]

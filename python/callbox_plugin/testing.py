@@ -1,12 +1,11 @@
 """Runs a plugin in ordinary Python, against a fake host, for unit tests."""
 
-import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from . import _host
+from . import _host, _iterations
 from ._data import Tensor, from_host, to_host
 from ._driver import Driver
 from ._plugin import Plugin
@@ -111,7 +110,10 @@ class Harness(Generic[P]):
         if not self._every.get(hook) or count % self._every[hook]:
             return []
         self._logs = logs or {}
-        return self._enter(partial(self._driver.runner(hook), self.epoch, self.step, *data))
+        arguments: tuple[object, ...] = self.epoch, self.step, *data
+        if hook in _iterations.HOOKS:
+            arguments = (_iterations.pack(self.epoch, self.step, self._batch, self._logs),)
+        return self._enter(partial(self._driver.runner(hook), *arguments))
 
     def _enter(self, work: Callable[[], None]) -> list[Request]:
         self._requests = []
@@ -165,7 +167,6 @@ class Harness(Generic[P]):
             "run.elapsed": lambda: 0.0,
             "run.total-elapsed": lambda: 0.0,
             "metrics.all": self._logs.items,
-            "metrics.packed": self._packed,
             "log.warn": self.warnings.append,
             "files.entries": partial(_entries, self.files),
             "files.exists": partial(_exists, self.files),
@@ -184,10 +185,6 @@ class Harness(Generic[P]):
             "weights.gradient-norms": self.gradient_norms.copy,
             "inputs.read": lambda setting: Path(str(self._settings[setting])).read_bytes(),
         }
-
-    def _packed(self) -> bytes:
-        numbers = struct.pack(f"<{len(self._logs)}dQ", *self._logs.values(), self._batch)
-        return numbers + b"".join(name.encode() + b"\xff" for name in self._logs)
 
     def _predict(self, inputs: object) -> object:
         if self.predict is None:

@@ -302,6 +302,21 @@ def test_an_iterations_metrics_may_change_from_step_to_step(dir, script):
     assert line.told == [{"count": len(each)} for each in steps]
 
 
+def test_replacing_an_iterations_metric_gets_one_warning(dir, script, caplog):
+    source = """
+    class Mine(Plugin):
+        def on_train_batch_end(self, batch, logs):
+            if batch:
+                logs["loss"] = 0
+    """
+    with callbox.Run(dir, {"mine": script(source, ["metrics"])}, Line()) as run:
+        run.iteration_end({"loss": float("nan")})
+        assert not caplog.messages
+        run.iteration_end({"loss": 1})
+        run.iteration_end({"loss": 1})
+    assert ["cannot be replaced" in each for each in caplog.messages] == [True]
+
+
 def test_the_debugger_warns_only_of_collections_that_the_user_named(tmp_path, caplog):
     train(tmp_path / "all", {"debug": {"use": "debug"}}, LOSSES)
     train(tmp_path / "one", {"debug": {"use": "debug", "collections": ["trees"]}}, LOSSES)

@@ -7,7 +7,7 @@ from toy import ROOT
 
 NOT_FOR_PYTHON = {
     "records.write-spliced": "it saves copies that Python makes anyway",
-    "run.batch": "`metrics.packed` has it",
+    "run.batch": "the packed iteration hooks have it",
     "collections.request-if-any": "a script asks for what its own trainer has",
     "metrics.get": "`logs` has every metric",
     "metrics.declares-directions": "it is for the Rust SDK's `Monitor`",
@@ -29,7 +29,9 @@ def functions_in(*files):
 
 def test_every_hook_has_a_method():
     hooks = {name for name in functions_in(*ROOT.glob("wit/*.wit")) if name.startswith("on-")}
-    assert {".".join(hook) for hook in HOOKS.values()} == hooks
+    assert {".".join(hook) for hook in HOOKS.values()} == {
+        name.replace("on-packed-", "on-") for name in hooks
+    }
 
 
 def test_every_function_of_the_host_is_offered():

@@ -6,12 +6,11 @@ import io
 import pathlib
 import types
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
-from .. import _host
+from .. import _host, _iterations
 from .._data import from_host
-from .._driver import Driver, _declare
+from .._driver import Driver, _declare, attempt
 from .._host import call
 from .._plugin import Plugin
 from .._settings import Setting
@@ -96,10 +95,12 @@ class CallbackDriver(Driver):
         self._put_back()
 
     def runner(self, hook: str) -> Callable[..., None]:
-        return partial(self.hook, hook)
+        if hook in _iterations.HOOKS:
+            return lambda packed: attempt(self.hook, hook, *_iterations.position_in(packed))
+        return super().runner(hook)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
-        _host.position[:] = epoch, step
+        _host.position = epoch, step
         now.known, now.added = {}, {}
         with explained(self._source.file_name):
             if hook == "train-begin":

@@ -9,6 +9,7 @@ use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 use super::compile::Prepared;
 use super::context::{Context, Phase};
 use super::engine::{engine, ticker};
+use super::packed::pack;
 use super::{Setup, asking, data, interface, stack};
 use crate::config::Limit;
 use crate::model::{HOOKS, Halt};
@@ -22,8 +23,13 @@ use crate::{Failure, Hook, Map, Position};
 pub struct Guest {
     sandbox: Sandbox,
     instance: Instance,
-    /// By hook, for those that it subscribed to and that take only the position.
-    hooks: [Option<TypedFunc<(u64, u64), ()>>; HOOKS.len()],
+    /// By hook, for those that it subscribed to and that take no data.
+    hooks: [Option<HookExport>; HOOKS.len()],
+}
+
+enum HookExport {
+    Plain(TypedFunc<(u64, u64), ()>),
+    Packed(TypedFunc<(Vec<u8>,), ()>),
 }
 
 struct Sandbox {
@@ -68,16 +74,27 @@ impl Guest {
 
         for (hook, interface, function) in HOOKS {
             if self.context().declared.every[hook as usize] > 0 {
-                let export = self.export(interface, function).map_err(Halt::fault)?;
-                if interface != "on-data" {
-                    let typed = export.typed(&self.sandbox.store);
-                    self.hooks[hook as usize] = Some(typed.map_err(|error| {
-                        Halt::fault(format!("its `{function}` has the wrong type: {error}"))
-                    })?);
-                }
+                self.hooks[hook as usize] =
+                    self.find_hook(interface, function).map_err(Halt::fault)?;
             }
         }
         Ok(())
+    }
+
+    /// `None` for a data hook, which is looked up at each call.
+    fn find_hook(&mut self, interface: &str, function: &str) -> Result<Option<HookExport>, String> {
+        let typed = if interface == "on-iteration"
+            && let Ok(export) = self.export("on-packed-iteration", function)
+        {
+            export.typed(&self.sandbox.store).map(HookExport::Packed)
+        } else {
+            let export = self.export(interface, function)?;
+            if interface == "on-data" {
+                return Ok(None);
+            }
+            export.typed(&self.sandbox.store).map(HookExport::Plain)
+        };
+        typed.map(Some).map_err(|error| format!("its `{function}` has the wrong type: {error}"))
     }
 
     pub fn access(&self) -> &Access {
@@ -143,9 +160,15 @@ impl Guest {
         let Position { epoch, step, .. } = context.input.position;
         match call {
             Call::Plain(hook) => match &self.hooks[hook as usize] {
-                Some(function) => self
-                    .sandbox
-                    .enter(Phase::Hook, answerer, |store| function.call(store, (epoch, step))),
+                Some(HookExport::Plain(function)) => {
+                    self.sandbox
+                        .enter(Phase::Hook, answerer, |store| function.call(store, (epoch, step)))
+                }
+                Some(HookExport::Packed(function)) => {
+                    let packed = pack(&self.context().input);
+                    self.sandbox
+                        .enter(Phase::Hook, answerer, |store| function.call(store, (packed,)))
+                }
                 None => Ok(()),
             },
             Call::Records(chunk) => {

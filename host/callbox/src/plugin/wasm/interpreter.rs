@@ -12,7 +12,6 @@ use super::cache::{Cache, location};
 use crate::model::text::{printable_lines, sha256};
 use crate::model::{Halt, IoContext};
 use crate::plugin::source::installed_numpy;
-use crate::storage::Name;
 use crate::{Error, Options};
 
 const TOOL: &str = "componentize-py";
@@ -20,22 +19,11 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 /// The name and text of each file of the WIT, the interpreter and the Python SDK.
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/interpreter_sources.rs"));
-/// Few plugins need this part of the SDK, so it comes with the script.
-const LATE: &str = "callbox_plugin/native/";
-
-pub fn late_sources() -> impl Iterator<Item = (Name, Vec<u8>)> {
-    let late = SOURCES.iter().filter(|(name, _)| name.starts_with(LATE));
-    late.map(|(name, text)| (Name::default().join(name), text.as_bytes().into()))
-}
-
-fn sources() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
-    SOURCES.iter().filter(|(name, _)| !name.starts_with(LATE))
-}
 
 /// If NumPy is wanted but not installed, the plugin's own `import` says what to do.
 pub fn interpreter(wants_numpy: bool, options: &Options) -> Result<Vec<u8>, Halt> {
     let numpy = wants_numpy.then(|| installed_numpy(options)).flatten();
-    let mut inputs: String = sources().flat_map(|&(name, text)| [name, text]).collect();
+    let mut inputs: String = SOURCES.iter().flat_map(|&(name, text)| [name, text]).collect();
     if let Some(digest) = numpy.as_ref().map(|numpy| numpy.join("digest")) {
         inputs += &fs::read_to_string(&digest).to("read", &digest)?;
     }
@@ -133,14 +121,14 @@ fn wait_for_turn(name: &str, progress: &mut Progress<'_>) -> io::Result<Option<F
 
 fn build(tool: &Path, numpy: Option<&Path>, progress: &mut Progress<'_>) -> io::Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
-    for (path, source) in sources() {
+    for (path, source) in SOURCES {
         let path = scratch.path().join(path);
         path.parent().map(fs::create_dir_all).transpose()?;
         fs::write(path, source)?;
     }
     let errors = tempfile::NamedTempFile::new()?;
     let mut command = command(tool);
-    command.args("-d wit -w interpreter componentize app -p . -o out.wasm".split(' '));
+    command.args("-d wit -w full-interpreter componentize app -p . -o out.wasm".split(' '));
     // Without this it would search the user's packages, and link the WebAssembly that it finds.
     fs::create_dir_all(scratch.path().join("venv/lib/site-packages"))?;
     command.env("VIRTUAL_ENV", scratch.path().join("venv"));

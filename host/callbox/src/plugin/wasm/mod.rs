@@ -11,6 +11,7 @@ mod guest;
 mod imports;
 mod interpreter;
 mod meter;
+mod packed;
 mod program;
 mod script;
 mod setup;

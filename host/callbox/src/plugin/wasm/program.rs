@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::interpreter::{interpreter, late_sources};
+use super::interpreter::interpreter;
 use super::script::{Script, bundle, unbundle};
 use crate::config::PluginConfig;
 use crate::model::Halt;
@@ -23,9 +23,7 @@ impl<'a> Program<'a> {
     pub fn of(code: &'a Code, options: &Options) -> Result<Self, Halt> {
         let (component, script) = match &code.body {
             Body::Script(script) => {
-                let mut script = script.clone();
-                script.files.0.extend(late_sources());
-                (Cow::Owned(interpreter(script.uses_numpy, options)?), Some(script))
+                (Cow::Owned(interpreter(script.uses_numpy, options)?), Some(script.clone()))
             }
             Body::Component(bytes) => match unbundle(bytes) {
                 Some((interpreter, script)) => (Cow::Borrowed(interpreter), Some(script)),

@@ -4,7 +4,7 @@ use wasmtime::{Result, StoreContextMut};
 use super::{Answer, Context, Phase, Refusal};
 use crate::config::Grant;
 use crate::plugin::wasm::interface;
-use crate::plugin::{Input, Request, check_metric};
+use crate::plugin::{Request, check_metric};
 
 impl Context {
     fn add_metric(&mut self, name: String, value: f64) -> Answer {
@@ -42,17 +42,6 @@ pub fn link(linker: &mut Linker<Context>) -> Result<()> {
             Ok(()) => Ok(()),
             Err(refusal) => Err(refusal.into_answer()?),
         },))
-    })?;
-    metrics.func_wrap("packed", |store: StoreContextMut<'_, Context>, (): ()| {
-        let Input { metrics, position, .. } = &*store.data().input;
-        let mut packed = Vec::with_capacity(256);
-        metrics.iter().for_each(|(_, value)| packed.extend(value.to_le_bytes()));
-        packed.extend(position.batch.to_le_bytes());
-        for (name, _) in metrics.iter() {
-            packed.extend_from_slice(name.as_bytes());
-            packed.push(0xFF);
-        }
-        Ok((packed,))
     })?;
     metrics.func_wrap("all", |store: StoreContextMut<'_, Context>, (): ()| {
         Ok((store
