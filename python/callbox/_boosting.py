@@ -44,6 +44,16 @@ def refuse_more_rounds(run: Run, rounds: int) -> None:
         )
 
 
+def refuse_other_categories(changed: Sequence[str]) -> None:
+    """Trees know a category by its number, so the old ones would misread the rows."""
+    if changed:
+        raise ResumeError(
+            f"the categories of {', '.join(changed)} are not those of the checkpoint, or are in "
+            "another order; list them in a fixed order, such as a sorted one, or set `resume` to "
+            '"never"'
+        )
+
+
 def add_to_history(history: dict[str, Any], run: Run) -> None:
     """Puts the metrics that plugins have added in a framework's record of its evaluations.
 

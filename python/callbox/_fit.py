@@ -69,6 +69,13 @@ def digest(data: object) -> str:
     return f"{zlib.crc32(repr(_outline(data, depth=8)).encode()):08x}"
 
 
+def validation_detail(data: object) -> dict[str, str]:
+    """It chooses the best model and the stop, so other validation data makes another fit."""
+    if any(kind.__name__ == "DataLoader" for kind in type(data).__mro__):
+        data = vars(data).get("dataset")
+    return {} if data is None else {"validation data": digest(data)}
+
+
 def spread(count: int, most: int = _SAMPLE) -> list[int]:
     """Indices from the first row to the last, evenly spaced."""
     if count <= most:

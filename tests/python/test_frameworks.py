@@ -209,6 +209,13 @@ def test_sigterm_saves_and_another_model_is_refused(train, dir):
     assert train(dir, plugins, epochs=5)["trained"] == [3, 4]
 
 
+@under("keras", "lightning", "transformers", "xgboost", "lightgbm")
+def test_a_finished_run_is_refused_for_other_validation_data(train, dir):
+    train(dir, BY_EPOCH, epochs=2)
+    error = train(dir, BY_EPOCH, exit=1, epochs=2, negates_validation=True)["error"]
+    assert "another fit (validation data from" in error
+
+
 @under(*BUT_JAX)
 def test_exports_load_without_callbox(train, dir):
     export = {"use": "export", "every": 1, "max_to_keep": 2, "id": "epoch"}

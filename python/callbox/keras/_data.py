@@ -12,7 +12,7 @@ import keras
 
 from .. import _random
 from .._adapter import caller_variables, require, warn_inexact
-from .._fit import digest
+from .._fit import digest, validation_detail
 
 _MOST_SECONDS = 60.0
 """How long a resume may spend on reading past the data of the epochs that are done."""
@@ -29,13 +29,15 @@ class TrainingData:
         self._batch_size = call.get("batch_size")
         self._given = call.get("x"), call.get("y"), call.get("sample_weight")
         self._class_weight = call.get("class_weight")
+        self._validation = call.get("validation_data")
         self._loader = getattr(self._adapter, "_dataloader", None)
         self.saved: dict[str, Any] = {}
         """What a checkpoint held."""
 
     def details(self) -> dict[str, str]:
         rows = getattr(self._loader, "dataset", self._given), self._class_weight
-        return {"training data": digest(rows), "batch size": str(self._batch_size)}
+        details = {"training data": digest(rows), "batch size": str(self._batch_size)}
+        return details | validation_detail(self._validation)
 
     def capture(self) -> dict[str, Any]:
         # Keras seeds each epoch's shuffle with this count.

@@ -10,7 +10,7 @@ from typing import Any
 import lightgbm
 import numpy
 
-from .._boosting import booster_options, checksum, importance_shares
+from .._boosting import booster_options, checksum, importance_shares, refuse_other_categories
 from .._fit import describe, plain
 from . import _params, _scores
 
@@ -49,9 +49,13 @@ class BoosterTrainer:
         # Even a model without trees gives each feature's range.
         ranges = self.booster.model_to_string().partition("feature_infos=")[2].partition("\n")[0]
         fields = (data.get_field(name) for name in ("weight", "init_score", "group"))
+        details = {"features and weights": checksum(list(ranges.encode()), *fields)}
+        if others := self.booster.valid_sets:
+            known = (each.get_field(name) for each in others for name in ("label", "weight"))
+            details["validation data"] = checksum(*known)
         return {
             **booster_options(kind, shape, data.get_label(), settings),
-            "details": {"features and weights": checksum(list(ranges.encode()), *fields)},
+            "details": details,
             "length": self._rounds,
             "group": lambda: None,
         }
@@ -61,6 +65,7 @@ class BoosterTrainer:
 
     def load(self, folder: Path) -> None:
         self.loaded = lightgbm.Booster(model_file=folder / _FILE)
+        refuse_other_categories(_changed_categories(self.loaded, self.booster))
 
     def save_local(self, folder: Path) -> None:
         (folder / _HISTORY).write_text(json.dumps({"format": 1, "history": self.history}))
@@ -106,3 +111,11 @@ class TreeTrainer(BoosterTrainer):
 def trainer_for(params: Mapping[str, Any]) -> type[BoosterTrainer]:
     # Dart rescales old trees.
     return BoosterTrainer if _params.get(params, "boosting") == "dart" else TreeTrainer
+
+
+def _changed_categories(saved: Any, live: Any) -> list[str]:
+    """The columns whose categories the data numbers in another way than the saved model."""
+    # A model's file has them as JSON.
+    now = json.loads(json.dumps(live.pandas_categorical or [], default=lambda it: it.tolist()))
+    columns = enumerate(zip(saved.pandas_categorical or [], now, strict=False), 1)
+    return [f"categorical column {at}" for at, (old, new) in columns if new[: len(old)] != old]

@@ -13,7 +13,7 @@ from .. import _random
 from .._adapter import Wrappers, warn_inexact
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints, listing
-from .._fit import digest, plain, shaping
+from .._fit import digest, plain, shaping, validation_detail
 from ..torch import _group, _optimizers, _pruning, _shards, _tensors
 from ..torch._frozen import LEFT_OUT
 from ..torch._network import Network, RepeatedEpochStart, unsavable
@@ -348,7 +348,9 @@ class Fit(Network):
             return {f"data's {name}": str(settings[name]) for name in shaping(settings)}
         if isinstance(source, torch.utils.data.DataLoader):
             rows = source.dataset, getattr(source.sampler, "indices", None)
-            return {"training data": digest(rows), "batch size": str(source.batch_size)}
+            details = {"training data": digest(rows), "batch size": str(source.batch_size)}
+            held_out = self.trainer.fit_loop.epoch_loop.val_loop._data_source.instance
+            return details | validation_detail(held_out)
         return {}
 
     def _length(self) -> object:

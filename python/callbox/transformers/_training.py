@@ -16,7 +16,7 @@ from .. import _random
 from .._adapter import Wrappers
 from .._errors import ResumeError
 from .._fingerprints import Fingerprints, listing
-from .._fit import digest, plain
+from .._fit import digest, plain, validation_detail
 from ..torch import _group, _optimizers, _shards, _tensors, _workers
 from ..torch._frozen import LEFT_OUT
 from ..torch._network import WEIGHTS, Network, RepeatedEpochStart, unsavable
@@ -332,6 +332,7 @@ class Training(Network):
         trainer, model = self._trainer, self._trainer.model
         details = {name: str(getattr(trainer.args, name, None)) for name in _DETAILS.split()}
         details["training data"] = digest(trainer.train_dataset)
+        details |= validation_detail(trainer.eval_dataset)
         configs: list[Any] = [
             getattr(model, "config", None),
             *getattr(model, "peft_config", {}).values(),

@@ -13,8 +13,9 @@ from typing import Any
 import xgboost
 from xgboost import collective
 
-from .._boosting import booster_options, checksum
+from .._boosting import booster_options, checksum, refuse_other_categories
 from .._fit import plain, spread
+from .._log import warn
 from ._collections import collect
 from ._model_file import ModelFile, first_rounds, load
 
@@ -69,6 +70,8 @@ class BoosterTrainer:
         shape = data.num_row(), data.num_col()
         options = booster_options(kind, shape, data.get_label(), plain(params, _INCIDENTAL))
         details = {"features and weights": _digest(data)}
+        if others := [each for name, each in self._data.items() if name]:
+            details["validation data"] = " ".join(_digest(it, it.get_label()) for it in others)
         return {**options, "details": details, "length": self.rounds, "group": Collective}
 
     def save(self, folder: Path) -> None:
@@ -76,6 +79,7 @@ class BoosterTrainer:
 
     def load(self, folder: Path) -> None:
         load(self.booster, folder / FILE)
+        refuse_other_categories(_changed_categories(self.booster, self._data[""]))
         self.restored = self.booster.num_boosted_rounds()
         if self._params.get("booster") == "gblinear":
             # Its updater ignores a loaded config.
@@ -150,7 +154,7 @@ def trainer_for(params: dict[str, Any]) -> type[BoosterTrainer]:
     return TreeTrainer if is_additive else BoosterTrainer
 
 
-def _digest(data: xgboost.DMatrix) -> str:
+def _digest(data: xgboost.DMatrix, *more: Any) -> str:
     features: tuple[Any, ...] = ()
     # Ranking data and data in external memory cannot be sliced.
     with contextlib.suppress(xgboost.core.XGBoostError):
@@ -161,7 +165,27 @@ def _digest(data: xgboost.DMatrix) -> str:
             rows = data.slice(spread(data.num_row())).get_data()
             features = rows.data, rows.indices
     fields = data.get_weight(), data.get_base_margin(), data.get_group()
-    return checksum([data.num_nonmissing()], *features, *fields)
+    return checksum([data.num_nonmissing()], *features, *fields, *more)
+
+
+def _changed_categories(booster: xgboost.Booster, data: xgboost.DMatrix) -> list[str]:
+    """The features whose categories the data numbers in another way than the model."""
+    # Before 3.1, XGBoost keeps no names.
+    may_have_names = "c" in (data.feature_types or ()) and hasattr(booster, "get_categories")
+    if not may_have_names or booster.get_categories().empty():
+        return []
+    try:
+        old, new = (it.get_categories(export_to_arrow=True).to_arrow() for it in (booster, data))
+    except ImportError:
+        warn(
+            "without pyarrow, callbox cannot check that the categories are those of the checkpoint"
+        )
+        return []
+    return [
+        f"`{name}`"
+        for (name, before), (_, now) in zip(old, new, strict=True)
+        if before is not None and now is not None and not now[: len(before)].equals(before)
+    ]
 
 
 def _find(config: object, name: str) -> object:

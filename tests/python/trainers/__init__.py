@@ -38,6 +38,7 @@ class Job:
     """The name of a function in the framework's module of `setups`, to run in place of `train`."""
     ticks: int = 0
     die_at_tick: int | None = None
+    negates_validation: bool = False
 
     def tick(self):
         """A set-up calls this for each batch or round that it trains."""

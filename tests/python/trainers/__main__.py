@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 
-from . import Job, native
+from . import VAL_Y, Job, native
 from .setups import classifiers
 
 replies = os.fdopen(os.dup(1), "w")
@@ -22,6 +22,8 @@ def attempt(job, results):
         rank, ranks = str(job.rank), str(job.ranks)
         os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(job.port), GROUP_RANK="0")
+    if job.negates_validation:
+        VAL_Y[:] = -VAL_Y
     try:
         if job.setup == "classifier":
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
