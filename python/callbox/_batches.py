@@ -28,6 +28,11 @@ class CountingTrainer:
         return getattr(self._trainer, name)
 
     @property
+    def snapshot_mark(self) -> Any:
+        """It may be wanted at every boosting round, and `__getattr__` first raises an exception."""
+        return getattr(self._trainer, "snapshot_mark", None)
+
+    @property
     def save_local(self) -> Callable[[Path], None] | None:
         """None if there is nothing to save."""
         return self._save_local if self.surplus else getattr(self._trainer, "save_local", None)

@@ -109,7 +109,7 @@ class Driver:
         return partial(attempt, self.hook, hook)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
-        _host.position = epoch, step
+        _host.position[0] = epoch, step
         if hook == "event" and not data:
             data = call("events.name"), from_host(call("events.values"))
         metrics = {} if data else dict(call("metrics.all"))

@@ -6,6 +6,7 @@ the WIT says. The metrics' names are decoded only when they change.
 
 import struct
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from . import _host, _open_files
@@ -32,31 +33,43 @@ def runner(
     """If the methods change `logs`, `add_metrics` gets that and the metrics as they were."""
     # The host counts the iterations that are finished, and the one that is ending is among them.
     finished = int(hook == "iteration-end")
+    method = methods[0] if len(methods) == 1 else partial(_call_all, methods)
+    position, writers = _host.position, _open_files.writers
     heading, unpack = b"no heading yet", struct.Struct("").unpack
     places: list[tuple[str, int]] = []
+    metrics: Metrics = {}
+
+    def learn_names(packed: bytes) -> None:
+        nonlocal heading, unpack
+        heading = _heading(packed)
+        names = heading[4:].split(b"\xff")[:-1]
+        unpack = struct.Struct(f"<{len(heading)}x3Q{len(names)}d").unpack
+        places[:] = [(name.decode(), at) for at, name in enumerate(names, 3)]
+        metrics.clear()
 
     def run(packed: bytes) -> None:
-        nonlocal heading, unpack, places
         # This is `attempt` written out, since one more call would add a tenth.
         try:
             if not packed.startswith(heading):
-                heading = _heading(packed)
-                names = heading[4:].split(b"\xff")[:-1]
-                places = [(name.decode(), at) for at, name in enumerate(names, 3)]
-                unpack = struct.Struct(f"<{len(heading)}x3Q{len(names)}d").unpack
-            _host.position = numbers = unpack(packed)
-            metrics = {name: numbers[at] for name, at in places}
+                learn_names(packed)
+            position[0] = numbers = unpack(packed)
+            for name, at in places:
+                metrics[name] = numbers[at]
             logs = metrics.copy()
-            for method in methods:
-                method(numbers[2] - finished, logs)
+            method(numbers[2] - finished, logs)
             if logs != metrics:
                 add_metrics(logs, metrics)
-            if _open_files.writers:
+            if writers:
                 _open_files.flush()
         except BaseException as error:
             _host.fail(error)
 
     return run
+
+
+def _call_all(methods: list[Callable[..., None]], batch: int, logs: Metrics) -> None:
+    for method in methods:
+        method(batch, logs)
 
 
 def _heading(packed: bytes) -> bytes:

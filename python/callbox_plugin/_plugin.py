@@ -62,9 +62,9 @@ class Plugin:
 
     params = _Fact(_params)
     """As in Keras: `epochs` and `steps`, each None if the trainer did not say."""
-    epoch = _Fact(lambda: _host.position[0])
+    epoch = _Fact(lambda: _host.position[0][0])
     """The current epoch, from 0."""
-    step = _Fact(lambda: _host.position[1])
+    step = _Fact(lambda: _host.position[0][1])
     """The number of iterations finished."""
     resumed = _Fact(lambda: bool(call("run.resumed")))
     """Whether the attributes came from a checkpoint."""

@@ -88,7 +88,7 @@ class BoosterTrainer:
                     self.booster.set_param(name, value)
 
     def save_local(self, folder: Path) -> None:
-        (folder / _HISTORY).write_text(json.dumps({"format": 1, "history": self.history}))
+        (folder / _HISTORY).write_bytes(json.dumps({"format": 1, "history": self.history}).encode())
 
     def load_local(self, folder: Path) -> None:
         self.history.update(json.loads((folder / _HISTORY).read_text())["history"])

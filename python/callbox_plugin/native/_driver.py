@@ -100,7 +100,7 @@ class CallbackDriver(Driver):
         return super().runner(hook)
 
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
-        _host.position = epoch, step
+        _host.position[0] = epoch, step
         now.known, now.added = {}, {}
         with explained(self._source.file_name):
             if hook == "train-begin":
