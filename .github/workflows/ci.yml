@@ -12,7 +12,7 @@ permissions:
 jobs:
   make:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 240
     strategy:
       fail-fast: false
       matrix:
