@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -67,6 +68,8 @@ class Training(Network):
         if self.saves_in_parts() or _shards.is_saved_in(self.checkpoint):
             wrappers.add(self._trainer, "_load_from_checkpoint", lambda *_: None)
             wrappers.add(self._trainer, "_load_optimizer_and_scheduler", self._load_all_parts)
+        elif str(self._trainer.args.device).startswith("cpu:"):
+            _let_torch_load_onto_numbered_cpus()
 
     def save(self, folder: Path) -> None:
         """Writes one of the Trainer's own checkpoints, without the barriers around it."""
@@ -353,3 +356,14 @@ class Training(Network):
 
 def _read(path: Path) -> Any:
     return torch.load(path, "cpu", weights_only=False)
+
+
+@functools.cache
+def _let_torch_load_onto_numbered_cpus() -> None:
+    """Transformers 5.3 loads each rank's optimizer onto "cpu:0", which torch refuses."""
+    # torch asks the lowest priority first, and needs each to be unique. Its own are below 30.
+    torch.serialization.register_package(
+        9_001,
+        lambda storage: None,
+        lambda storage, location: storage if location.startswith("cpu:") else None,
+    )
