@@ -1,4 +1,5 @@
 import contextlib
+import multiprocessing
 
 import xgboost
 from xgboost.tracker import RabitTracker
@@ -7,6 +8,9 @@ import callbox.xgboost
 
 from . import PATIENCE, VAL_X, VAL_Y, X, Y, flat
 
+# Rank 0 tells the others where its tracker is, since XGBoost 2.1.0 picks a port of its own.
+ADDRESSES = multiprocessing.get_context("fork").SimpleQueue()
+
 
 @contextlib.contextmanager
 def collective(job):
@@ -14,9 +18,11 @@ def collective(job):
         yield
         return
     if job.rank == 0:
-        tracker = RabitTracker(job.ranks, "127.0.0.1", job.port, sortby="task")
+        tracker = RabitTracker(job.ranks, "127.0.0.1", sortby="task")
         tracker.start()
-    place = {"dmlc_tracker_uri": "127.0.0.1", "dmlc_tracker_port": job.port}
+        for _ in range(job.ranks):
+            ADDRESSES.put(tracker.worker_args())
+    place = ADDRESSES.get()
     try:
         with xgboost.collective.CommunicatorContext(**place, dmlc_task_id=str(job.rank)):
             yield
@@ -31,8 +37,16 @@ def train(job):
         def after_iteration(self, model, epoch, evals_log):
             job.note(model.num_boosted_rounds() - 1)
 
-    native = xgboost.callback.EarlyStopping(rounds=PATIENCE, save_best=True)
-    stopper = job.callback(callbox.xgboost.Callback) if job.plugins else native
+    # XGBoost 2.1 calls its callbacks in any order, and none after one that stops training.
+    class NoteAndStop(xgboost.callback.EarlyStopping):
+        def after_iteration(self, *arguments):
+            Note().after_iteration(*arguments)
+            return super().after_iteration(*arguments)
+
+    if job.plugins:
+        callbacks = [Note(), job.callback(callbox.xgboost.Callback)]
+    else:
+        callbacks = [NoteAndStop(rounds=PATIENCE, save_best=True)]
     mine = slice(job.rank, None, job.ranks), slice(job.width)
     with collective(job):
         model = xgboost.train(
@@ -41,6 +55,6 @@ def train(job):
             job.epochs,
             evals=[(xgboost.DMatrix(VAL_X[mine], VAL_Y[mine[0]]), "val")],
             verbose_eval=False,
-            callbacks=[Note(), stopper],
+            callbacks=callbacks,
         )
     return flat([model.inplace_predict(VAL_X[:, : job.width])])
