@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// Each folder of the repository, with the place that it has when the interpreter is built.
-const FOLDERS: [(&str, &str); 3] =
-    [("wit", "wit"), ("plugins/interpreter", "."), ("python/callbox_plugin", "callbox_plugin")];
+const FOLDERS: [(&str, &str); 3] = [
+    ("wit", "wit"),
+    ("plugins/interpreter", "."),
+    ("host/python/callbox_plugin", "callbox_plugin"),
+];
 
 fn main() -> io::Result<()> {
     hash_sources()?;
