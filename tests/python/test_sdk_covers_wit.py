@@ -39,7 +39,7 @@ def test_every_function_of_the_host_is_offered():
     imported = {
         name for name in everything if not name.startswith(("on-", "lifecycle.", "script."))
     }
-    sdk = "".join(file.read_text() for file in ROOT.glob("python/callbox_plugin/_*.py"))
+    sdk = "".join(file.read_text() for file in ROOT.glob("host/python/callbox_plugin/_*.py"))
     used = set(re.findall(r'(?:call\(|ask\(|functions\[)\s*"([\w.-]+)"', sdk))
     assert len(imported) > 50
     assert imported - used == set(NOT_FOR_PYTHON)
