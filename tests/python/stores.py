@@ -120,6 +120,9 @@ class MockGcs(ThreadingHTTPServer):
         inside = (name for name in list(self.objects) if name.startswith(f"{folder}/"))
         return sorted(name.removeprefix(f"{folder}/") for name in inside)
 
+    def write(self, name, data):
+        self.objects[name] = data
+
     def read(self, name):
         return self.objects[name]
 

@@ -11,7 +11,7 @@ import pytest
 
 import callbox
 from stores import MockGcs, Seaweed, wait_for
-from toy import Toy, cli, finish, start, train, tree
+from toy import ROOT, Toy, cli, finish, start, train, tree
 
 LOSSES = [5, 4, 3, 4, 4, 4, 4, 4]
 PLUGINS = {
@@ -104,6 +104,23 @@ def test_each_attempt_on_a_new_machine(store, tmp_path):
     # The first machine comes back, with its stale copy.
     run, trainer = train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "0")
     assert (run.resumed_from, trainer.weights) == ((7, 7), model.weights)
+
+
+@pytest.mark.parametrize(
+    "bucket", sorted(ROOT.glob("tests/released/*/bucket")), ids=lambda path: path.parent.name
+)
+@pytest.mark.parametrize(("name", "epoch"), [("killed", 5), ("finished", 7)])
+def test_a_released_run_resumes(store, tmp_path, bucket, name, epoch):
+    """These are the objects that `train` left with PLUGINS and LOSSES, once with `die_in=5`."""
+    for path, data in tree(bucket / name, skip=None).items():
+        store.write(f"{store.folder}/{path}", data)
+    assert callbox.read(store.url).epoch == epoch
+
+    straight, model = train(tmp_path / "straight", PLUGINS, LOSSES)
+    run, trainer = train(store.url, PLUGINS, LOSSES, resume="must", work_dir=tmp_path / "work")
+    assert run.resumed_from == (epoch, epoch)
+    assert (trainer.weights, run.state()["stop"]) == (model.weights, straight.state()["stop"])
+    assert published(store) == tree(tmp_path / "straight")
 
 
 @only_gs

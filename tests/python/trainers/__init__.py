@@ -36,6 +36,8 @@ class Job:
     trained: list = field(default_factory=list)
     setup: str = ""
     """The name of a function in the framework's module of `setups`, to run in place of `train`."""
+    programs: str = ""
+    """A file with a function for each framework, to run in place of `train`."""
     ticks: int = 0
     die_at_tick: int | None = None
     negates_validation: bool = False

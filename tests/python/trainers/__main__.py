@@ -3,6 +3,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import runpy
 import socket
 import sys
 import time
@@ -25,7 +26,10 @@ def attempt(job, results):
     if job.negates_validation:
         VAL_Y[:] = -VAL_Y
     try:
-        if job.setup == "classifier":
+        if job.programs:
+            program = runpy.run_path(job.programs)[sys.argv[1]]
+            results.send({"result": program(job.dir, job.tick), "ticks": job.ticks})
+        elif job.setup == "classifier":
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup:
             setup = getattr(setups, job.setup, None) or getattr(native, job.setup)
