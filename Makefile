@@ -8,36 +8,102 @@ export PYO3_BUILD_EXTENSION_MODULE := 1
 # The tests start hundreds of programs, and each would compile its framework's sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test tools lint bench plugins numpy snapshots fuzz release-check install build
+ADAPTERS := keras lightgbm lightning torch transformers xgboost
+NATIVE := host/python/callbox/_native.abi3.so
+LIBRARY := $(CARGO_TARGET_DIR)/release/libcallbox_native.$(if $(filter Darwin,$(shell uname)),dylib,so)
+# All that the native module is built from. The Python package is imported where it is.
+NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find host wit plugins/interpreter \
+	\( -path host/python/callbox -o -name __pycache__ \) -prune -o -type f -print)
+PYTEST := pytest -n auto
+
+.PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy snapshots fuzz release-check \
+	install build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
+	interpreters test-programs prepared rust-tests quick-tests other-tests
 
 demo: .venv/group-demo install
 	python examples/demo.py
 
-# NumPy is built beside the host, with the CPU time that cargo leaves over.
-test: tools .venv/group-test
-	nice $(MAKE) numpy & $(MAKE) lint install; status=$$?; wait $$! && exit $$status
-	scripts/build-plugins --check
-	cd plugins && ../scripts/plugin-toolchain cargo test --locked --quiet --target-dir target
+# Testing
+
+quick: format-check quick-tests
+
+# Downloads and builds run side by side, so that no core waits for the network. Tests have
+# deadlines, so they start when the builds are over.
+test: tools format-check
+	$(MAKE) --jobs python-lint rust-lint plugins-check prepared
+	$(MAKE) --keep-going quick-tests rust-tests other-tests
+
+$(ADAPTERS:%=test-%): test-%: .venv/group-test $(NATIVE) numpy
+	$(PYTEST) --needs $*
+
+quick-tests: .venv/group-test $(NATIVE)
+	$(PYTEST) --needs nothing
+
+other-tests:
+	$(PYTEST) --needs something
+
+rust-tests:
 	cargo test --locked --release --workspace --quiet
-	scripts/build-interpreters
-	pytest -n 2 --dist loadfile
 
-tools:
-	@scripts/check-tools
+release-check: tools
+	$(MAKE) --jobs prepared
+	scripts/release-check
 
-lint: .venv/group-test
-	cargo fmt --all --check
-	cd plugins && cargo fmt --all --check
-	cargo clippy --locked --release --workspace --all-targets --all-features --quiet -- -D warnings
-	cd plugins && cargo clippy --locked --all-targets --quiet -- -D warnings
-	ruff format --check --quiet
-	ruff check --quiet
-	mypy
+snapshots: .venv/group-test install
+	UPDATE_SNAPSHOTS=1 cargo test --locked --release --workspace --quiet header
+	UPDATE_SNAPSHOTS=1 pytest tests/python/test_cli.py
+
+fuzz:
+	scripts/fuzz
 
 # tfx-bsl's encoder needs none of the Beam and TensorFlow that its package asks for.
 bench: .venv/group-bench install
 	uv pip install --quiet --no-deps --only-binary :all: tfx-bsl==1.21.0
 	python bench/run.py
+
+# Checking
+
+lint: format-check python-lint rust-lint
+
+format-check: .venv/group-lint
+	cargo fmt --all --check
+	cd plugins && cargo fmt --all --check
+	ruff format --check --quiet
+	ruff check --quiet
+
+python-lint: .venv/group-test
+	mypy
+
+rust-lint: | .venv/bin/uv
+	cd plugins && cargo clippy --locked --all-targets --quiet -- -D warnings
+	cargo clippy --locked --release --workspace --all-targets --all-features --quiet -- -D warnings
+
+plugins-check: build downloads
+	scripts/build-plugins --check
+	cd plugins && ../scripts/plugin-toolchain cargo test --locked --quiet --target-dir target
+
+# All that the tests need
+
+prepared: test-programs interpreters
+
+tools:
+	@scripts/check-tools
+
+downloads:
+	scripts/plugin-toolchain true
+	scripts/seaweedfs >/dev/null
+
+test-programs: build
+	cargo test --locked --release --workspace --quiet --no-run
+
+interpreters: install background-numpy
+	scripts/build-interpreters
+
+# NumPy's build also calls micromamba, so it waits for the downloads.
+background-numpy: .venv/group-test downloads
+	$(MAKE) numpy
+
+# Building
 
 plugins: build
 	scripts/build-plugins
@@ -51,21 +117,21 @@ dist/numpy-built: $(filter-out %/__pycache__,$(wildcard plugins/numpy/*)) | .ven
 	python plugins/numpy/build.py dist
 	touch $@
 
-snapshots: .venv/group-test install
-	UPDATE_SNAPSHOTS=1 cargo test --locked --release --workspace --quiet header
-	UPDATE_SNAPSHOTS=1 pytest tests/python/test_cli.py
+# `install` always asks cargo what is out of date. The module's own rule does so only after an edit
+# to its sources, since cargo would also rebuild the copy of the Python SDK that other hosts embed.
+install: build | .venv/in-place
+	install $(LIBRARY) $(NATIVE)
 
-fuzz:
-	scripts/fuzz
+$(NATIVE): $(NATIVE_SOURCES) | .venv/in-place
+	$(MAKE) install
 
-release-check: .venv/group-demo
-	scripts/release-check
-
-install: build | .venv/group-demo
-	uv pip install --quiet --no-build-isolation --reinstall-package callbox .
-
-build:
+# PyO3 looks for Python in .venv.
+build: | .venv/bin/uv
 	cargo build --locked --release --workspace
+
+.venv/in-place: scripts/install-in-place | .venv/bin/uv
+	scripts/install-in-place
+	touch $@
 
 .venv/group-%: pyproject.toml | .venv/bin/uv
 	uv pip install --quiet --group $*

@@ -31,14 +31,6 @@ os.environ.update(
 )
 
 
-def pytest_collection_modifyitems(items):
-    def applies(item):
-        marker = item.get_closest_marker("under")
-        return not marker or item.callspec.params["train"] in marker.args[0]
-
-    items[:] = filter(applies, items)
-
-
 @pytest.fixture
 def dir(tmp_path):
     """A run folder that does not exist yet."""
@@ -57,7 +49,7 @@ def script(tmp_path):
     return write
 
 
-@pytest.fixture(scope="module", params=ALL)
+@pytest.fixture(scope="session", params=ALL)
 def train(request, tmp_path_factory):
     """Trains under each framework in turn."""
     launcher = Launcher(request.param, tmp_path_factory.mktemp("launcher"))

@@ -225,6 +225,7 @@ def test_the_optuna_example(train, tmp_path):
     assert list(result["reported"].values()) == run.metrics[loss_of(train)]
 
 
+@pytest.mark.needs("compiler")
 @pytest.mark.parametrize("file", sorted(ROOT.glob("examples/plugins/*.py")), ids=lambda f: f.stem)
 def test_an_example_passes_callbox_test(file, tmp_path):
     (tmp_path / "log.csv").write_text("epoch,val_loss\n0,0.9\n1,0.5\n2,0.7\n3,0.6\n")

@@ -32,6 +32,7 @@ def shell(command, folder):
     return done.returncode, done.stdout
 
 
+@pytest.mark.needs("compiler")
 def test_the_plugin_guide_word_for_word(tmp_path):
     for language, text in blocks("writing-plugins.md"):
         if language != "console":
@@ -47,6 +48,7 @@ def test_the_plugin_guide_word_for_word(tmp_path):
         train(tmp_path / "panic", {"good": {"use": tmp_path / "good/good.wasm"}}, [0.5])
 
 
+@pytest.mark.needs("compiler")
 @pytest.mark.parametrize("language", ["python", "rust"])
 def test_a_new_project_works_as_it_says(tmp_path, language):
     steps = cli("new", "my-plugin", "--lang", language, cwd=tmp_path).splitlines()[1:]
@@ -56,6 +58,7 @@ def test_a_new_project_works_as_it_says(tmp_path, language):
     assert "good enough" in output
 
 
+@pytest.mark.needs("compiler")
 @pytest.mark.parametrize("language", ["c", "js"])
 def test_plugins_in_other_languages_build_and_resume(dir, language):
     folder = ROOT / "examples/plugins" / language

@@ -12,6 +12,7 @@ import pytest
 import callbox
 from toy import CALLBOX, RELEASE, ROOT, tree
 
+pytestmark = pytest.mark.needs("compiler")
 EXAMPLES = ROOT / "examples/embed"
 LANGUAGES = ["rust", "python", "c", "node"]
 VALGRIND = [

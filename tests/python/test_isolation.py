@@ -125,6 +125,7 @@ def requests(run):
     return [{**line, "time": None} for line in lines if line["event"] == "request"]
 
 
+@pytest.mark.needs("compiler")
 def test_every_front_end_finds_its_program(embed, tmp_path):
     examples, node = ROOT / "examples/embed", shutil.which("node")
     library = [f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lcallbox"]

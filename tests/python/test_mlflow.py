@@ -20,6 +20,7 @@ import callbox
 from stores import wait_for
 from toy import cli, finish, start, train, tree
 
+pytestmark = pytest.mark.needs("mlflow", "server")
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1", "MLFLOW_MODEL_CATALOG_URI": ""}
 CANARY = "t0k3n" * 8
 # A loaded machine may take long to import the SDK.

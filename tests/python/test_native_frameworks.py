@@ -10,24 +10,13 @@ import pytest
 
 import callbox
 from toy import tree
-from trainers.launcher import Launcher
+from trainers.launcher import under
 
 FILES = Path(__file__).parent / "trainers/callbacks"
 BACKUP = {"backup": {"use": "backup", "every": 1, "every_steps": 1}}
 VARIANTS = ["", pytest.param("steps", marks=pytest.mark.slow)]
 REPORT = {"report": "a function"}
 MODELS = r".*(\.keras|\.h5|\.ckpt|\.safetensors|\.bin|\.pt|\.pth|trainer_state\.json|callbox\.json)"
-
-
-@pytest.fixture(scope="module")
-def train(request, tmp_path_factory):
-    launcher = Launcher(request.param, tmp_path_factory.mktemp(request.param))
-    yield launcher
-    launcher.close()
-
-
-def under(framework):
-    return pytest.mark.parametrize("train", [framework], indirect=True)
 
 
 class Outcome:

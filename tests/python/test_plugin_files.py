@@ -172,6 +172,7 @@ def test_a_logger_ends_with_the_same_file_after_kills(tmp_path, script, caplog, 
     assert "will not restore" not in caplog.text
 
 
+@pytest.mark.needs("compiler")
 def test_a_logger_in_c_goes_on_where_the_checkpoint_has_its_file(tmp_path, dir):
     source = ROOT / "tests/python/wasi_logger"
     shutil.copytree(ROOT / "wit", tmp_path / "wit/deps/callbox")

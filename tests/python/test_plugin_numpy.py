@@ -13,6 +13,8 @@ import pytest
 import callbox
 from toy import Toy, cli, train, tree
 
+pytestmark = pytest.mark.needs("compiler")
+
 
 @pytest.fixture(autouse=True)
 def installed():

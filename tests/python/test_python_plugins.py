@@ -195,6 +195,7 @@ def test_a_digest_covers_the_source(dir, script):
         train(dir, {"mine": script(hook("print()"), sandbox=pinned)}, [1])
 
 
+@pytest.mark.needs("compiler")
 def test_a_built_script_needs_no_interpreter(tmp_path, dir, script):
     plugin = script(hook("self.stop('bundled')"))
     cli("build", plugin["use"])

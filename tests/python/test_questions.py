@@ -260,6 +260,7 @@ def test_a_callback_object_is_told_to_name_its_file(dir):
             callbox.Run(dir, plugins)
 
 
+@pytest.mark.needs("compiler")
 def test_a_rust_plugin_asks_and_changes(dir, tmp_path):
     built = ROOT / "plugins/target/wasm32-unknown-unknown/release/shrink.wasm"
     subprocess.run([ROOT / "scripts/build-plugins", "--check"], check=True)

@@ -7,6 +7,8 @@ import pytest
 
 from toy import ROOT, finish, start
 
+pytestmark = pytest.mark.needs("ray", "server")
+
 # A process of its own, since Ray installs signal handlers and threads.
 PROGRAM = """
     import os, pathlib

@@ -13,6 +13,7 @@ import callbox
 from stores import MockGcs, Seaweed, wait_for
 from toy import ROOT, Toy, cli, finish, start, train, tree
 
+pytestmark = pytest.mark.needs("server")
 LOSSES = [5, 4, 3, 4, 4, 4, 4, 4]
 PLUGINS = {
     "stop": {"use": "early-stop", "patience": 4, "restore_best": True},

@@ -18,6 +18,7 @@ import callbox
 from stores import wait_for
 from toy import cli, finish, start, train, tree
 
+pytestmark = pytest.mark.needs("wandb", "server")
 CANARY = "ca9a" * 10
 PATIENT = {"tracker_timeout": "3m"}
 OFFLINE = {"use": "wandb", "mode": "offline", "project": "tests"}

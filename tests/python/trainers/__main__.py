@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import importlib
 import json
 import multiprocessing
@@ -16,6 +17,9 @@ os.dup2(2, 1)
 module = importlib.import_module(f"trainers.with_{sys.argv[1]}")
 setups = importlib.import_module(f"trainers.setups.of_{sys.argv[1]}")
 context = multiprocessing.get_context("fork")
+# Some frameworks collect garbage as they start. Walking all that was imported above would then
+# take longer than the training.
+gc.freeze()
 
 
 def attempt(job, results):
