@@ -97,6 +97,7 @@ def straight_and_killed(train, tmp_path, plugins, **job):
     return one, straight["result"], resumed["result"]
 
 
+@under(*NETWORKS, "xgboost", "lightgbm")
 def test_predictions_are_the_models_own_and_leave_training_as_it_was(train, tmp_path, script):
     probe = script(PROBE, ["metrics", "predict", "samples"], inputs=VAL_X[:2].tolist())
     run, result, resumed = straight_and_killed(train, tmp_path, {"probe": probe})

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import pickle
 import signal
 
 import numpy
@@ -209,7 +210,7 @@ def test_sigterm_saves_and_another_model_is_refused(train, dir):
     assert train(dir, plugins, epochs=5)["trained"] == [3, 4]
 
 
-@under("keras", "lightning", "transformers", "xgboost", "lightgbm")
+@under("keras", "lightning", "transformers", "xgboost", "lightgbm", "sklearn")
 def test_a_finished_run_is_refused_for_other_validation_data(train, dir):
     train(dir, BY_EPOCH, epochs=2)
     error = train(dir, BY_EPOCH, exit=1, epochs=2, negates_validation=True)["error"]
@@ -240,6 +241,8 @@ def test_exports_load_without_callbox(train, dir):
         import lightgbm
 
         found = lightgbm.Booster(model_file=exports[1] / "model.txt").predict(VAL_X)
+    elif train.name == "sklearn":
+        found = pickle.loads((exports[1] / "model.pickle").read_bytes()).coef_
     elif train.name == "transformers":
         from safetensors.numpy import load_file
 
@@ -276,6 +279,13 @@ def test_lightgbm_estimators_stop_and_resume(train, tmp_path, dir):
     assert_resumes_exactly(train, tmp_path, variant="estimator")
 
 
+@under("lightgbm")
+def test_estimators_predict_with_the_best_round_without_putting_it_back(train, dir):
+    stop = {"use": "early-stop", "patience": PATIENCE}
+    native = train(None, None, variant="estimator")
+    assert train(dir, {"stop": stop}, variant="estimator") == native
+
+
 @under("xgboost", "lightning", "transformers", "torch")
 def test_two_ranks_stop_save_and_resume_together(train, tmp_path, dir):
     straight = train.ranks(tmp_path / "straight", RANKED, ranks=2)
@@ -309,7 +319,7 @@ def test_a_plugin_that_fails_on_one_rank_fails_all(train, dir, script):
     assert train.ranks(dir, {"backup": {"use": "backup"}}, ranks=2, epochs=3)[1]["trained"] == [2]
 
 
-@under("keras", "xgboost", "lightning", "transformers")
+@under("keras", "xgboost", "lightning", "transformers", "sklearn")
 def test_checkpoints_in_the_background_change_nothing(train, tmp_path, dir):
     plugins = {**PLUGINS, "backup": {**PLUGINS["backup"], "background": True}}
     straight = train(tmp_path / "straight", PLUGINS)

@@ -209,3 +209,34 @@ def test_a_trainer_of_your_own_finds_the_group_unless_it_is_alone(dir, tmp_path)
     assert [path.parent.name for path in dir.glob("*/rank.1")] == ["together"]
     assert [callbox.read(each).step for each in dir.iterdir()] == [3, 3, 3]
     assert errors.count("pass `group=False`") == 1
+
+
+class NoisyRows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return index + torch.randn(1)
+
+
+def test_a_second_run_leaves_the_first_its_workers(tmp_path):
+    def read(folder, die_in=None):
+        def open_run(name):
+            state = callbox.torch.State(torch.nn.Linear(1, 1))
+            return callbox.Run(tmp_path / name, {"backup": {"use": "backup"}}, state)
+
+        torch.manual_seed(0)
+        loader = torch.utils.data.DataLoader(NoisyRows(), 2, num_workers=1, persistent_workers=True)
+        with open_run(folder) as run:
+            for epoch in run.epochs(3):
+                if epoch == die_in:
+                    return run.abandon()
+                rows = torch.cat(list(run.batches(loader))).tolist()
+                with open_run(f"{folder}-probe-{epoch}") as probe:
+                    probe.epoch_end()
+        return rows
+
+    own = torch.utils.data.DataLoader._get_iterator
+    read("killed", die_in=2)
+    assert read("killed") == read("straight")
+    assert torch.utils.data.DataLoader._get_iterator is own

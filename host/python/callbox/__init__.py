@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _MODULES = (
+    "adapter",
     "debug",
     "keras",
     "lightgbm",

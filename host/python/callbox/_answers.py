@@ -7,6 +7,7 @@ import sys
 
 from ._arrays import from_host, to_host
 from ._errors import ConfigError, UsageError
+from ._trainer import find_method
 
 # Importing `typing` would take longer than opening a run.
 TYPE_CHECKING = False
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CALLBACK_CLASSES = {"Callback", "TrainerCallback", "TrainingCallback"}
+_ANSWERING = """predict validation get_weights is_trainable set_weights set_trainable gradient_norms
+add_metrics fact save_as"""
 
 
 class Exposed:
@@ -39,16 +42,13 @@ class FunctionError(Exception):
 
 
 class Answers:
-    """The native module calls this with each question, and each change to the model.
+    """The native module calls this with each question, and each change to the model."""
 
-    Questions about the model go to the trainer's `callbox_answers`, or else to the trainer itself.
-    """
-
-    def __init__(self, trainer: object, validation_data: object) -> None:
+    def __init__(self, answerer: object, validation_data: object) -> None:
+        """`answerer` is the trainer, or the object that it has named to answer for it."""
         self._validation_data: Any = validation_data
-        self._model: Any = getattr(trainer, "callbox_answers", trainer)
-        self._facts: Any = getattr(trainer, "callbox_facts", None)
-        """An adapter's `fact` and `save_as`."""
+        found = ((name, find_method(answerer, name)) for name in _ANSWERING.split())
+        self._methods = {name: method for name, method in found if method}
         self._functions: dict[str, Callable[..., object]] = {}
 
     def __call__(self, topic: str, argument: Any) -> object:
@@ -73,11 +73,6 @@ class Answers:
             return None
         answer = self._method(topic)(from_host(argument))
         return to_host(answer) if topic in ("predict", "fact") else None
-
-    def begin(self, run: object) -> None:
-        """Lets an adapter prepare for what the run's plugins may ask."""
-        if begin := getattr(self._model, "callbox_begin", None):
-            begin(run)
 
     def hand_over(self, plugins: Any) -> Any:
         """A config's plugins, with a name in the place of each function of the script."""
@@ -126,7 +121,7 @@ class Answers:
         from . import _random, _validation
 
         if (data := self._validation_data) is None:
-            if not hasattr(self._model, "validation") and hasattr(self._model, "predict"):
+            if "validation" not in self._methods and "predict" in self._methods:
                 raise UsageError(_validation.NO_DATA)
             predictions, labels = self._method("validation")(rows)
             return predictions, labels
@@ -140,7 +135,7 @@ class Answers:
             return _validation.gather(((predict(x), labels) for x, labels in pairs), rows)
 
     def _describe(self) -> list[dict[str, object]]:
-        is_trainable = getattr(self._model, "is_trainable", lambda _name, _weight: True)
+        is_trainable = self._methods.get("is_trainable", lambda _name, _weight: True)
         return [
             {
                 "name": name,
@@ -153,11 +148,9 @@ class Answers:
         ]
 
     def _method(self, name: str) -> Callable[..., Any]:
-        owner = self._facts if hasattr(self._facts, name) else self._model
-        method: Callable[..., Any] | None = getattr(owner, name, None)
-        if method is None:
+        if name not in self._methods:
             raise Unsupported
-        return method
+        return self._methods[name]
 
 
 class Unsupported(Exception):

@@ -6,22 +6,34 @@ from typing import Any
 
 import numpy
 
+from ._attempt import Attempt
+from ._description import Fit
 from ._errors import ResumeError
 from ._read import read
-from ._run import Run
 
 
-def booster_options(
-    kind: str, shape: Sequence[int], labels: Any, hyperparameters: Mapping[str, object]
-) -> dict[str, object]:
-    """What tells one run from another. Other training data gets a warning, as the next fold's."""
+def booster_fit(
+    framework: str,
+    kind: str,
+    shape: Sequence[int],
+    labels: Any,
+    *,
+    hyperparameters: Mapping[str, object],
+    details: Mapping[str, str],
+    rounds: int,
+) -> Fit:
+    """The training data is among the hyperparameters, so that a resume on other data warns."""
     labels = numpy.asarray([] if labels is None else labels, numpy.float32)
     data = f"{shape[0]} rows, labels {zlib.crc32(labels.tobytes()):08x}"
-    return {
-        "structure": f"{kind} on {shape[1]} features",
-        "hyperparameters": {**hyperparameters, "training data": data},
-        "declares_directions": True,
-    }
+    return Fit(
+        framework=framework,
+        structure=f"{kind} on {shape[1]} features",
+        hyperparameters={**hyperparameters, "training data": data},
+        details=details,
+        length=rounds,
+        boosting=True,
+        declares_directions=True,
+    )
 
 
 def importance_shares(kinds: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -34,7 +46,7 @@ def importance_shares(kinds: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return shares
 
 
-def refuse_more_rounds(run: Run, rounds: int) -> None:
+def refuse_more_rounds(run: Attempt, rounds: int) -> None:
     """A search over the number of rounds would otherwise get the larger model for the smaller."""
     if run.resumed_from and run.epoch > rounds:
         run.abandon()
@@ -54,13 +66,13 @@ def refuse_other_categories(changed: Sequence[str]) -> None:
         )
 
 
-def add_to_history(history: dict[str, Any], run: Run) -> None:
+def add_to_history(history: dict[str, Any], run: Attempt) -> None:
     """Puts the metrics that plugins have added in a framework's record of its evaluations.
 
     It waits for the end, because the frameworks' own early stopping watches the last metric there.
     A name such as `val-f1` goes under that data set, and any other under "plugins".
     """
-    if not run._may_add_metrics:
+    if not run.may_add_metrics:
         return
     known = {f"{data}-{metric}" for data, metrics in history.items() for metric in metrics}
     for name, values in read(run.dir).metrics.items():

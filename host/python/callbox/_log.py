@@ -24,3 +24,9 @@ def report(is_warning: bool, message: str) -> None:
 
 def warn(message: str) -> None:
     report(True, message)
+
+
+def warn_inexact(cause: str, remedy: str = "") -> None:
+    """Says why a resumed run will not equal an uninterrupted one."""
+    remedy = remedy and f"; {remedy}"
+    warn(f"{cause}, so the resumed run is valid but not identical to an uninterrupted one{remedy}")

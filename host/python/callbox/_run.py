@@ -9,15 +9,18 @@ import sys
 from . import _native
 from ._answers import Answers
 from ._arrays import to_host
-from ._batches import CountingTrainer
-from ._errors import ConfigError, UsageError
+from ._batches import BatchCount
+from ._description import Fit
+from ._errors import UsageError
 from ._fit import fit_name, shaping
 from ._log import warn
+from ._trainer import BoundTrainer, Start
 
 # Importing `typing` would take longer than opening a run.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
+    from contextlib import AbstractContextManager, ExitStack
     from typing import Any, Literal, TypeVar
 
     Batch = TypeVar("Batch")
@@ -33,9 +36,8 @@ class Run(_native.Run):
         dir: The run folder. It may be None if `plugins` is a config file that gives it. `{fit}` in
             it stands for a name made from the hyperparameters and the data.
         plugins: Each plugin's `use` and settings by its name, or the path of a config file.
-        trainer: An object with `save(folder)` and `load(folder)`, and optionally `export(folder)`,
-            `snapshot()` with `restore(token)`, `get(name)`, `set(name, value)`, and the methods
-            that answer plugins' questions, such as `predict(inputs)`.
+        trainer: An object with `save(folder)` and `load(folder)`. It may add `export(folder)` and
+            the other methods in `callbox.adapter.OptionalMethods`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
             run aside.
         key: What makes this run this run, such as the fold. Resuming another is an error.
@@ -70,53 +72,75 @@ class Run(_native.Run):
         handle_signals: bool = True,
         **keys: Any,
     ) -> None:
-        _check_trainer(trainer)
-        own: dict[str, Any] = getattr(trainer, "callbox_options", dict)()
-        structure = structure or own.get("structure")
-        hyperparameters = {**own.get("hyperparameters", {}), **(hyperparameters or {})}
+        self._held: ExitStack | None = None
+        self._batched_epoch: int | None = None
+        self._batch_count = BatchCount()
+        self._has_trainer = trainer is not None
+        bound = self._trainer = BoundTrainer(trainer, [self._batch_count])
+        fit: Fit = bound.describe_fit() if bound.describe_fit else Fit()
+        structure = structure or fit.structure
+        hyperparameters = {**fit.hyperparameters, **(hyperparameters or {})}
         handle_signals = handle_signals and _is_main_thread()
-        answers = Answers(trainer, validation_data)
+        answers = Answers(bound.answerer() if bound.answerer else trainer, validation_data)
         if not isinstance(plugins, str | os.PathLike):
             plugins = answers.hand_over(plugins)
-        facts = {
+        facts: dict[str, object] = {
             "answers": answers,
-            "framework": getattr(getattr(trainer, "callbox_facts", None), "framework", None),
-            "boosting": boosting,
+            "framework": fit.framework,
+            "boosting": boosting or fit.boosting,
             "structure": structure,
             "hyperparameters": hyperparameters,
             "shaping": shaping(hyperparameters),
-            "details": own.get("details", {}),
-            "declares_directions": own.get("declares_directions", False),
+            "details": dict(fit.details),
+            "declares_directions": fit.declares_directions,
             "policy": policy,
             "handle_signals": handle_signals,
         }
-        if group is None:
-            group = own["group"]() if "group" in own else _torch_group(trainer, dir or plugins)
+        if group is None and bound.training_group:
+            group = bound.training_group()
+        elif group is None and self._has_trainer:
+            group = _torch_group(dir or plugins)
         # A config file may hold the `dir`, and naming a fit takes a moment.
         if "{fit}" in f"{dir}{keys}{plugins}" or isinstance(plugins, str | os.PathLike):
-            name = fit_name(hyperparameters, structure, key, own.get("details"), own.get("length"))
+            details = dict(fit.details) if bound.describe_fit else None
+            name = fit_name(hyperparameters, structure, key, details, fit.length)
             facts["fit"] = _rank_zeros(name, group)
-        if "torch" in sys.modules:
-            from .torch import _workers
 
-            _workers.watch(self, shield=handle_signals)
-
-        self._batched_epoch: int | None = None
-        self._trainer = None if trainer is None else CountingTrainer(trainer)
         file, keys = config(dir, plugins, resume=resume, key=key, **keys)
-        self._choose(file, keys, facts, self._trainer, group or None)
-        if note_checkpoint := getattr(trainer, "callbox_resumes_from", None):
-            note_checkpoint(self._checkpoint)
-        self._load()
-        answers.begin(self)
+        self._choose(file, keys, facts, bound if self._has_trainer else None, group or None)
+        try:
+            if handle_signals and "torch" in sys.modules:
+                from .torch._workers import shielded
+
+                self._hold(shielded())
+            if bound.during_run:
+                self._hold(bound.during_run(Start(self._checkpoint, self._may_ask_for_gradients)))
+            self._load()
+        except BaseException:
+            self.abandon()
+            raise
 
     def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None and not self.closed:
-            self.train_end()
-        self.abandon()
+        try:
+            if kind is None and not self.closed:
+                self.train_end()
+        finally:
+            self.abandon()
+
+    def train_end(self) -> None:
+        """Ends training and closes the run. Leaving a `with` block calls this."""
+        try:
+            super().train_end()
+        finally:
+            self._release_if_closed()
+
+    def abandon(self) -> None:
+        """Closes the run without ending training, so that it can be resumed."""
+        super().abandon()
+        self._release_if_closed()
 
     def epochs(self, count: int) -> Iterator[int]:
         """The epochs still to be run, until a plugin asks to stop.
@@ -126,8 +150,8 @@ class Run(_native.Run):
         self.train_begin(count)
         while (epoch := self.epoch) < count and not self.should_stop:
             self.epoch_begin()
-            if self.resumable and (begin := getattr(self._trainer, "callbox_begin_epoch", None)):
-                begin(self._batches_read())
+            if self.resumable and self._trainer.note_epoch_start:
+                self._trainer.note_epoch_start(self._batch_count.batches_read(epoch, self.batch))
             yield epoch
             if self.epoch == epoch:
                 self.epoch_end()
@@ -144,9 +168,9 @@ class Run(_native.Run):
         if self._batched_epoch == self.epoch:
             raise UsageError("`batches` is for an epoch's training data, once in each epoch")
         self._batched_epoch = self.epoch
-        epoch, read, trainer = self.epoch, self._batches_read(), self._trainer
-        skip = getattr(trainer, "skip_batches", _skip_batches) if self.resumable else _skip_batches
-        is_accumulating = getattr(trainer, "callbox_is_accumulating", bool)
+        epoch, read = self.epoch, self._batch_count.batches_read(self.epoch, self.batch)
+        skip = (self.resumable and self._trainer.skip_batches) or _skip_batches
+        is_accumulating = self._trainer.is_accumulating or bool
         has_warned, length = False, _length(data)
         for batch in skip(data, read):
             if not self._next_batch():
@@ -159,12 +183,11 @@ class Run(_native.Run):
             yield batch
             read += 1
             iterations = self.batch
-            if trainer is not None:
-                trainer.epoch, trainer.surplus = epoch, read - iterations
+            self._batch_count.note(epoch, read, iterations)
             # Between optimizer steps, the loop's own count of batches could not be brought back.
             if is_accumulating() or iterations <= before:
                 continue
-            if trainer is not None or read == iterations:
+            if self._has_trainer or read == iterations:
                 self.resume_point()
             elif self._wants_checkpoints_inside_epochs and not has_warned:
                 has_warned = True
@@ -179,7 +202,7 @@ class Run(_native.Run):
 
         A step whose body does not call `iteration_end` is ended without metrics.
         """
-        is_accumulating = getattr(self._trainer, "callbox_is_accumulating", bool)
+        is_accumulating = self._trainer.is_accumulating or bool
         while (step := self.step) < count and not self.should_stop:
             self.iteration_begin()
             yield step
@@ -202,11 +225,17 @@ class Run(_native.Run):
             return {}
         return dict(self._announce(name, to_host(dict(values or {}))))
 
-    def _batches_read(self) -> int:
-        trainer = self._trainer
-        if trainer is None or trainer.epoch != self.epoch:
-            return self.batch
-        return self.batch + trainer.surplus
+    def _hold(self, context: AbstractContextManager[object]) -> None:
+        """Enters a context, and leaves it when the run closes."""
+        if self._held is None:
+            from contextlib import ExitStack
+
+            self._held = ExitStack()
+        self._held.enter_context(context)
+
+    def _release_if_closed(self) -> None:
+        if self._held is not None and self.closed:
+            self._held.close()
 
 
 def config(
@@ -232,8 +261,8 @@ def _length(data: Any) -> int | None:
         return None
 
 
-def _torch_group(trainer: object, place: object) -> object:
-    if trainer is None or "torch" not in sys.modules:
+def _torch_group(place: object) -> object:
+    if "torch" not in sys.modules:
         return None
     from .torch._group import group_if_all_come
 
@@ -245,16 +274,6 @@ def _rank_zeros(text: str, group: Any) -> str:
     if not group or group.ranks == 1:
         return text
     return str(group.all_gather(text.encode())[0].decode())
-
-
-def _check_trainer(trainer: object) -> None:
-    def has(method: str) -> bool:
-        return callable(getattr(trainer, method, None))
-
-    if trainer is not None and not (has("save") and has("load")):
-        raise ConfigError(f"the trainer, a {type(trainer).__name__}, needs `save` and `load`")
-    if has("snapshot") and not has("restore"):
-        raise ConfigError("the trainer has `snapshot`, so it needs `restore` too")
 
 
 def _is_main_thread() -> bool:

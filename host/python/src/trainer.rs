@@ -1,10 +1,9 @@
-//! Any Python object with `save` and `load`, as the host's trainer.
+//! A `callbox._trainer.BoundTrainer`, as the host's trainer.
 
 use std::path::Path;
 
 use callbox::{Map, Snapshot, Tensor, Topic, Trainer, TrainerError, Value, Writer};
 use pyo3::call::PyCallArgs;
-use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 
 use crate::answers::Answers;
@@ -62,6 +61,7 @@ impl Trainer for PyTrainer {
     }
 
     fn why_unsavable(&self) -> Option<String> {
+        // Python asked the trainer when it bound it, so this call only reads the answer.
         Python::attach(|py| self.call(py, "why_unsavable", ()).ok()?.extract().ok())
     }
 
@@ -102,17 +102,9 @@ impl Trainer for PyTrainer {
     }
 
     fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
-        Python::attach(|py| match self.call(py, "get", (name,)) {
-            // Either is how Python says that there is no such thing.
-            Ok(value) if value.is_none() => Err(TrainerError::Unsupported),
-            Err(TrainerError::Failed(error))
-                if error
-                    .downcast_ref::<PyErr>()
-                    .is_some_and(|error| error.is_instance_of::<PyKeyError>(py)) =>
-            {
-                Err(TrainerError::Unsupported)
-            }
-            value => Ok(values::to_value(&value?, name)?),
+        Python::attach(|py| match self.call(py, "get", (name,))? {
+            value if value.is_none() => Err(TrainerError::Unsupported),
+            value => Ok(values::to_value(&value, name)?),
         })
     }
 

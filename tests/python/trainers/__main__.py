@@ -10,7 +10,7 @@ import sys
 import time
 
 from . import VAL_Y, Job, native
-from .setups import classifiers
+from .setups import classifiers, raising
 
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -35,6 +35,8 @@ def attempt(job, results):
             results.send({"result": program(job.dir, job.tick), "ticks": job.ticks})
         elif job.setup == "classifier":
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
+        elif job.setup == "raising":
+            raising.train(sys.argv[1], module, job)
         elif job.setup:
             setup = getattr(setups, job.setup, None) or getattr(native, job.setup)
             results.send({"result": setup(job), "ticks": job.ticks})

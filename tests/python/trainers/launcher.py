@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-ALL = "keras keras-jax keras-torch xgboost lightgbm lightning transformers torch".split()  # noqa: SIM905
+NAMES = "keras keras-jax keras-torch xgboost lightgbm lightning transformers torch sklearn"
+ALL = NAMES.split()
 
 
 def under(*names):

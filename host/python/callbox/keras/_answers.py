@@ -11,47 +11,64 @@ import keras
 
 from .. import _random
 from .._errors import UsageError
+from .._facts import attribute_fact, plain_entries
 from .._validation import NO_DATA, as_inputs, batches_of, gather
-from . import _optimizers
+from . import _optimizers, _private
 from ._gradients import GradientNorms
 
 if TYPE_CHECKING:
-    from .._run import Run
     from ._model import ModelTrainer
 
 
 class ModelAnswers:
-    def __init__(self, trainer: ModelTrainer, fit: Mapping[str, Any]) -> None:
-        """`fit` has the variables of `model.fit`, which tells callbacks nothing of its data."""
-        self._trainer = trainer
+    def __init__(
+        self, trainer: ModelTrainer, fit: Mapping[str, Any], params: Mapping[str, Any]
+    ) -> None:
+        """`fit` has the variables of `model.fit`, and `params` what it tells its callbacks."""
+        self._trainer, self._params = trainer, params
         self._validation = fit.get("val_x"), fit.get("val_y"), fit.get("validation_steps")
         self._batch_size = fit.get("validation_batch_size") or fit.get("batch_size")
         self._gradients: GradientNorms | None = None
         self.ending: tuple[int, dict[str, Any]] | None = None
         """The epoch that is ending, if one is, and its logs."""
 
-    def callbox_begin(self, run: Run) -> None:
-        if run._may_ask_for_gradients:
-            self._gradients = GradientNorms(self._trainer.model)
-
-    def close(self) -> None:
-        if self._gradients:
+    @contextlib.contextmanager
+    def watching_gradients(self) -> Iterator[None]:
+        self._gradients = GradientNorms(self._trainer.model)
+        try:
+            yield
+        finally:
             self._gradients.close()
+
+    def forget_data(self) -> None:
+        self._validation = None, None, None
+
+    def fact(self, name: str) -> object:
+        model, (owner, _, attribute) = self._trainer.model, name.partition(".")
+        if name == "params":
+            return plain_entries(self._params)
+        if name == "model.optimizer.iterations":
+            return int(keras.ops.convert_to_numpy(model.optimizer.iterations))
+        if owner == "model":
+            return attribute_fact(model, attribute, "name input_shape output_shape stop_training")
+        return None
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        model = self._trainer.model
+        (model.save_weights if weights_only else model.save)(path)
 
     def predict(self, inputs: Any) -> Any:
         with self._undisturbed() as model:
             return model.predict(as_inputs(inputs), self._batch_size, verbose=0)
 
     def validation(self, rows: int | None) -> tuple[Any, Any]:
-        from keras.src.trainers.data_adapters import get_data_adapter
-
         inputs, labels, steps = self._validation
         if inputs is None:
             raise UsageError(NO_DATA)
         with self._undisturbed() as model:
             inputs = batches_of(inputs) if labels is None else inputs
-            batches = get_data_adapter(inputs, labels, batch_size=self._batch_size)
-            unpacked = map(keras.utils.unpack_x_y_sample_weight, batches.get_numpy_iterator())
+            batches = _private.numpy_batches(inputs, labels, self._batch_size)
+            unpacked = map(keras.utils.unpack_x_y_sample_weight, batches)
             pairs = ((model.predict_on_batch(x), y) for x, y, _ in unpacked)
             return gather(itertools.islice(pairs, steps), rows)
 
@@ -75,19 +92,18 @@ class ModelAnswers:
                 "them, so give each layer a `name`"
             )
         # A moving average is a weight too, but never one that trains.
-        learned = {id(w) for layer in model._flatten_layers() for w in layer._trainable_variables}
+        layers = _private.layers_of(model)
+        learned = {id(weight) for layer in layers for weight in _private.learned_weights(layer)}
         changes = [(weights[name], is_on) for name, is_on in wanted.items()]
         changes = [(w, is_on) for w, is_on in changes if id(w) in learned and w.trainable != is_on]
         if not changes:
             return
         if _optimizers.find(model) != [model.optimizer]:
             raise UsageError("a model with optimizers of its own decides for itself what trains")
-        self.close()
+        if self._gradients:
+            self._gradients.close()
         for weight, is_trainable in changes:
-            weight.trainable = is_trainable
-            if keras.backend.backend() == "tensorflow":
-                # A gradient tape watches only what TensorFlow itself takes to be trainable.
-                weight.value._trainable = is_trainable
+            _private.set_trainable(weight, is_trainable)
         _rebuild(model.optimizer, model.trainable_variables)
         model.test_function = model.predict_function = None
         model.make_train_function(force=True)
@@ -106,7 +122,7 @@ class ModelAnswers:
             return
         (epoch, logs), history = self.ending, self._trainer.model.history
         logs.update(metrics)
-        # It may have been told of this epoch already, or be about to be.
+        # Keras's `History` adds the logs by itself, unless it has had this epoch already.
         if history and history.epoch[-1:] == [epoch]:
             for name, value in metrics.items():
                 history.history.setdefault(name, []).append(value)
@@ -114,7 +130,7 @@ class ModelAnswers:
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[Any]:
         model = self._trainer.model
-        seeds = [(seed, seed.numpy().copy()) for seed in self._trainer._seeds()]
+        seeds = [(seed, seed.numpy().copy()) for seed in dropout_seeds(model)]
         is_torch = keras.backend.backend() == "torch"
         modes = [(part, part.training) for part in model.modules()] if is_torch else []
         try:
@@ -125,6 +141,11 @@ class ModelAnswers:
                 seed.assign(value)
             for part, mode in modes:
                 vars(part)["training"] = mode
+
+
+def dropout_seeds(model: Any) -> list[Any]:
+    """The state of dropout, which a weights file leaves out."""
+    return [each for each in model.variables if "seed_generator" in each.path]
 
 
 def _named_weights(model: Any) -> dict[str, Any]:

@@ -46,23 +46,28 @@ class _Backup(Callback):
     def __init__(self, natives: dict[str, Any], dir: StrPath, settings: dict[str, Any]) -> None:
         super().__init__(dir, {"backup": {"use": "backup", **settings}})
         self._named = Natives(natives)
-        self._trainer = _WithNatives(self, self._named)
 
-    def _start(self, others: list[Any]) -> None:
+    def _make_trainer(self, fit: dict[str, Any], others: list[Any]) -> ModelTrainer:
         self._named.had_stopped = False
-        super()._start([each for each in others if each not in self._named.callbacks.values()])
+        unnamed = [each for each in others if each not in self._named.callbacks.values()]
+        return _WithNatives(self, fit, unnamed, self._named)
+
+    def _begin(self, fit: dict[str, Any]) -> None:
+        super()._begin(fit)
         legacy = self.run.dir / "callbacks.json"
         if not self.run.resumed_from and legacy.exists():
             self._named.put_back(_read_legacy(legacy), is_ours=False)
             warn(f"took the callbacks' state from {legacy}; it holds no model")
 
-    def _is_finished(self) -> bool:
-        return self._named.had_stopped or super()._is_finished()
+    def _had_stopped_early(self) -> bool:
+        return self._named.had_stopped or super()._had_stopped_early()
 
 
 class _WithNatives(ModelTrainer):
-    def __init__(self, callback: Callback, named: Natives) -> None:
-        super().__init__(callback, None, None)
+    def __init__(
+        self, callback: Callback, fit: dict[str, Any], others: list[Any], named: Natives
+    ) -> None:
+        super().__init__(callback, fit, others)
         self._named = named
 
     def save(self, folder: Path) -> None:

@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from .. import _native
-from .._adapter import Adapter, caller_variables, require
+from .._adapter import Adapter
 from .._answers import Answers
 from .._run import config
-from ._answers import ModelAnswers
-from ._data import TrainingData
-from ._facts import Facts
+from . import _private
 from ._model import ModelTrainer
-from ._natives import Natives
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
@@ -34,6 +31,8 @@ class Callback(Adapter, keras.callbacks.Callback):
         options: Those of `callbox.Run`, such as `resume` and `key`.
     """
 
+    framework = _private.KERAS
+
     def __init__(
         self,
         dir: StrPath | None,
@@ -44,7 +43,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         **options: Any,
     ) -> None:
         super().__init__(dir, plugins, **options)
-        self._trainer = ModelTrainer(self, signatures, save_options)
+        self._signatures, self._save_options = signatures, save_options
         self._may_swap = False
         self._reports_steps = _wants_steps(dir, plugins, options.get("work_dir"))
         if self._reports_steps:
@@ -52,8 +51,8 @@ class Callback(Adapter, keras.callbacks.Callback):
             self.on_train_batch_end = self._end_batch
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        listed = (caller_variables("keras", "on_train_begin") or {}).get("self")
-        if not isinstance(listed, keras.callbacks.CallbackList):
+        listed = _private.calling_list()
+        if listed is None:
             self._may_swap = False
             self._start([])
             return
@@ -69,7 +68,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         self._start(others)
 
     def on_test_begin(self, logs: Logs = None) -> None:
-        if self._may_swap and self._trainer.data:
+        if self._may_swap and self._is_fitting():
             self._trainer.validated = self._trainer.weights()
         self._announce("on_test_begin", logs)
 
@@ -77,10 +76,11 @@ class Callback(Adapter, keras.callbacks.Callback):
         self._announce("on_test_end", logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self.model._initial_epoch, self._trainer.validated = None, None
+        _private.start_from_epoch(self.model, None)
+        self._trainer.validated = None
         self._first_step, self._first_update, self._batches = self.run.step, self._updates(), 0
         self._stride = self.model.steps_per_execution
-        self.run._move_to(epoch, self.run.step)
+        self.run.move_to(epoch, self.run.step)
         self.run.epoch_begin()
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
@@ -91,64 +91,77 @@ class Callback(Adapter, keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         run, model, steps = self.run, self.model, self.params.get("steps")
         # Without a length, a plugin's stop may have cut it short.
-        if model.stop_training and (self._batches < steps if steps else self._has_stopped):
+        if model.stop_training and (self._batches < steps if steps else self.run.has_stopped):
             self._announce("on_epoch_end", logs)
             return
         if not self._reports_steps:
             done = steps or self._updates() - self._first_update or self._batches
-            run._move_to(epoch, self._first_step + done)
+            run.move_to(epoch, self._first_step + done)
         self._trainer.forget_validated_if_same()
-        run._declare_directions(_directions(model))
-        self._answers.ending = epoch, {} if logs is None else logs
+        run.declare_directions(_directions(model))
+        self._trainer.answerer().ending = epoch, {} if logs is None else logs
         run.epoch_end(_scalars(logs))
-        self._answers.ending = None
-        model.stop_training |= self._has_stopped
+        self._trainer.answerer().ending = None
+        model.stop_training |= self.run.has_stopped
         if model.stop_training or epoch + 1 >= self.params["epochs"]:
             # Keras and other callbacks may change the weights before `on_train_end`.
             run.checkpoint()
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self.model._initial_epoch = None
+        _private.start_from_epoch(self.model, None)
         self._trainer.validated, self._trainer.is_ending = None, True
-        self._finish()
-        self._answers.close()
-        self._trainer.data = None
-        del self._answers, vars(self._trainer)["callbox_answers"]
+        self.run.train_end()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_trainer": None}
 
     def _start(self, others: list[Any]) -> None:
-        trainer, epochs = self._trainer, self.params["epochs"]
-        require("keras", self.model, "_initial_epoch")
-        trainer.data, trainer.natives = TrainingData(), Natives.among(others)
-        trainer.length, trainer.validated, trainer.is_ending = epochs, None, False
-        if earlier := vars(self).get("_answers"):
-            earlier.close()  # Its fit raised an exception.
-        self._answers = ModelAnswers(trainer, caller_variables("keras", "fit") or {})
-        run = self._open(trainer, self._answers, Facts(self))
-        is_over = self._is_finished() or run.epoch >= epochs
-        if run.resumed_from and not is_over:
-            trainer.data.catch_up(run.epoch)
-        self._warn_if_steps_are_wanted("Keras resumes only from an epoch's end")
-        self._begin(epochs, self.params.get("steps"), is_over)
+        _private.check(self.model)
+        # A look at these during an epoch would keep that epoch's pipeline alive.
+        fit = _private.fit_variables()
+        _private.refuse_bad_validation_data(fit)
+        self._trainer = self._make_trainer(fit, others)
+        run = self.open_attempt(self._trainer)
+        with run.guarded():
+            self._begin(fit)
+
+    def _make_trainer(self, fit: dict[str, Any], others: list[Any]) -> ModelTrainer:
+        return ModelTrainer(self, fit, others, self._signatures, self._save_options)
+
+    def _begin(self, fit: dict[str, Any]) -> None:
+        run, model, epochs = self.run, self.model, self.params["epochs"]
+        if run.wants_gradients:
+            run.hold(self._trainer.answerer().watching_gradients())
+        run.plan(epochs, self._had_stopped_early)
+        if run.resumed_from and not run.is_over:
+            self._trainer.data.catch_up(run.epoch)
+        run.warn_if_steps_are_wanted("Keras resumes only from an epoch's end")
+        run.begin(self.params.get("steps"))
         # `stop_training` alone would still train a batch.
-        self.model._initial_epoch = epochs if is_over or self._has_stopped else run.epoch
+        _private.start_from_epoch(model, epochs if run.is_over else run.epoch)
+        _private.close_if_fit_raises(run, model, fit)
+
+    def _is_fitting(self) -> bool:
+        """`evaluate` calls some of the same hooks outside a `fit`."""
+        return self._attempt is not None and not self._attempt.closed
 
     def _end_batch(self, batch: int, logs: Logs = None) -> None:
         # With `steps_per_execution`, `batch` is the first of them in some releases, not the last.
         done = min(self._batches, self.params.get("steps") or self._batches)
         self.run.iteration_end(_scalars(logs), self._first_step + done)
-        if self._has_stopped:
+        if self.run.has_stopped:
             self.model.stop_training = True
 
     def _announce(self, hook: str, logs: Logs) -> None:
         """Tells plugins of a hook of `fit` that has no counterpart in callbox."""
-        if self._trainer.data and not self.run.closed and self.run._wants_events:
+        if self._is_fitting() and self.run.wants_events:
             values = {name: float(value) for name, value in _scalars(logs).items()}
             added = self.run.announce(f"keras.{hook}", values)
             if logs is not None:
                 logs.update({name: added[name] for name in added if name not in logs})
 
-    def _is_finished(self) -> bool:
-        return self._has_stopped or self._trainer.natives.had_stopped_early()
+    def _had_stopped_early(self) -> bool:
+        return self._trainer.natives.had_stopped_early()
 
     def _updates(self) -> int:
         """Stands in for the number of steps, where Keras does not know it."""
@@ -175,9 +188,9 @@ def _may_swap_weights(callback: object) -> bool:
 def _directions(model: Any) -> dict[str, bool]:
     metrics = (each for metric in model.metrics for each in getattr(metric, "metrics", [metric]))
     return {
-        prefix + metric.name: metric._direction == "up"
+        prefix + metric.name: is_higher_better
         for metric in metrics
-        if getattr(metric, "_direction", None)
+        if (is_higher_better := _private.is_higher_better(metric)) is not None
         for prefix in ("", "val_")
     }
 

@@ -7,13 +7,9 @@ from typing import Any
 
 import keras
 import numpy
-from keras.src.saving import saving_lib
 
-from .._adapter import caller_variables, unsupported
-from . import _optimizers
-
-Owner = tuple[str, Any, Any]
-"""A path in the file, the metadata for it, and the layer or optimizer that saves there."""
+from . import _optimizers, _private
+from ._private import Owner
 
 
 class Recorder:
@@ -28,29 +24,11 @@ class Recorder:
 
     def record(self, model: Any) -> Recording:
         optimizers = _optimizers.find(model)
-        parts = [*model._flatten_layers(), *model.variables, *optimizers]
+        parts = [*_private.layers_of(model), *model.variables, *optimizers]
         if list(map(id, parts)) != list(map(id, self._parts)):
-            survey, skipped = _Survey(), () if self._with_optimizers else optimizers
-            saving_lib._save_state(model, survey, None, "", set(map(id, skipped)))
-            self._parts, self._owners = parts, survey.owners
+            skipped = [] if self._with_optimizers else optimizers
+            self._parts, self._owners = parts, _private.find_owners(model, skipped)
         return Recording(self._owners)
-
-
-class _Survey(saving_lib.H5IOStore):
-    """Stands in for the file, and notes whose variables go where."""
-
-    def __init__(self) -> None:
-        self.owners: list[Owner] = []
-
-    def __bool__(self) -> bool:
-        return True
-
-    def make(self, path: str, metadata: Any = None) -> dict[str, Any]:
-        owner = (caller_variables("keras", "_save_state") or {}).get("saveable")
-        if owner is None:
-            raise unsupported("keras", "_save_state")
-        self.owners.append((path, metadata, owner))
-        return {}
 
 
 class Recording:
@@ -68,7 +46,7 @@ class Recording:
         return numpy.array(variable.numpy()) if found is None else found
 
     def write(self, path: Path) -> None:
-        file = saving_lib.H5IOStore(path, mode="w")
+        file = _private.create_weights_file(path)
         try:
             for inner_path, metadata, values in self._entries:
                 entry = file.make(inner_path, metadata=metadata)
@@ -92,4 +70,4 @@ class _Entry(dict[str, Any]):
 
 
 def load_without_optimizers(model: Any, path: Path) -> None:
-    saving_lib.load_weights_only(model, str(path), objects_to_skip=_optimizers.find(model))
+    _private.load_weights(model, path, skipped=_optimizers.find(model))

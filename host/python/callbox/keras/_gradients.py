@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from .._adapter import Wrappers
 from . import _optimizers
+from ._private import KERAS, learned_weights
 
 
 class GradientNorms:
@@ -16,7 +18,7 @@ class GradientNorms:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._wrappers = Wrappers("keras")
+        self._patches = contextlib.ExitStack()
         self._norms: dict[int, Any] = {}
         """By the id of the weight."""
         self.watch()
@@ -25,12 +27,13 @@ class GradientNorms:
         strategy = getattr(self._model, "distribute_strategy", None)
         if getattr(strategy, "num_replicas_in_sync", 1) > 1:
             return
-        for optimizer in _optimizers._innermost(_optimizers.find(self._model)):
-            self._wrappers.add(optimizer, "apply", self._apply)
+        for optimizer in _optimizers.stepping(self._model):
+            apply = functools.partial(self._apply, optimizer)
+            self._patches.enter_context(KERAS.patch(optimizer, "apply", apply))
         self._model.make_train_function(force=True)
 
     def close(self) -> None:
-        self._wrappers.remove()
+        self._patches.close()
         self._model.make_train_function(force=True)
 
     def read(self) -> dict[int, float]:
@@ -40,8 +43,10 @@ class GradientNorms:
             jax.effects_barrier()  # type: ignore[no-untyped-call]
         return {key: float(keras.ops.convert_to_numpy(norm)) for key, norm in self._norms.items()}
 
-    def _apply(self, apply: Callable[..., Any], gradients: Any, weights: Any = None) -> Any:
-        listed = weights or apply.__self__._trainable_variables  # type: ignore[attr-defined]
+    def _apply(
+        self, optimizer: Any, apply: Callable[..., Any], gradients: Any, weights: Any = None
+    ) -> Any:
+        listed = weights or learned_weights(optimizer)
         pairs = zip(listed, gradients, strict=False)
         self._note({id(weight): _norm(each) for weight, each in pairs if each is not None})
         return apply(gradients, weights)

@@ -14,9 +14,13 @@ import keras
 import numpy
 
 from .. import _fingerprints, _random
+from .._description import Fit
 from .._fit import network_structure, plain
 from .._tensors import weight_collection
-from . import _files, _optimizers
+from .._trainer import Start
+from . import _files, _optimizers, _private
+from ._answers import ModelAnswers, dropout_seeds
+from ._data import TrainingData
 from ._natives import Natives
 
 WEIGHTS = "model.weights.h5"
@@ -29,11 +33,20 @@ Values = dict[str, dict[str, tuple[str, Any]]]
 
 
 class ModelTrainer:
-    def __init__(self, callback: Any, signatures: object, save_options: object) -> None:
+    """Made anew for each `fit`."""
+
+    def __init__(
+        self,
+        callback: Any,
+        fit: Mapping[str, Any],
+        others: list[Any],
+        signatures: object = None,
+        save_options: object = None,
+    ) -> None:
+        """`fit` has the variables of `model.fit`, and `others` are the callbacks beside ours."""
         self._callback, self._signatures, self._save_options = callback, signatures, save_options
-        self.data: Any = None
-        """The `TrainingData` of the `fit` that is going on."""
-        self.natives, self.length = Natives({}), 0
+        self._answers = ModelAnswers(self, fit, callback.params)
+        self.data, self.natives = TrainingData(fit), Natives.among(others)
         self.validated: Weights | None = None
         """The weights that this epoch's validation saw, if a callback swapped in other ones."""
         self._recorder = _files.Recorder(with_optimizers=True)
@@ -46,17 +59,33 @@ class ModelTrainer:
         # Going through the callback brings JAX's state back into the model's variables.
         return self._callback.model
 
-    def callbox_options(self) -> dict[str, object]:
+    def describe_fit(self) -> Fit:
         model = self.model
         shapes = (weight.shape for weight in model.weights)
-        return {
-            "structure": network_structure(shapes) if model.built else None,
-            "hyperparameters": plain(_optimizers.first_settings(model.optimizer), ["name"]),
-            "details": {**self.data.details(), **_layer_details(model)},
-            "length": self.length,
-            "declares_directions": True,
-            "group": lambda: None,
-        }
+        return Fit(
+            framework="keras",
+            structure=network_structure(shapes) if model.built else None,
+            hyperparameters=plain(_optimizers.first_settings(model.optimizer), ["name"]),
+            details={**self.data.details(), **_layer_details(model)},
+            length=self._callback.params["epochs"],
+            declares_directions=True,
+        )
+
+    def training_group(self) -> None:
+        return None
+
+    def answerer(self) -> ModelAnswers:
+        return self._answers
+
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        try:
+            with self.data.watching_workers():
+                yield
+        finally:
+            # The run outlives the fit as `callback.run`, and must not keep its data in memory.
+            self.data = TrainingData({})
+            self._answers.forget_data()
 
     def save(self, folder: Path) -> None:
         model = self.model
@@ -84,7 +113,7 @@ class ModelTrainer:
         """`read` gives a variable's value, which must last until the result is called."""
         model = self.model
         training = None if self.validated is None else self.weights()
-        configs = [layer.get_build_config() for layer in model._flatten_layers()]
+        configs = [layer.get_build_config() for layer in _private.layers_of(model)]
         notes: dict[str, Any] = {"format": 1, "optimizers": _optimizers.variables_of_each(model)}
         values = self._values({}, read)
 
@@ -103,7 +132,7 @@ class ModelTrainer:
         notes = json.loads((folder / _NOTES).read_text()) if (folder / _NOTES).exists() else {}
         configs = [json.loads((folder / BUILD).read_text()), *notes.get("layers", ())]
         # A model with a `train_step` of its own may never be called, though its parts are.
-        for layer, config in zip(model._flatten_layers(), configs, strict=False):
+        for layer, config in zip(_private.layers_of(model), configs, strict=False):
             if config and not layer.built:
                 layer.build_from_config(keras.saving.deserialize_keras_object(config))
         _optimizers.build(model, notes.get("optimizers"))
@@ -119,13 +148,13 @@ class ModelTrainer:
         _fingerprints.check(saved, live, folder)
 
     def save_local(self, folder: Path) -> None:
-        seeds = [keras.ops.convert_to_numpy(seed) for seed in self._seeds()]
+        seeds = [keras.ops.convert_to_numpy(seed) for seed in dropout_seeds(self.model)]
         _random.save(folder, seeds=seeds, **self.data.capture())
         self.natives.save(folder, self.model.stop_training)
 
     def load_local(self, folder: Path) -> None:
         local = self.data.saved = _random.load(folder)
-        for seed, value in zip(self._seeds(), local["seeds"], strict=False):
+        for seed, value in zip(dropout_seeds(self.model), local["seeds"], strict=False):
             seed.assign(value)
         self.natives.load(folder)
 
@@ -143,10 +172,8 @@ class ModelTrainer:
 
             tensorflow.saved_model.save(model, str(folder), self._signatures, self._save_options)
         else:
-            from keras.src.export.export_utils import get_input_signature
-
             archive = keras.export.ExportArchive()
-            archive.track_and_add_endpoint("serve", model, get_input_signature(model))
+            archive.track_and_add_endpoint("serve", model, _private.input_signature(model))
             archive.write_out(str(folder), options=self._save_options, verbose=False)
 
     def weights(self) -> Weights:
@@ -205,10 +232,6 @@ class ModelTrainer:
     def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
         weights = self.model.trainable_weights
         return weight_collection(name, {weight.path: weight.numpy() for weight in weights})
-
-    def _seeds(self) -> list[Any]:
-        """The state of dropout, which a weights file leaves out."""
-        return [each for each in self.model.variables if "seed_generator" in each.path]
 
     def _saves_as_keras_does(self) -> bool:
         return bool(type(self.model).save_weights is keras.Model.save_weights)
@@ -275,7 +298,7 @@ def _layer_details(model: Any) -> dict[str, str]:
     """What a search may vary without changing a shape, and what fine-tuning changes."""
     settings = [
         (name, getattr(value, "__name__", value))
-        for layer in model._flatten_layers()
+        for layer in _private.layers_of(model)
         for name in ("rate", "activation", "trainable")
         if isinstance(value := getattr(layer, name, None), float | bool)
         or hasattr(value, "__name__")

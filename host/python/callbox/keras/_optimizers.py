@@ -8,7 +8,8 @@ from typing import Any
 
 import keras
 
-from .._adapter import warn_inexact
+from .._log import warn_inexact
+from ._private import layers_of, learned_weights
 
 _first_settings: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -16,7 +17,7 @@ _first_settings: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKe
 def find(model: Any) -> list[Any]:
     """The compiled one, and those that the model or its parts keep for a `train_step`."""
     found = [model.optimizer] if model.optimizer else []
-    for layer in model._flatten_layers():
+    for layer in layers_of(model):
         for _, value in sorted(vars(layer).items()):
             members = value.values() if isinstance(value, dict) else value
             for each in members if isinstance(value, dict | list | tuple) else [value]:
@@ -36,7 +37,7 @@ def variables_of_each(model: Any) -> list[list[int | None]]:
     """Which of the model's weights each one trains. Keras finds that out in the first step."""
     places = {id(weight): index for index, weight in enumerate(model.weights)}
     # In older releases, the optimizer that scales the loss leaves this list to the one inside it.
-    trained = (getattr(each, "inner_optimizer", each)._trainable_variables for each in find(model))
+    trained = (learned_weights(getattr(each, "inner_optimizer", each)) for each in find(model))
     return [[places.get(id(variable)) for variable in variables] for variables in trained]
 
 
@@ -65,6 +66,11 @@ def set_rate(model: Any, rate: float) -> None:
     rates = [float(keras.ops.convert_to_numpy(each.learning_rate)) for each in optimizers]
     for optimizer, old in zip(optimizers, rates, strict=True):
         optimizer.learning_rate = rate if rates[0] in (0, old) else old * (rate / rates[0])
+
+
+def stepping(model: Any) -> list[Any]:
+    """The optimizers that apply gradients themselves, and do not pass them to one inside."""
+    return list(_innermost(find(model)))
 
 
 def _in_use(model: Any) -> list[Any]:

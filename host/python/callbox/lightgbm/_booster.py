@@ -10,9 +10,12 @@ from typing import Any
 import lightgbm
 import numpy
 
-from .._boosting import booster_options, checksum, importance_shares, refuse_other_categories
+from .._boosting import booster_fit, checksum, importance_shares, refuse_other_categories
+from .._description import Fit
 from .._fit import describe, plain
 from . import _params, _scores
+from ._answers import BoosterAnswers
+from ._private import aliases
 
 _FILE = "model.txt"
 _HISTORY = "evaluations.json"
@@ -21,11 +24,11 @@ _INCIDENTAL = ("num_iterations", "num_threads", "verbosity", "device_type")
 
 
 class BoosterTrainer:
-    def __init__(
-        self, booster: Any, params: dict[str, Any], as_given: Mapping[str, Any], rounds: int
-    ) -> None:
-        """`params` are the live ones, and `as_given` those that the script wrote."""
-        self.booster, self.params, self._as_given, self._rounds = booster, params, as_given, rounds
+    def __init__(self, env: Any, as_given: Mapping[str, Any]) -> None:
+        """`env` has the live settings, and `as_given` those that the script wrote."""
+        self._env, self._as_given = env, as_given
+        self.booster, self.params = env.model, env.params
+        self.rounds: int = env.end_iteration - env.begin_iteration
         self.loaded: Any = None
         """A model that was loaded or put back. LightGBM cannot do that to a training booster."""
         self.history: list[list[Any]] = []
@@ -40,12 +43,10 @@ class BoosterTrainer:
     def model(self) -> Any:
         return self.booster if self.loaded is None else self.loaded
 
-    def callbox_options(self) -> dict[str, object]:
+    def describe_fit(self) -> Fit:
         data, params = self.booster.train_set, self._as_given
         objective = describe(_params.get(params, "objective", "regression"))
         kind = f"{_params.get(params, 'boosting', 'gbdt')} for {objective}"
-        shape = data.num_data(), data.num_feature()
-        settings = plain(params, _params.aliases(*_INCIDENTAL))
         # Even a model without trees gives each feature's range.
         ranges = self.booster.model_to_string().partition("feature_infos=")[2].partition("\n")[0]
         fields = (data.get_field(name) for name in ("weight", "init_score", "group"))
@@ -53,12 +54,21 @@ class BoosterTrainer:
         if others := self.booster.valid_sets:
             known = (each.get_field(name) for each in others for name in ("label", "weight"))
             details["validation data"] = checksum(*known)
-        return {
-            **booster_options(kind, shape, data.get_label(), settings),
-            "details": details,
-            "length": self._rounds,
-            "group": lambda: None,
-        }
+        return booster_fit(
+            "lightgbm",
+            kind,
+            (data.num_data(), data.num_feature()),
+            data.get_label(),
+            hyperparameters=plain(params, aliases(*_INCIDENTAL)),
+            details=details,
+            rounds=self.rounds,
+        )
+
+    def training_group(self) -> None:
+        return None
+
+    def answerer(self) -> BoosterAnswers:
+        return BoosterAnswers(self, self._env)
 
     def save(self, folder: Path) -> None:
         self.model.save_model(folder / _FILE, num_iteration=-1)
@@ -84,7 +94,7 @@ class BoosterTrainer:
         return _params.get(self.params, name, 0.1 if name == "learning_rate" else None)
 
     def set(self, name: str, value: object) -> None:
-        for alias in _params.aliases(name):
+        for alias in aliases(name):
             self.params.pop(alias, None)
         self.params[name] = value
         self.booster.reset_parameter({name: value})

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightgbm.basic import _ConfigAliases
-
 from .._boosting import not_known_exact
+from ._private import aliases, aliases_by_priority
 
 _ANY_VALUE = """alpha auc_mu_weights bagging_freq bagging_seed bin_construct_sample_cnt
 boost_from_average cat_l2 cat_smooth categorical_feature data_random_seed deterministic device_type
@@ -30,12 +29,8 @@ _SOME_VALUES = {
 }
 
 
-def aliases(*names: str) -> set[str]:
-    return set(_ConfigAliases.get(*names))
-
-
 def get(params: Mapping[str, Any], name: str, default: object = None) -> Any:
-    given = (params.get(alias) for alias in _ConfigAliases.get_sorted(name))
+    given = (params.get(alias) for alias in aliases_by_priority(name))
     return next((value for value in given if value is not None), default)
 
 

@@ -7,15 +7,15 @@ of the data's own `init_score`.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import lightgbm
 import numpy
-from lightgbm.basic import _LIB, _safe_call
 
 from .._boosting import checksum
-from . import _params
+from . import _params, _private
 
 _UNCHANGED = """custom huber fair l1 l2 lambdarank mae mape mean_absolute_error mean_squared_error
 mse none quantile rank_xendcg regression regression_l1 regression_l2 rmse"""
@@ -38,7 +38,7 @@ def capture(booster: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     if unlink is None:
         return {}
     return {
-        _name(index, data): unlink(booster._Booster__inner_predict(data_idx=index))
+        _name(index, data): unlink(_private.running_predictions(booster, index))
         for index, data in enumerate(data_sets(booster))
     }
 
@@ -63,23 +63,16 @@ def find(
 
 def go_on_from(booster: Any, params: Mapping[str, Any], saved: Any, scores: list[Any]) -> None:
     """Gives a booster that has not trained yet the saved trees and their scores."""
-    sets = data_sets(booster)
-    own = [(data.get_field("init_score"), data._predictor) for data in sets]
-    try:
-        for data, score in zip(sets, scores, strict=True):
+    with contextlib.ExitStack() as changes:
+        for data, score in zip(data_sets(booster), scores, strict=True):
+            changes.callback(data.set_field, "init_score", data.get_field("init_score"))
+            changes.enter_context(_private.without_predictor(data))
             data.set_field("init_score", score)
-            data._predictor = None
         # A booster reads the initial scores only when it is made.
-        other = lightgbm.Booster(dict(params), booster.train_set)
+        fresh = lightgbm.Booster(dict(params), booster.train_set)
         for data, name in zip(booster.valid_sets, booster.name_valid_sets, strict=True):
-            other.add_valid(data, name)
-    finally:
-        for data, (score, predictor) in zip(sets, own, strict=True):
-            data.set_field("init_score", score)
-            data._predictor = predictor
-    _safe_call(_LIB.LGBM_BoosterMerge(other._handle, saved._handle))
-    booster._handle, other._handle = other._handle, booster._handle
-    booster.train_set_version = booster.train_set.version
+            fresh.add_valid(data, name)
+    _private.replace_booster(booster, fresh, saved)
 
 
 def _name(index: int, data: Any) -> str:

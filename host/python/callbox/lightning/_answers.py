@@ -2,45 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
 from .._errors import UsageError
 from .._validation import NO_DATA, batches_of, gather, split
 from ..torch._answers import NetworkAnswers, borrowed
+from ..torch._frozen import FrozenBase
+from ..torch._live import Live
+from . import _private
+from ._facts import Facts
+from ._position import Position
 
-if TYPE_CHECKING:
-    from .._run import Run
-    from ._fit import Fit
 
-
-class FitAnswers(NetworkAnswers):
-    def __init__(self, fit: Fit) -> None:
-        super().__init__(fit)
-        self._fit, self._trainer = fit, fit.trainer
+class TrainingAnswers(NetworkAnswers):
+    def __init__(
+        self,
+        live: Live,
+        base: FrozenBase,
+        trainer: Any,
+        position: Position,
+        on_new_weights: Callable[[], None],
+    ) -> None:
+        super().__init__(live, base)
+        self._trainer, self._position, self._on_new_weights = trainer, position, on_new_weights
         self._has_optimizers = False
+        self.facts = Facts(trainer)
 
-    def callbox_begin(self, run: Run) -> None:
-        """Lightning has a hook of its own for gradients, which comes before it clips them."""
-        self.wants_gradients = run._may_ask_for_gradients
+    def fact(self, name: str) -> object:
+        return self.facts.fact(name)
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        # `save_checkpoint` has a barrier, and only rank 0 is here.
+        torch.save(_private.checkpoint_connector(self._trainer).dump_checkpoint(weights_only), path)
 
     def validation(self, rows: int | None) -> tuple[Any, Any]:
-        trainer, module = self._trainer, self._fit._module()
+        trainer, module = self._trainer, self._live.module
         stage = trainer.state.stage
         try:
             # A module's hooks look at this to tell whether to augment a batch.
             trainer.validating = True
             with self._undisturbed():
-                batches = map(module._apply_batch_transfer_handler, batches_of(self._loader()))
+                batches = (_private.to_device(module, each) for each in batches_of(self._loader()))
                 return gather((self._predict_on(*each) for each in enumerate(batches)), rows)
         finally:
             trainer.state.stage = stage
 
     def set_weights(self, arrays: Mapping[str, Any]) -> None:
         super().set_weights(arrays)
-        self._fit.validated = self._fit._restored = None
+        self._on_new_weights()
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         trainer = self._trainer
@@ -48,14 +60,13 @@ class FitAnswers(NetworkAnswers):
         trainer.callback_metrics.update(tensors)
         trainer.logged_metrics.update(tensors)
         # Lightning goes on showing them, but they are no metrics of any later step.
-        self._fit.position.validated_at.update(dict.fromkeys(metrics, -1))
-        step = max(trainer.fit_loop.epoch_loop._batches_that_stepped - 1, 0)
+        self._position.validated_at.update(dict.fromkeys(metrics, -1))
         for logger in trainer.loggers:
-            logger.log_metrics(dict(metrics), step)
+            logger.log_metrics(dict(metrics), _private.logger_step(trainer))
 
     def _loader(self) -> Any:
         """The first, if there are several."""
-        source = self._trainer.fit_loop.epoch_loop.val_loop._data_source
+        source = _private.validation_source(self._trainer)
         if not source.is_defined():
             raise UsageError(NO_DATA)
         # With several ranks, the loader that Lightning uses has only this rank's share.
@@ -67,13 +78,13 @@ class FitAnswers(NetworkAnswers):
         return borrowed(loaders[0] if is_several else loaders)
 
     def _predict_on(self, index: int, batch: Any) -> tuple[Any, Any]:
-        module, (inputs, labels) = self._fit._module(), split(batch)
+        module, (inputs, labels) = self._live.module, split(batch)
         if _defines(module, "predict_step") and not _defines(module, "forward"):
             return module.predict_step(batch, index), labels
         return self._forward(self._to_tensors(inputs)), labels
 
     def _forward(self, inputs: Any) -> Any:
-        if not _defines(self._fit._module(), "forward"):
+        if not _defines(self._live.module, "forward"):
             raise UsageError("the LightningModule has no `forward`")
         return super()._forward(inputs)
 

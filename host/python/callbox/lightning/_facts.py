@@ -1,4 +1,4 @@
-"""What a plugin may ask about a Lightning fit, and the saves in Lightning's own format."""
+"""What a plugin may ask about a Lightning fit."""
 
 from __future__ import annotations
 
@@ -19,8 +19,6 @@ trainer.logged_metrics pl_module.training"""
 
 
 class Facts:
-    framework = "lightning"
-
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self.sanity_check: list[tuple[str, dict[str, Any], dict[str, object]]] = []
@@ -45,10 +43,6 @@ class Facts:
     def record(self, hook: str, values: dict[str, Any]) -> None:
         facts = {name: self.fact(name) for name in _PASSING.split()}
         self.sanity_check.append((hook, values, facts))
-
-    def save_as(self, path: str, weights_only: bool) -> None:
-        # `save_checkpoint` has a barrier, and only rank 0 is here.
-        torch.save(self._trainer._checkpoint_connector.dump_checkpoint(weights_only), path)
 
 
 def is_number(value: Any) -> bool:

@@ -6,6 +6,7 @@ So a resume has it start that epoch as usual, and then moves it to where it was.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +14,19 @@ import torch
 import torchmetrics
 
 from .. import _random
-from .._adapter import Wrappers, require
-from ..torch import _workers
+from .._attempt import Attempt
 from ..torch._reader import Reader, Tracked
+from ..torch._workers import Workers
+from . import _private
+from ._private import LIGHTNING
 
 _SUMS = ("value", "cumulated_batch_size")
 
 
 class Position:
-    def __init__(self, trainer: Any) -> None:
-        self._trainer, self._loop = trainer, trainer.fit_loop
+    def __init__(self, trainer: Any, workers: Workers) -> None:
+        self._trainer, self._loop, self._workers = trainer, trainer.fit_loop, workers
+        self._loaders = _private.TrainingLoaders(trainer)
         self.saved: dict[str, Any] = {}
         """What a checkpoint held."""
         self.validated_at: dict[str, int] = {}
@@ -33,22 +37,20 @@ class Position:
         self._sums: dict[str, dict[str, Any]] = {}
         """The epoch's logged sums, each until it is next logged."""
 
-    def track(self, wrappers: Wrappers) -> None:
-        require("lightning", self._loop, "_combined_loader", "_data_fetcher")
-        wrappers.add(self._loop, "setup_data", self._build_loaders)
-        # This comes between making the loaders and starting them.
-        wrappers.add(self._loop, "_load_combined_loader_states", self._stand_in)
+    def track(self, run: Attempt) -> None:
+        run.patch(self._loop, "setup_data", self._build_loaders)
+        run.patch(self._loop, _private.LOADERS_MADE, self._stand_in)
 
     def untrack(self) -> None:
-        if self._tracked and self._loop._combined_loader is not None:
-            self._loop._combined_loader._flattened = [each.loader for each in self._tracked]
+        if self._tracked and self._loaders.exist():
+            self._loaders.replace(each.loader for each in self._tracked)
         self._tracked = []
 
     def can_resume_inside_epochs(self) -> bool:
-        return bool(self._tracked) and hasattr(self._loop._data_fetcher, "batches")
+        return bool(self._tracked) and hasattr(self._loaders.fetcher, "batches")
 
     def capture(self) -> dict[str, Any]:
-        fetcher, results = self._loop._data_fetcher, self._loop.epoch_loop._results
+        fetcher, results = self._loaders.fetcher, _private.training_results(self._trainer)
         sums = {
             key: {name: getattr(result, name).cpu() for name in _SUMS if hasattr(result, name)}
             for key, result in results.items()
@@ -56,26 +58,27 @@ class Position:
         }
         return {
             "readers": [each.reader.capture() for each in self._tracked],
-            "workers": _workers.capture(),
+            "workers": self._workers.capture(),
             "built": self._built,
             # From a stream, Lightning reads one batch ahead.
             "ahead": getattr(fetcher, "batches", []),
             "fetched": fetcher.fetched,
-            "exhausted": getattr(self._loop._combined_loader._iterator, "_consumed", None),
+            "exhausted": self._loaders.exhausted,
             "accumulation": self._trainer.accumulate_grad_batches,
             "sums": {**self._sums, **sums},
-            "metrics": {name: _metric_state(each) for name, each in self._metrics().items()},
-            "shown": _to(self._trainer._logger_connector._callback_metrics, "cpu"),
+            "metrics": {
+                name: _to(_private.metric_sums(each), "cpu")
+                for name, each in self._metrics().items()
+            },
+            "shown": _to(_private.shown_metrics(self._trainer), "cpu"),
             "validated at": self.validated_at,
         }
 
     def settle_loops(self, is_inside_epoch: bool) -> None:
         """Has the restored loops take the next epoch for a new one."""
         loop = self._loop
-        loop._restarting = loop.epoch_loop.restarting = False
-        # It would keep the iterator that it made before the random state was restored.
-        loop._resuming_from_checkpoint = False
-        loop._combined_loader_states_to_load = []
+        # Lightning would keep the iterator that it made before the random state was restored.
+        self._loaders.forget_restart()
         for progress in (loop.epoch_progress.total, loop.epoch_progress.current):
             if is_inside_epoch:
                 progress.ready = progress.started = progress.processed
@@ -88,12 +91,11 @@ class Position:
         self.untrack()
         now = progress.state_dict()
         progress.processed = progress.completed = built["epoch"]
-        self._loop._combined_loader = None
         _random.restore(built["random"])
-        self._loop.setup_data()
+        self._loaders.make_again()
         progress.load_state_dict(now)
         # If the next ones are due, they must wait until the random state is back.
-        self._loop._last_train_dl_reload_epoch = self._trainer.current_epoch
+        self._loaders.note_made_in(self._trainer.current_epoch)
 
     def restore(self, is_inside_epoch: bool) -> None:
         saved, device = self.saved, self._trainer.lightning_module.device
@@ -102,32 +104,31 @@ class Position:
             if not is_inside_epoch:
                 tracked.reader.restore_sources(tracked.loader)
         if saved.get("built") and self._trainer.reload_dataloaders_every_n_epochs:
-            self._loop._last_train_dl_reload_epoch = saved["built"]["epoch"]
-        if not self._loop._should_reload_train_dl:
-            _workers.restore(saved.get("workers", {}))
+            self._loaders.note_made_in(saved["built"]["epoch"])
+        if not self._loaders.are_due_to_be_made_again():
+            self._workers.restore(saved.get("workers", {}))
         for name, metric in self._metrics().items():
             for key, value in saved.get("metrics", {}).get(name, {}).items():
                 setattr(metric, key, _to(value, device))
-        self._trainer._logger_connector._callback_metrics.update(
-            _to(saved.get("shown", {}), device)
-        )
+        _private.shown_metrics(self._trainer).update(_to(saved.get("shown", {}), device))
         self.validated_at = saved.get("validated at", {})
 
-    def enter_epoch(self, wrappers: Wrappers) -> None:
+    def enter_epoch(self, run: Attempt) -> None:
         """Call this when the epoch's first hooks have run."""
-        epoch_loop, once = self._loop.epoch_loop, Wrappers("lightning")
+        epoch_loop, once = self._loop.epoch_loop, contextlib.ExitStack()
 
         def go_on(start: Callable[[Any], None], fetcher: Any) -> None:
-            once.remove()
-            self._loop._resuming_from_checkpoint = True  # It keeps the iterator that follows.
+            once.close()
+            self._loaders.keep_iterator()
             self._catch_up(fetcher)
             start(fetcher)
             fetcher.fetched = self.saved.get("fetched", fetcher.fetched)
 
-        once.add(epoch_loop, "reset", lambda reset: None)
-        once.add(epoch_loop, "on_run_start", go_on)
+        once.enter_context(LIGHTNING.patch(epoch_loop, "reset", lambda reset: None))
+        once.enter_context(LIGHTNING.patch(epoch_loop, "on_run_start", go_on))
+        run.hold(once)
         self._sums = self.saved.get("sums", {})
-        wrappers.add(epoch_loop._results, "update_metrics", self._log)
+        run.patch(_private.training_results(self._trainer), "update_metrics", self._log)
         if "accumulation" in self.saved:
             self._trainer.accumulate_grad_batches = self.saved["accumulation"]
 
@@ -144,15 +145,15 @@ class Position:
         if readers:
             fetcher.batches = self.saved["ahead"]
         if self.saved.get("exhausted"):
-            self._loop._combined_loader._iterator._consumed = self.saved["exhausted"]
+            self._loaders.exhausted = self.saved["exhausted"]
 
     def _log(self, update: Callable[..., None], key: str, value: Any, *others: object) -> None:
         for name, total in self._sums.pop(key, {}).items():
-            setattr(self._loop.epoch_loop._results[key], name, total.to(value.device))
+            setattr(_private.training_results(self._trainer)[key], name, total.to(value.device))
         update(key, value, *others)
 
     def _build_loaders(self, build: Callable[[], None]) -> None:
-        if self._loop._combined_loader is None or self._loop._should_reload_train_dl:
+        if not self._loaders.exist() or self._loaders.are_due_to_be_made_again():
             self.untrack()
             self._built = {"epoch": self._trainer.current_epoch, "random": _random.capture_cpu()}
         # Each epoch begins here, and must not inherit a sum that the last one never added to.
@@ -161,21 +162,12 @@ class Position:
 
     def _stand_in(self, load_states: Callable[[], None]) -> None:
         load_states()
-        combined = self._loop._combined_loader
-        self._tracked = [Tracked(loader, Reader()) for loader in combined.flattened]
-        # `trainer.train_dataloader` goes on giving the loaders themselves.
-        combined._flattened = list(self._tracked)
+        self._tracked = [Tracked(each, Reader(self._workers)) for each in self._loaders.each()]
+        self._loaders.replace(self._tracked)
 
     def _metrics(self) -> dict[str, Any]:
         parts = self._trainer.lightning_module.named_modules()
         return {name: part for name, part in parts if isinstance(part, torchmetrics.Metric)}
-
-
-def _metric_state(metric: Any) -> dict[str, Any]:
-    """A metric leaves its sums out of the module's `state_dict`."""
-    return {
-        name: _to(getattr(metric, name), "cpu") for name in (*metric._defaults, "_update_count")
-    }
 
 
 def _to(value: Any, device: object) -> Any:

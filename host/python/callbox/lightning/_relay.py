@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._log import warn
+from . import _private
 from ._facts import Facts, is_number
 
 if TYPE_CHECKING:
-    from .._run import Run
+    from .._attempt import Attempt
 
 HOOKS = {
     "on_sanity_check_start": "",
@@ -34,7 +35,7 @@ HOOKS = {
 
 
 class Relay:
-    def __init__(self, run: Run, facts: Facts) -> None:
+    def __init__(self, run: Attempt, facts: Facts) -> None:
         self._run, self._facts = run, facts
         self._logged: set[str] = set()
         self._refused: set[str] = set()
@@ -47,24 +48,24 @@ class Relay:
             # The first read reduces them over the ranks, so rank 0 must not be alone in it.
             _ = trainer.callback_metrics
         # After a resume inside an epoch, Lightning begins that epoch again.
-        if not run._wants_event(event) or (hook == "on_train_epoch_start" and run.batch):
+        if not run.wants_event(event) or (hook == "on_train_epoch_start" and run.batch):
             return
         given = dict(zip(HOOKS[hook].split(), arguments, strict=False)) | keywords
         values = {name: _plain(given[name]) for name in given.keys() - {"batch", "optimizer"}}
         if "optimizer" in given:
-            optimizer = getattr(given["optimizer"], "_optimizer", given["optimizer"])
+            optimizer = _private.bare_optimizer(given["optimizer"])
             values["optimizer"] = trainer.optimizers.index(optimizer)
         if trainer.sanity_checking:
             self._facts.record(hook, values)
             return
         for name, value in run.announce(event, values).items():
             self._log(trainer, hook, name, value)
-        trainer.should_stop |= run.stop_reason is not None
+        trainer.should_stop |= run.has_stopped
 
     def _log(self, trainer: Any, hook: str, name: str, value: float) -> None:
         """A plugin may add a metric, but not replace one."""
-        loop = trainer.fit_loop.epoch_loop
-        results = (*loop._results.values(), *loop.val_loop._results.values())
+        stages = _private.training_results(trainer), _private.validation_results(trainer)
+        results = (result for stage in stages for result in stage.values())
         is_taken = any(each.meta.name == name and each.meta.fx != hook for each in results)
         if name in self._logged or not is_taken:
             self._logged.add(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 import torch
@@ -13,32 +13,30 @@ import torch
 from .. import _random
 from .._errors import UsageError
 from .._validation import as_inputs
+from ._frozen import FrozenBase
+from ._live import Live
 from ._optimizers import weights_of
-
-if TYPE_CHECKING:
-    from .._run import Run
-    from ._network import Network
+from ._private import forget_workers, takes_step_hooks
 
 
 class NetworkAnswers:
     """For a hand-written loop. A framework's subclass knows its data, and when it clips."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, live: Live, base: FrozenBase) -> None:
+        self._live, self._base = live, base
         self._norms: dict[str, Any] = {}
-        self._hooks: list[Any] = []
         self._trainable: Mapping[str, bool] = {}
         self._adopted: list[Any] = []
         """The unfrozen weights that no optimizer had, and that were added to one."""
         self._has_optimizers = True
 
-    def callbox_begin(self, run: Run) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
-        # By the time that a plugin asks, the loop may have cleared the gradients.
-        for optimizer in self._network._optimizers() if run._may_ask_for_gradients else ():
-            if hasattr(optimizer, "_optimizer_step_pre_hooks"):
-                self._hooks.append(optimizer.register_step_pre_hook(self.note_gradients))
+    @contextlib.contextmanager
+    def watching_gradients(self) -> Iterator[None]:
+        """Notes the norms at each step, since the loop may clear them before a plugin asks."""
+        with contextlib.ExitStack() as hooks:
+            for optimizer in filter(takes_step_hooks, self._live.optimizers):
+                hooks.enter_context(optimizer.register_step_pre_hook(self.note_gradients))
+            yield
 
     def predict(self, inputs: Any) -> Any:
         with self._undisturbed():
@@ -47,7 +45,7 @@ class NetworkAnswers:
     def get_weights(self) -> dict[str, Any]:
         """With the buffers that a checkpoint holds, and tied weights once."""
         unique: dict[int, tuple[str, Any]] = {}
-        for name, value in self._network._module().state_dict(keep_vars=True).items():
+        for name, value in self._live.module.state_dict(keep_vars=True).items():
             if torch.is_tensor(value):
                 unique.setdefault(id(value), (name, value))
         return dict(unique.values())
@@ -56,7 +54,7 @@ class NetworkAnswers:
         return bool(weight.requires_grad)
 
     def set_weights(self, arrays: Mapping[str, Any]) -> None:
-        self._network.before_changing_weights(arrays)
+        self._base.thaw(arrays)
         weights = self.get_weights()
         with torch.no_grad():
             for name, array in arrays.items():
@@ -88,7 +86,7 @@ class NetworkAnswers:
         own = {id(weight) for weight in weights_of(optimizer)}
         # A fused optimizer gets gradients that a GradScaler has not scaled back.
         scale = getattr(optimizer, "grad_scale", None)
-        for name, weight in self._network._module().named_parameters():
+        for name, weight in self._live.module.named_parameters():
             if id(weight) in own and weight.grad is None:
                 self._norms.pop(name, None)
             elif id(weight) in own:
@@ -101,7 +99,7 @@ class NetworkAnswers:
         at once."""
         if not self._trainable:
             return
-        optimizers, weights = self._network._optimizers(), self.get_weights()
+        optimizers, weights = self._live.optimizers, self.get_weights()
         groups = [group for each in optimizers for group in each.param_groups]
         earlier = {id(weight) for weight in self._adopted}
         for group in groups:
@@ -131,11 +129,11 @@ class NetworkAnswers:
 
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
-        with _random.kept(), torch.no_grad(), evaluating(self._network._module()):
+        with _random.kept(), torch.no_grad(), evaluating(self._live.module):
             yield
 
     def _forward(self, inputs: Any) -> Any:
-        module = self._network._module()
+        module = self._live.module
         if isinstance(inputs, Mapping):
             return module(**inputs)
         return module(*inputs) if isinstance(inputs, list | tuple) else module(inputs)
@@ -148,7 +146,7 @@ class NetworkAnswers:
             return [self._to_tensors(each) for each in inputs]
         if not isinstance(inputs, numpy.ndarray | torch.Tensor):
             return inputs
-        tensor, weights = torch.as_tensor(inputs), self._network._module().parameters()
+        tensor, weights = torch.as_tensor(inputs), self._live.module.parameters()
         like = next((weight for weight in weights if weight.is_floating_point()), tensor)
         return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
@@ -170,5 +168,6 @@ def borrowed(loader: Iterable[Any]) -> Iterable[Any]:
     if type(loader) is not torch.utils.data.DataLoader:
         return loader
     loader = copy.copy(loader)
-    vars(loader).update(_iterator=None, persistent_workers=False, generator=None)
+    vars(loader).update(persistent_workers=False, generator=None)
+    forget_workers(loader)
     return loader

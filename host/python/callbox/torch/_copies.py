@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import pickle
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,20 +16,23 @@ from ._tensors import is_dense, local
 class Copy:
     """Anything that `torch.save` takes, as it was when this was made.
 
-    Its tensors are on the CPU. Give it the copy before, once that has been written, and it takes
-    over those buffers: the pages of a new one cost more than the copying does.
+    Its tensors are on the CPU. They go into the `spare` buffers of an earlier copy where those fit,
+    since the pages of a new buffer cost more than the copying does.
     """
 
-    def __init__(self, state: object, before: Copy | None = None) -> None:
-        self._spare = before._tensors[::-1] if before else []
-        if before:
-            before._tensors = []
+    def __init__(self, state: object, spare: Sequence[Any] = ()) -> None:
+        self._spare = list(reversed(spare))
         self._tensors: list[Any] = []
         self._places: dict[Hashable, int] = {}
         # A tensor that is freed could otherwise leave its address to another.
         self._originals: list[Any] = []
         self._rest = _pickle(state, self._add)
         self._spare, self._originals = [], []
+
+    def release(self) -> list[Any]:
+        """Gives up the buffers, once this copy has been written."""
+        buffers, self._tensors = self._tensors, []
+        return buffers
 
     def of(self, tensor: Any) -> Any:
         """The copy of a live tensor, if the state held it."""

@@ -6,11 +6,10 @@ time leaves the base, and its old value is kept for the snapshots that lack it.
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import functools
 import re
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -19,7 +18,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from .._fingerprints import listing
 from .._log import warn
 from . import _tensors
+from ._live import Live
 from ._optimizers import weights_of
+from ._private import bare_name
 
 LEFT_OUT = "callbox frozen base"
 """In a snapshot, the fingerprint of each weight that it lacks."""
@@ -27,10 +28,9 @@ _ADAPTER = re.compile("lora|adapter", re.IGNORECASE)
 
 
 class FrozenBase:
-    def __init__(self, module: Callable[[], Any]) -> None:
-        """`module` is a method that gives the model, which a framework may replace."""
-        self._module = weakref.WeakMethod(module)
-        weights = self._weights().items() if _has_adapters(module()) else ()
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        weights = self._weights().items() if _has_adapters(live.module) else ()
         self.names = {n for n, each in weights if not each.requires_grad and not _ADAPTER.search(n)}
         """The weights that have been frozen, and unchanged, since the start of the run."""
         self._thawed: set[str] = set()
@@ -39,8 +39,18 @@ class FrozenBase:
         """Whether a snapshot has left the base out, in this attempt or an earlier one."""
         self._fingerprints: dict[str, str] = {}
         self._trained: dict[int, list[int]] = {}
-        if self.names:
-            _watched().add(self)
+
+    @contextlib.contextmanager
+    def watching_optimizers(self) -> Iterator[None]:
+        """Meanwhile, a weight leaves the base before any optimizer of the process changes it."""
+        if not self.names:
+            yield
+            return
+        hook = register_optimizer_step_pre_hook(self._before_step)
+        try:
+            yield
+        finally:
+            hook.remove()
 
     def is_in_use(self) -> bool:
         return bool(self.names or self._thawed)
@@ -48,7 +58,7 @@ class FrozenBase:
     def thaw(self, changing: Iterable[str]) -> None:
         """Call this before these weights change."""
         weights = self._weights() if self.names else {}
-        ids = {id(weights.get(_tensors.bare_name(name))) for name in changing}
+        ids = {id(weights.get(bare_name(name))) for name in changing}
         # A tied weight has several names.
         names = {name for name in self.names & weights.keys() if id(weights[name]) in ids}
         needed = names if self._is_left_out else set()
@@ -69,7 +79,7 @@ class FrozenBase:
         self._leave({n for n, now in self._fingerprints.items() if before.get(n, now) != now})
         left_out = {}
         for key in weights:
-            if (name := _tensors.bare_name(key)) in self.names:
+            if (name := bare_name(key)) in self.names:
                 left_out[key] = self._fingerprints.get(name)
                 del kept[key]
         self._is_left_out = True
@@ -82,7 +92,7 @@ class FrozenBase:
             return snapshot
         weights: Any = copy.copy(snapshot)
         left_out, current = weights.pop(LEFT_OUT), live()
-        names = {key: _tensors.bare_name(key) for key in left_out}
+        names = {key: bare_name(key) for key in left_out}
         now, changed = self._fingerprint(set(names.values()) - self._originals.keys()), []
         for key, name in names.items():
             weights[key] = self._originals.get(name, current[key])
@@ -113,6 +123,22 @@ class FrozenBase:
         self._thawed = self._thawed | names
         self.names = self.names - names
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> Any:
+        if not self.names:
+            return None
+        self._note_step(optimizer)
+        if not callable(closure := keywords.get("closure")):
+            return None
+
+        # Under Lightning the whole training step is in the closure, and may thaw a weight.
+        def watched() -> object:
+            loss = closure()
+            self._note_step(optimizer)
+            return loss
+
+        return arguments, {**keywords, "closure": watched}
+
     def _note_step(self, optimizer: Any) -> None:
         trained = [id(w) for w in weights_of(optimizer) if w.requires_grad or w.grad is not None]
         if self._trained.get(id(optimizer)) != trained:
@@ -125,36 +151,8 @@ class FrozenBase:
         return _tensors.whole(_tensors.of_all({n: each for n, each in weights if n in names}))
 
     def _weights(self) -> dict[str, Any]:
-        method = self._module()
-        if method is None:
-            return {}
-        weights = _tensors.resharded(method()).named_parameters(remove_duplicate=False)
-        return {_tensors.bare_name(name): weight for name, weight in weights}
-
-
-@functools.cache
-def _watched() -> weakref.WeakSet[FrozenBase]:
-    """The hook stays for good, since a finalizer could take it out while torch is calling hooks."""
-    register_optimizer_step_pre_hook(_before_step)
-    return weakref.WeakSet()
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _before_step(optimizer: Any, arguments: Any, keywords: Any) -> Any:
-    bases = [base for base in _watched() if base.names]
-    for base in bases:
-        base._note_step(optimizer)
-    if not bases or not callable(closure := keywords.get("closure")):
-        return None
-
-    # Under Lightning the whole training step is in the closure, and may thaw a weight.
-    def watched() -> object:
-        loss = closure()
-        for base in bases:
-            base._note_step(optimizer)
-        return loss
-
-    return arguments, {**keywords, "closure": watched}
+        weights = _tensors.resharded(self._live.module).named_parameters(remove_duplicate=False)
+        return {bare_name(name): weight for name, weight in weights}
 
 
 def _has_adapters(module: Any) -> bool:

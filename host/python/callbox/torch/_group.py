@@ -1,6 +1,5 @@
 """torch.distributed as callbox's group."""
 
-import collections
 import functools
 import time
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 from torch import distributed
 
 from .._log import warn
+from ._private import default_store
 
 _PATIENCE = 60.0
 """How many seconds a rank waits for the others to open the same run."""
-_openings: collections.Counter[str] = collections.Counter()
 
 
 class Group:
@@ -37,9 +36,9 @@ def group_if_all_come(place: str) -> Group | None:
     """
     if not _are_many():
         return None
-    _openings[place] += 1
-    store, key = distributed.distributed_c10d._get_default_store(), f"callbox/{place}/"
-    key += str(_openings[place])
+    store = default_store()
+    opening = store.add(f"callbox/{place}/openings on rank {distributed.get_rank()}", 1)
+    key = f"callbox/{place}/{opening}"
     ranks, deadline = distributed.get_world_size(), time.monotonic() + _PATIENCE
     store.add(key, 1)
     while store.add(key, 0) < ranks and time.monotonic() < deadline:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import _fingerprints
+from .._description import Fit
 from .._fit import network_structure
 from .._log import warn
 from .._tensors import weight_collection
-from . import _group, _optimizers, _shards, _tensors
-from ._answers import NetworkAnswers, evaluating
+from .._trainer import Start
+from . import _group, _optimizers, _private, _shards, _tensors
+from ._answers import evaluating
 from ._copies import copy_weights
 from ._frozen import FrozenBase
+from ._live import Live
 from ._saving import Saving, Writer
+from ._workers import Workers
 
 WEIGHTS = "model.pt"
 _UNSAVABLE = {
@@ -31,36 +35,30 @@ Switches = dict[tuple[str, str, str], bool]
 
 
 class Network(Saving):
-    """A subclass gives the parts, and adds `_files` and `load`."""
+    """A subclass adds `_files`, `load` and `answerer`, and what describes its fit."""
 
     checkpoint = Path()
     """The trainer's folder in the checkpoint that this attempt resumes from, if it does."""
-    _declares_directions = False
+    _framework: str | None = None
     _has_warned_of_export = False
 
-    def __init__(self) -> None:
-        """Call this once the parts are there."""
+    def __init__(self, live: Live) -> None:
+        _private.check()
+        self._live = live
         self._switches_at_start = self.switches()
-        self._base = FrozenBase(self._module)
+        self._base = FrozenBase(live)
+        self._workers = Workers()
 
-    def callbox_resumes_from(self, checkpoint: Path | None) -> None:
-        self.checkpoint = checkpoint or Path()
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        self.checkpoint = start.checkpoint or Path()
+        with self._workers.watching(), self._base.watching_optimizers():
+            yield
 
-    @functools.cached_property
-    def callbox_answers(self) -> NetworkAnswers:
-        """What plugins' questions go to."""
-        return NetworkAnswers(self)
+    def training_group(self) -> _group.Group | None:
+        return _group.current_group()
 
     def load(self, folder: Path) -> None:
-        raise NotImplementedError
-
-    def _module(self) -> Any:
-        raise NotImplementedError
-
-    def _optimizers(self) -> list[Any]:
-        raise NotImplementedError
-
-    def _schedulers(self) -> list[Any]:
         raise NotImplementedError
 
     def _hyperparameters(self) -> dict[str, object]:
@@ -76,38 +74,31 @@ class Network(Saving):
     def _example_inputs(self) -> Any:
         return None
 
-    def _modules(self) -> dict[str, Any]:
-        return {"model": self._module()}
-
     def reload(self) -> None:
         self.load(self.checkpoint)
 
     def saves_in_parts(self) -> bool:
-        optimizers = _optimizers.with_inner(self._optimizers())
+        optimizers = _optimizers.with_inner(self._live.optimizers)
         return self._mesh() is not None or any(map(_optimizers.is_zero, optimizers))
 
     def why_unsavable(self) -> str | None:
-        kinds = {type(part).__name__ for part in self._module().modules()}
+        kinds = {type(part).__name__ for part in self._live.module.modules()}
         return unsavable(kinds)
 
-    def before_changing_weights(self, names: Iterable[str]) -> None:
-        """Call this before anything but an optimizer writes to weights that may be frozen."""
-        self._base.thaw(names)
-
-    def callbox_options(self) -> dict[str, object]:
-        weights = list(self._module().parameters())
+    def describe_fit(self) -> Fit:
+        weights = list(self._live.module.parameters())
         is_lazy = any(torch.nn.parameter.is_lazy(weight) for weight in weights)
-        return {
-            "structure": None if is_lazy else network_structure(each.shape for each in weights),
-            "hyperparameters": self._hyperparameters(),
-            "details": self._details(),
-            "length": self._length(),
-            "declares_directions": self._declares_directions,
-            "group": _group.current_group,
-        }
+        return Fit(
+            framework=self._framework,
+            structure=None if is_lazy else network_structure(each.shape for each in weights),
+            hyperparameters=self._hyperparameters(),
+            details=self._details(),
+            length=self._length(),
+            declares_directions=self._framework is not None,
+        )
 
     def export(self, folder: Path) -> None:
-        module, inputs = self._module(), self._example_inputs()
+        module, inputs = self._live.module, self._example_inputs()
         if inputs is not None and self._mesh() is not None:
             inputs = None
             if _group.is_leader() and not self._has_warned_of_export:
@@ -130,10 +121,10 @@ class Network(Saving):
         torch.export.save(program, folder / "model.pt2")
 
     def snapshot(self) -> dict[str, Any]:
-        return copy_weights(self._base.leave_out(self._module().state_dict()))
+        return copy_weights(self._base.leave_out(self._live.module.state_dict()))
 
     def restore(self, weights: dict[str, Any]) -> None:
-        module = self._module()
+        module = self._live.module
         module.load_state_dict(self._base.put_back(weights, module.state_dict))
 
     def write_held(self, weights: dict[str, Any], folder: Path) -> Writer:
@@ -143,15 +134,15 @@ class Network(Saving):
         return self._fill_weights(torch.load(folder / WEIGHTS, "cpu", weights_only=False), folder)
 
     def get(self, name: str) -> object:
-        return _optimizers.get(self._optimizers(), name)
+        return _optimizers.get(self._live.optimizers, name)
 
     def set(self, name: str, value: Any) -> None:
-        _optimizers.set(self._optimizers(), self._schedulers(), name, value)
+        _optimizers.set(self._live.optimizers, self._live.schedulers, name, value)
 
     def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
         if name not in ("weights", "weight_statistics"):
             return None
-        weights = dict(_tensors.resharded(self._module()).named_parameters())
+        weights = dict(_tensors.resharded(self._live.module).named_parameters())
         return weight_collection(name, _shards.gather(weights) if self._mesh() else weights)
 
     def notes(self, fingerprints: _fingerprints.Fingerprints) -> dict[str, Any]:
@@ -159,12 +150,12 @@ class Network(Saving):
         names = {id(weight): name for name, weight in self._weights().items()}
         groups = [
             [[names.get(id(weight)) for weight in group["params"]] for group in each.param_groups]
-            for each in self._optimizers()
+            for each in self._live.optimizers
         ]
         return {"format": 1, "fingerprints": fingerprints, "groups": groups}
 
     def add_late_groups(self, notes: Mapping[str, Any]) -> None:
-        for optimizer, groups in zip(self._optimizers(), notes.get("groups", ()), strict=False):
+        for optimizer, groups in zip(self._live.optimizers, notes.get("groups", ()), strict=False):
             _optimizers.add_late_groups(optimizer, groups, self._weights())
 
     def check(self, notes: Mapping[str, Any], folder: Path) -> None:
@@ -182,11 +173,11 @@ class Network(Saving):
 
     def own_buffers(self) -> dict[str, Any]:
         """Those of a sharded model, which nothing keeps the same on all ranks, as DDP does."""
-        tensors = _tensors.live_tensors(self._module()) if self._mesh() else {}
+        tensors = _tensors.live_tensors(self._live.module) if self._mesh() else {}
         return {name: each.cpu() for name, each in tensors.items() if type(each) is torch.Tensor}
 
     def set_own_buffers(self, saved: Mapping[str, Any]) -> None:
-        for name, tensor in _tensors.live_tensors(self._module()).items() if saved else ():
+        for name, tensor in _tensors.live_tensors(self._live.module).items() if saved else ():
             if name in saved:
                 tensor.copy_(saved[name])
 
@@ -195,12 +186,12 @@ class Network(Saving):
         return any(_group.all_gather(is_true)) if self.saves_in_parts() else is_true
 
     def group_counts(self) -> list[int]:
-        return [len(optimizer.param_groups) for optimizer in self._optimizers()]
+        return [len(optimizer.param_groups) for optimizer in self._live.optimizers]
 
     def switches(self) -> Switches:
         """What freezing and thawing change, and no `state_dict` holds."""
         found = {}
-        for owner, module in self._modules().items():
+        for owner, module in self._live.modules.items():
             for name, weight in _tensors.resharded(module).named_parameters():
                 found[owner, name, "requires_grad"] = weight.requires_grad
             for name, part in module.named_modules():
@@ -215,7 +206,7 @@ class Network(Saving):
 
     def set_switches(self, changed: Switches) -> None:
         switches = {**self._switches_at_start, **changed}
-        for owner, module in self._modules().items():
+        for owner, module in self._live.modules.items():
             _tensors.resharded(module)
             parts = {**dict(module.named_modules()), **dict(module.named_parameters())}
             for (whose, name, key), is_on in switches.items():
@@ -223,27 +214,27 @@ class Network(Saving):
                     setattr(parts[name], key, is_on)
 
     def _checked_tensors(self) -> dict[str, dict[str, Any]]:
-        found = {name: _tensors.live_tensors(module) for name, module in self._modules().items()}
-        for number, optimizer in enumerate(self._optimizers()):
+        found = {name: _tensors.live_tensors(module) for name, module in self._live.modules.items()}
+        for number, optimizer in enumerate(self._live.optimizers):
             if not any(map(_optimizers.is_zero, _optimizers.with_inner([optimizer]))):
                 found[f"optimizer {number}"] = _tensors.optimizer_tensors(optimizer)
         return found
 
     def _mesh(self) -> Any:
         """That of the model's sharded weights, if it has any."""
-        return _shards.mesh_of(_tensors.resharded(self._module()))
+        return _shards.mesh_of(_tensors.resharded(self._live.module))
 
     def _fill_weights(self, weights: Any, folder: Path) -> Any:
         """This rank's part of a state dict that was saved in `folder`."""
         mesh = self._mesh()
-        return _shards.fill(weights, mesh and self._module().state_dict(), folder, mesh)
+        return _shards.fill(weights, mesh and self._live.module.state_dict(), folder, mesh)
 
     def _load_base(self, state: Mapping[str, Any], folder: Path) -> None:
         mesh = self._mesh()
         self._base.load_state_dict(state, lambda each, like: _shards.fill(each, like, folder, mesh))
 
     def _weights(self) -> dict[str, Any]:
-        modules = [(owner, _tensors.resharded(each)) for owner, each in self._modules().items()]
+        modules = [(owner, _tensors.resharded(each)) for owner, each in self._live.modules.items()]
         return {
             f"{owner}.{name}": w for owner, each in modules for name, w in each.named_parameters()
         }
@@ -256,16 +247,16 @@ class RepeatedEpochStart:
     step a scheduler, add a group to an optimizer or prune the weights. Make this before it runs.
     """
 
-    def __init__(self, network: Network, group_counts: list[int]) -> None:
+    def __init__(self, network: Network, live: Live, group_counts: list[int]) -> None:
         self._network = network
         self._fingerprints, self._switches = network.fingerprints(), network.switches()
         self._buffers = copy.deepcopy(network.own_buffers())
-        self._schedulers = [(each, _copy(each.state_dict())) for each in network._schedulers()]
+        self._schedulers = [(each, _copy(each.state_dict())) for each in live.schedulers]
         self._groups = [
             (optimizer, [(group, _copy(group)) for group in optimizer.param_groups])
-            for optimizer in network._optimizers()
+            for optimizer in live.optimizers
         ]
-        for optimizer, count in zip(network._optimizers(), group_counts, strict=False):
+        for optimizer, count in zip(live.optimizers, group_counts, strict=False):
             del optimizer.param_groups[count:]
 
     def undo(self) -> None:

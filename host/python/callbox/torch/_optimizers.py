@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ._private import inner_schedulers, takes_step_hooks, write_count
 from ._tensors import is_shard, local
 
 # An optimizer that is stepped in some way of its own never calls the hook.
@@ -20,7 +21,7 @@ def with_inner(optimizers: Iterable[Any]) -> list[Any]:
     for optimizer in optimizers:
         found[id(optimizer)] = optimizer
         if is_zero(optimizer):
-            continue  # It keeps the one inside it up to date.
+            continue  # ZeRO keeps its inner optimizer up to date by itself.
         inner = [each for each in vars(optimizer).values() if _is_new_optimizer(each, found)]
         found.update((id(each), each) for each in with_inner(inner))
     return list(found.values())
@@ -33,7 +34,7 @@ def is_zero(optimizer: object) -> bool:
 def load(optimizer: Any, state: dict[str, Any]) -> None:
     optimizer.load_state_dict(state)
     if is_zero(optimizer):
-        # It would keep a second copy of its part, which it never uses.
+        # ZeRO would keep a second copy of this rank's state, which it never uses.
         optimizer.state.clear()
 
 
@@ -80,9 +81,7 @@ class Gradients:
     """Tells gradients that are accumulating from those that a step has used."""
 
     def __init__(self, optimizers: list[Any]) -> None:
-        self._optimizers = [
-            each for each in with_inner(optimizers) if hasattr(each, "_optimizer_step_post_hooks")
-        ]
+        self._optimizers = [each for each in with_inner(optimizers) if takes_step_hooks(each)]
         self._used: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._has_stepped = self._has_ever_stepped = False
         self._batches = 0
@@ -127,13 +126,13 @@ class Gradients:
     def _note_step(self, optimizer: Any, *_: object) -> None:
         self._has_stepped = self._has_ever_stepped = True
         if (gradient := _first_gradient(optimizer)) is not None:
-            self._used[id(optimizer)] = weakref.ref(gradient), gradient._version
+            self._used[id(optimizer)] = weakref.ref(gradient), write_count(gradient)
 
     def _is_pending(self, optimizer: Any) -> bool:
         gradient, used = _first_gradient(optimizer), self._used.get(id(optimizer))
         if gradient is None:
             return False
-        return not used or (id(used[0]()), used[1]) != (id(gradient), gradient._version)
+        return not used or (id(used[0]()), used[1]) != (id(gradient), write_count(gradient))
 
 
 def weights_of(optimizer: Any) -> Iterator[Any]:
@@ -158,9 +157,8 @@ def _groups(optimizers: list[Any]) -> list[dict[str, Any]]:
 def _leaves(schedulers: Iterable[Any]) -> Iterator[Any]:
     for scheduler in schedulers:
         scheduler = getattr(scheduler, "scheduler", scheduler)
-        yield from (
-            _leaves(scheduler._schedulers) if hasattr(scheduler, "_schedulers") else [scheduler]
-        )
+        inner = inner_schedulers(scheduler)
+        yield from [scheduler] if inner is None else _leaves(inner)
 
 
 def _key(name: str) -> str:

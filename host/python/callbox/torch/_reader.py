@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from .. import _random
-from .._adapter import warn_inexact
-from . import _workers
+from .._log import warn_inexact
 from ._sources import Sources, unchanged
+from ._workers import Workers
 
 State = dict[str, Any]
 
@@ -26,7 +27,8 @@ class Reader:
     that it had at the start of the pass, and read up to where it was.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
         self.count = 0
         """The number of batches read in this pass."""
         self._data: Any = None
@@ -48,7 +50,7 @@ class Reader:
             "fresh": self._fresh,
             "seed": torch.initial_seed(),
             "own": loader.state_dict() if is_stateful(loader) else None,
-            "workers draw": _workers.draw_random_numbers(_base(loader)),
+            "workers draw": self._workers.draw_random_numbers(_base(loader)),
         }
 
     def restore(self, state: State | None) -> None:
@@ -68,6 +70,7 @@ class Reader:
         self._data, self._sources = data, Sources(data)
         self._fresh = self._sources.capture() if self._fresh is None else self._fresh
         loader = _loader(data)
+        self._workers.claim(_base(loader))
         # Some loaders read a batch ahead, and so draw its random numbers one step early.
         is_plain = type(loader) is DataLoader and not isinstance(loader.dataset, IterableDataset)
         self._marks_each = not (is_plain or isinstance(loader, Sequence) or is_stateful(loader))
@@ -77,12 +80,12 @@ class Reader:
             return self._count(self._catch_up(data, skip, saved), skip)
         if saved:
             self._carry_over(loader, saved)
-        self._marks = {"start": self._mark(), "workers": _workers.capture([_base(loader)])}
+        self._marks = {"start": self._mark(), "workers": self._workers.capture([_base(loader)])}
         return self._count(iter(data), 0)
 
     def _count(self, batches: Iterator[Any], count: int) -> Iterator[Any]:
         self.count = count
-        return _Counting(self, batches)
+        return _Calling(functools.partial(self._next, batches))
 
     def _next(self, batches: Iterator[Any]) -> Any:
         mark = self._mark() if self._marks_each or self.count == 0 else None
@@ -121,7 +124,7 @@ class Reader:
         now = {"random": _random.capture(), "sources": saved.get("sources", {})}
         loader = _loader(data)
         self._marks = saved.get("marks", {})
-        _workers.restore(self._marks.get("workers", {}))
+        self._workers.restore(self._marks.get("workers", {}))
         self._go_to(self._marks.get("start"))
         if saved.get("own") is not None and is_stateful(loader):
             batches = self._load(data, loader, saved)
@@ -190,15 +193,17 @@ class Reader:
                 )
 
 
-class _Counting:
-    def __init__(self, reader: Reader, batches: Iterator[Any]) -> None:
-        self._reader, self._batches = reader, batches
+class _Calling:
+    """An iterator that, unlike a generator, can go on after its function has raised."""
 
-    def __iter__(self) -> _Counting:
+    def __init__(self, next_item: Callable[[], Any]) -> None:
+        self._next_item = next_item
+
+    def __iter__(self) -> _Calling:
         return self
 
     def __next__(self) -> Any:
-        return self._reader._next(self._batches)
+        return self._next_item()
 
 
 class Tracked:

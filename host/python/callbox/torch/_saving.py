@@ -45,7 +45,9 @@ class Saving:
     def save_later(self, folder: Path) -> Writer:
         fingerprints: dict[str, dict[str, str]] = {}
         files, shards = self._split(self._files(fingerprints, _shards.mark_weights))
-        copy = self._copy = Copy((files, shards, fingerprints), self._copy)
+        spare = self._copy.release() if self._copy else []
+        copy = self._copy = Copy((files, shards, fingerprints), spare)
+        del spare  # The buffers that did not fit are freed now.
         # Reading the copies can wait too. What the files leave out has none.
         now, later = {}, {}
         for owner, tensors in self._checked_tensors().items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,13 +11,17 @@ import torch
 from torch.utils.data import DataLoader
 
 from .. import _random
-from .._adapter import warn_inexact
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints
 from .._fit import plain
-from . import _optimizers, _pruning, _shards, _sources, _workers
+from .._log import warn_inexact
+from .._trainer import Start
+from . import _optimizers, _pruning, _shards, _sources
+from ._answers import NetworkAnswers
+from ._live import Live
 from ._network import WEIGHTS, Network, RepeatedEpochStart, Switches
 from ._optimizers import Gradients, with_inner
+from ._private import uncompiled
 from ._reader import Reader, is_stateful
 from ._saving import Files
 
@@ -47,7 +52,7 @@ class State(Network):
         example_inputs: Any = None,
         **others: Any,
     ) -> None:
-        self._model, self._inputs = model, example_inputs
+        self._inputs = example_inputs
         parts = dict(_each({"optimizer": optimizer, "scheduler": scheduler, **others}))
         # Each rank has its own generators, and its own place in the data.
         self._generators = {n: part for n, part in parts.items() if _sources.is_generator(part)}
@@ -58,10 +63,11 @@ class State(Network):
                 raise ConfigError(
                     f"`{name}`, a {type(part).__name__}, needs `state_dict` and `load_state_dict`"
                 )
-        self._reader = Reader()
+        super().__init__(_Given(model, self._parts))
+        self._answers = NetworkAnswers(self._live, self._base)
+        self._reader = Reader(self._workers)
         self._data: Any = None
-        self._gradients = Gradients(self._optimizers())
-        super().__init__()
+        self._gradients = Gradients(self._live.optimizers)
         self._switches: Switches | None = None
         self._epoch_start: dict[str, Any] | None = None
         self._repeated: tuple[RepeatedEpochStart, dict[str, Any]] | None = None
@@ -73,14 +79,25 @@ class State(Network):
         if "save" in own:
             stand_ins.update(save_later=None, save_part=own["save"])
         if "snapshot" in own or "restore" in own:
-            stand_ins.update(write_held=None)
+            stand_ins.update(write_held=None, read_held=None)
         for name in stand_ins.keys() - own.keys():
             setattr(cls, name, stand_ins[name])
+
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            held.enter_context(super().during_run(start))
+            if start.wants_gradients:
+                held.enter_context(self._answers.watching_gradients())
+            yield
+
+    def answerer(self) -> NetworkAnswers:
+        return self._answers
 
     def load(self, folder: Path) -> None:
         states = torch.load(folder / TRAINING, "cpu", weights_only=False)
         notes = states.get(_NOTES, {})
-        _pruning.restore(self._module(), notes.get("pruned", {}))
+        _pruning.restore(self._live.module, notes.get("pruned", {}))
         weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
         self.restore(self._fill_weights(weights, folder))
         self._load_base(notes.get("base", {}), folder)
@@ -109,7 +126,7 @@ class State(Network):
             generators=self._capture_random()["generators"],
             loaders=loaders,
             reader=self._reader.capture(),
-            workers=_workers.capture(),
+            workers=self._workers.capture(),
             epoch_start=self._epoch_start,
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
@@ -118,7 +135,7 @@ class State(Network):
 
     def load_local(self, folder: Path) -> None:
         local = _random.load(folder)
-        _workers.restore(local.get("workers", {}))
+        self._workers.restore(local.get("workers", {}))
         for name, state in local.get("loaders", {}).items():
             if name in self._loaders:
                 self._loaders[name].load_state_dict(state)
@@ -133,7 +150,7 @@ class State(Network):
             self.set_switches(self._switches)
         self._restore_random(local)
 
-    def callbox_begin_epoch(self, batches_read: int) -> None:
+    def note_epoch_start(self, batches_read: int) -> None:
         """After a resume inside an epoch, its start draws what it drew before, such as an order."""
         if self._switches is not None:
             # Since the load, the script may have frozen what training had thawed.
@@ -144,12 +161,12 @@ class State(Network):
             self._epoch_start = {**now, "groups": self.group_counts()}
         elif self._epoch_start and (self._reader.capture() or {}).get("count") == batches_read:
             self._repeated = (
-                RepeatedEpochStart(self, self._epoch_start["groups"]),
+                RepeatedEpochStart(self, self._live, self._epoch_start["groups"]),
                 now,
             )
             self._restore_random(self._epoch_start)
 
-    def callbox_is_accumulating(self) -> bool:
+    def is_accumulating(self) -> bool:
         return self._gradients.are_accumulating()
 
     def skip_batches(self, data: Iterable[Batch], count: int) -> Iterator[Batch]:
@@ -165,10 +182,10 @@ class State(Network):
         states[_NOTES] = {
             **self.notes(fingerprints),
             "inner": [_shards.optimizer_state(each) for each in self._inner_optimizers()],
-            "pruned": _pruning.capture(self._module()),
+            "pruned": _pruning.capture(self._live.module),
             "base": self._base.state_dict(),
         }
-        return {WEIGHTS: weights(self._module().state_dict()), TRAINING: states}
+        return {WEIGHTS: weights(self._live.module.state_dict()), TRAINING: states}
 
     def _fill(self, part: Any, state: Any, folder: Path) -> Any:
         mesh = self._mesh()
@@ -194,32 +211,45 @@ class State(Network):
             if name in self._generators:
                 _sources.set_state(self._generators[name], saved)
 
-    def _module(self) -> Any:
-        return _unwrapped(self._model)
-
-    def _modules(self) -> dict[str, Any]:
-        others = {n: part for n, part in self._parts.items() if isinstance(part, torch.nn.Module)}
-        return {"model": self._module(), **others}
-
-    def _optimizers(self) -> list[Any]:
-        return [part for part in self._parts.values() if hasattr(part, "param_groups")]
-
     def _inner_optimizers(self) -> list[Any]:
         """Wrapped optimizers with a state of their own, which a wrapper like SAM does not save."""
-        given = self._optimizers()
+        given = self._live.optimizers
         states = {id(getattr(each, "state", None)) for each in given}
         return [
             each for each in with_inner(given) if id(getattr(each, "state", None)) not in states
         ]
 
-    def _schedulers(self) -> list[Any]:
-        return [part for part in self._parts.values() if hasattr(part, "get_last_lr")]
-
     def _hyperparameters(self) -> dict[str, object]:
-        return next((plain(optimizer.defaults) for optimizer in self._optimizers()), {})
+        return next((plain(optimizer.defaults) for optimizer in self._live.optimizers), {})
 
     def _example_inputs(self) -> Any:
         return self._inputs
+
+
+class _Given(Live):
+    """The objects that the script has given to a `State`."""
+
+    def __init__(self, model: Any, parts: Mapping[str, Any]) -> None:
+        self._model, self._parts = model, parts
+
+    @property
+    def module(self) -> Any:
+        wrappers = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
+        model = uncompiled(self._model)
+        return uncompiled(model.module if isinstance(model, wrappers) else model)
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [part for part in self._parts.values() if hasattr(part, "param_groups")]
+
+    @property
+    def schedulers(self) -> list[Any]:
+        return [part for part in self._parts.values() if hasattr(part, "get_last_lr")]
+
+    @property
+    def modules(self) -> dict[str, Any]:
+        others = {n: part for n, part in self._parts.items() if isinstance(part, torch.nn.Module)}
+        return {"model": self.module, **others}
 
 
 def _each(parts: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -240,10 +270,3 @@ def _load_part(part: Any, state: Any) -> None:
     _optimizers.load(part, state)
     if later:
         part.param_groups.extend(later)
-
-
-def _unwrapped(model: Any) -> Any:
-    wrappers = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
-    model = getattr(model, "_orig_mod", model)
-    model = model.module if isinstance(model, wrappers) else model
-    return getattr(model, "_orig_mod", model)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ._private import is_persistent_buffer, uncompiled_name
+
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SAMPLE = 64
 _SHARD = "shard "
@@ -36,20 +38,15 @@ def resharded(module: Any) -> Any:
     return module
 
 
-def bare_name(name: str) -> str:
-    """Without what wrappers put into it. They may be on in one attempt and off in the next."""
-    return name.replace("_orig_mod.", "").replace("_checkpoint_wrapped_module.", "")
-
-
 def live_tensors(module: Any) -> dict[str, Any]:
     """Its weights and lasting buffers, whatever its `state_dict` renames or leaves out."""
     tensors = dict(resharded(module).named_parameters())
     for prefix, part in module.named_modules():
         for name, buffer in part.named_buffers(prefix, recurse=False):
-            if name.rpartition(".")[2] not in part._non_persistent_buffers_set:
+            if is_persistent_buffer(part, name.rpartition(".")[2]):
                 tensors[name] = buffer
-    # torch.compile puts this into the names, and may be on in one attempt and off in the next.
-    return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}
+    # `torch.compile` may be on in one attempt and off in the next.
+    return {uncompiled_name(name): tensor for name, tensor in tensors.items()}
 
 
 def optimizer_tensors(optimizer: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ the place where any loader starts its workers.
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import functools
 import multiprocessing
@@ -18,14 +19,14 @@ import signal
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 
 from .. import _random
-from .._errors import UsageError
+from . import _private
 from ._sources import Sources, unchanged
 
 State = dict[str, Any]
@@ -34,25 +35,69 @@ _SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP}
 _HEADER, _NOTE_BYTES = 8, 1 << 16
 
 
-class _Watch:
-    """The loaders that one run has seen."""
+class Workers:
+    """One trainer's record of the loaders that start their workers while its run is open.
 
-    def __init__(self, run: Any, shield: bool) -> None:
-        self.run, self.shield = weakref.ref(run), shield
-        self.crews: weakref.WeakKeyDictionary[Any, _Crew] = weakref.WeakKeyDictionary()
-        self.expected: State = {}
+    A loader that a trainer has claimed as its training data is that trainer's alone. Every open run
+    keeps the state of any other loader, since nothing says whose it is.
+    """
+
+    def __init__(self) -> None:
+        self._groups: weakref.WeakKeyDictionary[Any, WorkerGroup] = weakref.WeakKeyDictionary()
+        self._claimed: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._expected: State = {}
         """The saved state of each loader that has yet to start in this attempt."""
         self._keys: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._counts: collections.Counter[str] = collections.Counter()
 
-    def is_open(self) -> bool:
-        run = self.run()
-        try:
-            return run is not None and not run.closed
-        except UsageError:
-            return True  # It is opening, or calling the trainer.
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """A new run numbers its loaders afresh, as a relaunch of it would."""
+        for record in (self._groups, self._claimed, self._expected, self._keys, self._counts):
+            record.clear()
+        with _listening(self):
+            yield
 
-    def key(self, loader: Any) -> str:
+    def claim(self, loader: Any) -> None:
+        if getattr(loader, "num_workers", 0):
+            self._claimed.add(loader)
+
+    def has_claimed(self, loader: Any) -> bool:
+        return loader in self._claimed
+
+    def take_saved(self, loader: Any) -> State | None:
+        """What a checkpoint held for a loader that is about to start its workers."""
+        return self._expected.pop(self._key(loader), None) if loader.persistent_workers else None
+
+    def add(self, loader: Any, group: WorkerGroup) -> None:
+        self._groups[loader] = group
+
+    def capture(self, loaders: Iterable[Any] | None = None) -> State:
+        """The state of these loaders' persistent workers, or of all. None means not started."""
+        state = dict(self._expected)
+        for loader, group in self._groups.items():
+            if loader.persistent_workers and _private.has_live_workers(loader):
+                state[self._key(loader)] = group.capture()
+        if loaders is None:
+            return state
+        keys = [self._key(each) for each in loaders if getattr(each, "persistent_workers", False)]
+        return {key: state.get(key) for key in keys}
+
+    def restore(self, state: State) -> None:
+        """Takes effect as each loader starts. One that the set-up has started must start again."""
+        self._expected.update(state)
+        for loader in list(self._groups):
+            if loader.persistent_workers and self._key(loader) in state:
+                _private.forget_workers(loader)
+                del self._groups[loader]
+
+    def draw_random_numbers(self, loader: Any) -> bool:
+        """Whether the loader's workers have, or may have, done so."""
+        if not getattr(loader, "num_workers", 0):
+            return False
+        return loader not in self._groups or self._groups[loader].has_drawn()
+
+    def _key(self, loader: Any) -> str:
         """A name that the same loader has in the next attempt."""
         if loader not in self._keys:
             data = loader.dataset
@@ -63,75 +108,67 @@ class _Watch:
         return self._keys[loader]
 
 
-_watch: _Watch | None = None
+class _Shield:
+    """Stands for a run that handles signals."""
 
 
-def watch(run: object, *, shield: bool) -> None:
-    global _watch
-    _watch = _Watch(run, shield)
-    for kind in (DataLoader, *DataLoader.__subclasses__()):
-        start = vars(kind).get("_get_iterator")
-        if start and not hasattr(start, "is_watched"):
-            kind._get_iterator = _watched(start)
+def shielded() -> contextlib.AbstractContextManager[None]:
+    """Workers that start meanwhile leave the signals of a preemption to the training process."""
+    return _listening(_Shield())
 
 
-def capture(loaders: Iterable[Any] | None = None) -> State:
-    """The state of these loaders' persistent workers, or of all. It is None before they start."""
-    if _watch is None:
-        return {}
-    state = dict(_watch.expected)
-    for loader, crew in _watch.crews.items():
-        if loader.persistent_workers and loader._iterator is not None:
-            state[_watch.key(loader)] = crew.capture()
-    if loaders is None:
-        return state
-    keys = [_watch.key(each) for each in loaders if getattr(each, "persistent_workers", False)]
-    return {key: state.get(key) for key in keys}
+@contextlib.contextmanager
+def _listening(listener: Workers | _Shield) -> Iterator[None]:
+    """Hooks each loader class, for as long as any open run listens. Runs close in any order."""
+    hooks = []
+    for kind, start in _private.pass_starters():
+        hook = start if isinstance(start, _StartHook) else _StartHook(start)
+        hook.listeners = (*hook.listeners, listener)
+        _private.set_pass_starter(kind, hook)
+        hooks.append((kind, hook))
+    try:
+        yield
+    finally:
+        for kind, hook in hooks:
+            hook.listeners = tuple(each for each in hook.listeners if each is not listener)
+            if not hook.listeners and (kind, hook) in _private.pass_starters():
+                _private.set_pass_starter(kind, hook.start)
 
 
-def restore(state: State) -> None:
-    """Takes effect as each loader starts. One that the set-up has started is made to start anew."""
-    if _watch is None:
-        return
-    _watch.expected.update(state)
-    for loader in list(_watch.crews):
-        if loader.persistent_workers and _watch.key(loader) in state:
-            loader._iterator = None
-            del _watch.crews[loader]
+class _StartHook:
+    """Stands in for the method by which a loader starts a pass."""
 
+    def __init__(self, start: Callable[[Any], Any]) -> None:
+        self.start = start
+        self.listeners: tuple[Workers | _Shield, ...] = ()
 
-def draw_random_numbers(loader: Any) -> bool:
-    """Whether the loader's workers have, or may have, done so."""
-    if not getattr(loader, "num_workers", 0):
-        return False
-    crew = _watch.crews.get(loader) if _watch else None
-    return crew is None or crew.has_drawn()
+    def __get__(self, loader: object, kind: object = None) -> Any:
+        return self if loader is None else functools.partial(self, loader)
 
-
-def _watched(start: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(start)
-    def start_workers(loader: Any) -> Any:
-        is_nested = isinstance(getattr(loader.collate_fn, "__self__", None), _Crew)
-        if not loader.num_workers or is_nested or _watch is None or not _watch.is_open():
-            return start(loader)
-        saved = _watch.expected.pop(_watch.key(loader), None) if loader.persistent_workers else None
-        crew = _watch.crews[loader] = _Crew(loader, saved, _watch.shield)
+    def __call__(self, loader: Any) -> Any:
+        is_nested = isinstance(getattr(loader.collate_fn, "__self__", None), WorkerGroup)
+        if not loader.num_workers or is_nested or not self.listeners:
+            return self.start(loader)
+        records = [each for each in self.listeners if isinstance(each, Workers)]
+        records = [each for each in records if each.has_claimed(loader)] or records
+        saved = next(filter(None, [each.take_saved(loader) for each in records]), None)
+        is_shielded = any(isinstance(each, _Shield) for each in self.listeners)
+        group = WorkerGroup(loader, saved, is_shielded)
+        for record in records:
+            record.add(loader, group)
         own = loader.worker_init_fn, loader.collate_fn, loader.generator
-        loader.worker_init_fn, loader.collate_fn = crew.start_worker, crew.collate
+        loader.worker_init_fn, loader.collate_fn = group.start_worker, group.collate
         if saved:
             # An uninterrupted run drew the workers' seed long ago, and draws nothing now.
             loader.generator = torch.Generator().set_state(saved["seed"])
         try:
-            return start(loader)
+            return self.start(loader)
         finally:
             loader.worker_init_fn, loader.collate_fn, loader.generator = own
 
-    start_workers.is_watched = True  # type: ignore[attr-defined]
-    return start_workers
 
-
-class _Crew:
-    """One loader's workers. Each has a copy, and notes its random state in shared memory."""
+class WorkerGroup:
+    """One loader's workers. Each gets a copy of this, and shares its random state through it."""
 
     def __init__(self, loader: Any, saved: State | None, shield: bool) -> None:
         self._initialize, self._collate = loader.worker_init_fn, loader.collate_fn

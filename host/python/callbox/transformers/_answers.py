@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .._errors import UsageError
 from .._validation import NO_DATA, gather
 from ..torch._answers import NetworkAnswers
-
-if TYPE_CHECKING:
-    from .._run import Run
-    from ._training import Training
+from ..torch._frozen import FrozenBase
+from ..torch._live import Live
+from ._facts import trainer_fact
+from ._private import without_unused_columns
 
 # The key under which the Trainer's saved state names the metrics that plugins have added.
 _ADDED = "callbox"
 
 
 class TrainingAnswers(NetworkAnswers):
-    def __init__(self, training: Training, trainer: Any) -> None:
-        super().__init__(training)
+    def __init__(self, live: Live, base: FrozenBase, trainer: Any) -> None:
+        super().__init__(live, base)
         self._trainer = trainer
         self._has_optimizers = False
         self._unclipped: Any = None
 
-    def callbox_begin(self, run: Run) -> None:
-        """The Trainer has a hook of its own for gradients."""
-        self.wants_gradients = run._may_ask_for_gradients
+    def fact(self, name: str) -> object:
+        return trainer_fact(self._trainer, name)
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        self._trainer.model.save_pretrained(path)
 
     def clip(self, clip: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
         self._unclipped = clip(*arguments, **keywords)
@@ -68,11 +69,7 @@ class TrainingAnswers(NetworkAnswers):
         if data is None:
             raise UsageError(NO_DATA)
         data = next(iter(data.values())) if isinstance(data, dict) else data
-        collate = trainer.data_collator
-        if (datasets := sys.modules.get("datasets")) and isinstance(data, datasets.Dataset):
-            data = trainer._remove_unused_columns(data)
-        else:
-            collate = trainer._get_collator_with_removed_columns(collate)
+        data, collate = without_unused_columns(trainer, data)
         return torch.utils.data.DataLoader(data, trainer.args.eval_batch_size, collate_fn=collate)
 
     def _predict_on(self, batch: Any) -> tuple[Any, Any]:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import transformers
 
-from .._adapter import Adapter, Wrappers, relayed, require, warn_inexact
+from .._adapter import Adapter, relayed
 from .._errors import UsageError
+from .._log import warn_inexact
 from ..torch._reader import Tracked
-from ._answers import TrainingAnswers, added_names
-from ._facts import Facts
+from . import _private
+from ._answers import added_names
 from ._metrics import Metrics
 from ._relay import HOOKS, Relay
 from ._training import Training
-
-_PRIVATE = ("_run_epoch", "_load_from_checkpoint", "_save_optimizer_and_scheduler", "_save_scaler")
 
 
 @relayed(HOOKS)
@@ -30,6 +28,7 @@ class Callback(Adapter, transformers.TrainerCallback):
         options: Those of `callbox.Run`, such as `resume` and `key`.
     """
 
+    framework = _private.TRANSFORMERS
     _trainer: Any = None
     _relay: Relay | None = None
     _is_in_epoch = False
@@ -40,17 +39,14 @@ class Callback(Adapter, transformers.TrainerCallback):
         if self not in trainer.callback_handler.callbacks:
             trainer.add_callback(self)
         if trainer is not self._trainer:
-            require("transformers", trainer, *_PRIVATE)
+            _private.check(trainer)
             self._trainer = trainer
             # No hook comes before the Trainer reads a checkpoint.
-            Wrappers("transformers").add(trainer, "_inner_training_loop", self._train)
+            self.framework.patch_for_good(trainer, _private.TRAINING_LOOP, self._train)
 
     def on_init_end(self, args: object, state: object, control: object, **_: object) -> None:
-        frame = inspect.currentframe()
-        while frame and not isinstance(frame.f_locals.get("self"), transformers.Trainer):
-            frame = frame.f_back
-        if frame:
-            self.attach(frame.f_locals["self"])
+        if trainer := _private.trainer_being_made():
+            self.attach(trainer)
 
     def on_train_begin(self, args: Any, state: Any, control: object, **_: object) -> None:
         if self._trainer is None:
@@ -60,12 +56,13 @@ class Callback(Adapter, transformers.TrainerCallback):
         self._answers.take_up_optimizers()
         self._training.begin(run)
         if not run.resumed_from:
-            run._move_to(int(state.epoch or 0), state.global_step)
+            run.move_to(int(state.epoch or 0), state.global_step)
         if name := args.metric_for_best_model:
             name = name if name.startswith("eval_") else f"eval_{name}"
-            run._declare_directions({name: bool(args.greater_is_better)})
-        self._begin(state.num_train_epochs, None, self._is_over())
-        self._relay = Relay(self._trainer, run, self._is_over)
+            run.declare_directions({name: bool(args.greater_is_better)})
+        run.plan(state.num_train_epochs, self._is_done)
+        run.begin()
+        self._relay = Relay(self._trainer, run)
 
     def on_step_begin(self, args: object, state: object, control: object, **_: object) -> None:
         self._loss: Any = None
@@ -74,7 +71,7 @@ class Callback(Adapter, transformers.TrainerCallback):
     def on_pre_optimizer_step(
         self, args: object, state: object, control: object, **_: object
     ) -> None:
-        if self._answers.wants_gradients:
+        if self.run.wants_gradients:
             self._answers.note_unclipped_gradients()
 
     def on_step_end(self, args: object, state: object, control: Any, **_: object) -> None:
@@ -98,7 +95,7 @@ class Callback(Adapter, transformers.TrainerCallback):
 
     def on_train_end(self, args: object, state: object, control: object, **_: object) -> None:
         self._relay = None
-        self._finish()
+        self.run.train_end()
 
     def __getstate__(self) -> dict[str, Any]:
         live = "_trainer", "_training", "_answers", "_batches", "_relay"
@@ -107,41 +104,44 @@ class Callback(Adapter, transformers.TrainerCallback):
     def _train(self, train: Callable[..., Any], *arguments: object, **keywords: Any) -> Any:
         # Ray's search trains a pickled copy of the Trainer.
         trainer = self._trainer = getattr(train, "__self__", self._trainer)
-        wrappers = Wrappers("transformers")
         if self not in trainer.callback_handler.callbacks:
             return train(*arguments, **keywords)
-        training = self._training = Training(trainer, keywords.get("trial"))
-        self._answers = TrainingAnswers(training, trainer)
-        run = self._open(training, self._answers, Facts(trainer))
+        self._training = Training(trainer, keywords.get("trial"))
+        self._answers = self._training.answerer()
+        run = self.open_attempt(self._training)
         evaluates_on_start = trainer.args.eval_on_start
         try:
             if run.resumed_from:
-                keywords["resume_from_checkpoint"] = str(training.checkpoint)
+                keywords["resume_from_checkpoint"] = str(self._training.checkpoint)
                 trainer.args.eval_on_start = False
-                training.resume(wrappers)
-            # No hook comes after an epoch's evaluation, or between one step's and the next batch.
-            wrappers.add(trainer, "_run_epoch", self._run_epoch)
-            wrappers.add(trainer, "get_batch_samples", self._get_batches)
-            wrappers.add(trainer, "training_step", self._training_step)
-            wrappers.add(trainer, "_maybe_log_save_evaluate", self._end_step)
-            wrappers.add(trainer, "log", training.log)
-            wrappers.add(trainer.callback_handler, "on_train_begin", self._go_last)
-            wrappers.add(trainer, "_load_optimizer_and_scheduler", self._load_optimizer)
-            if self._answers.wants_gradients:
-                wrappers.add(trainer.accelerator, "clip_grad_norm_", self._answers.clip)
+                self._training.resume(run)
+            self._patch(trainer)
             output = train(*arguments, **keywords)
-            return output._replace(training_loss=output.metrics["train_loss"])
+            # The Trainer's own average is over this attempt, and the logged one over the run.
+            return type(output)(output.global_step, output.metrics["train_loss"], output.metrics)
         finally:
             trainer.args.eval_on_start, self._relay = evaluates_on_start, None
-            wrappers.remove()
             run.abandon()
+
+    def _patch(self, trainer: Any) -> None:
+        """No hook comes after an epoch's evaluation, or between one step's and the next batch."""
+        patch = self.run.patch
+        patch(trainer, _private.RUN_EPOCH, self._run_epoch)
+        patch(trainer, "get_batch_samples", self._get_batches)
+        patch(trainer, "training_step", self._training_step)
+        patch(trainer, _private.END_STEP, self._end_step)
+        patch(trainer, "log", self._training.log)
+        patch(trainer.callback_handler, "on_train_begin", self._go_last)
+        patch(trainer, _private.LOAD_OPTIMIZER, self._load_optimizer)
+        if self.run.wants_gradients:
+            patch(trainer.accelerator, "clip_grad_norm_", self._answers.clip)
 
     def _load_optimizer(self, load: Callable[..., None], *arguments: object) -> None:
         self._answers.take_up_optimizers()
         load(*arguments)
 
     def _go_last(self, begin: Callable[..., Any], *arguments: object) -> Any:
-        """Last, this sees what the other callbacks have decided."""
+        """As the last callback, this one sees what the other callbacks have decided."""
         callbacks = self._trainer.callback_handler.callbacks
         callbacks.remove(self)
         callbacks.append(self)
@@ -149,10 +149,10 @@ class Callback(Adapter, transformers.TrainerCallback):
 
     def _run_epoch(self, run_epoch: Callable[..., None], **keywords: Any) -> None:
         trainer, run = self._trainer, self.run
-        if not self._is_over():
+        if not run.is_over:
             self._training.enter_epoch()
             self._follow_data(keywords)
-            run._move_to(keywords["epoch"], run.step)
+            run.move_to(keywords["epoch"], run.step)
             run.epoch_begin()
             self._is_in_epoch, self._first_step = True, run.step
             try:
@@ -164,7 +164,7 @@ class Callback(Adapter, transformers.TrainerCallback):
                 run.epoch_end(self._metrics.take_evaluation())
             elif self._metrics.has_evaluation():
                 run.evaluation_end(self._metrics.take_evaluation())
-        if trainer.control.should_training_stop or self._is_over():
+        if trainer.control.should_training_stop or run.is_over:
             trainer.control.should_training_stop = True
             run.checkpoint()
 
@@ -202,7 +202,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             self._end_iteration()
             if self._metrics.has_evaluation():
                 run.evaluation_end(self._metrics.take_evaluation())
-            if self._has_stopped:
+            if self.run.has_stopped:
                 self._trainer.control.should_training_stop = True
                 return [], None
             run.resume_point()
@@ -215,7 +215,7 @@ class Callback(Adapter, transformers.TrainerCallback):
         self, step: Callable[..., Any], *arguments: object, **keywords: object
     ) -> Any:
         loss = step(*arguments, **keywords)
-        if self._is_in_epoch and self.run._wants_iterations:
+        if self._is_in_epoch and self.run.wants_iterations:
             self._loss = loss if self._loss is None else self._loss + loss
         return loss
 
@@ -229,9 +229,8 @@ class Callback(Adapter, transformers.TrainerCallback):
         step = self._trainer.state.global_step
         if step > self.run.step:
             self.run.iteration_end({**self._metrics.take_iteration(), "loss": self._loss}, step)
-            self._trainer.control.should_training_stop |= self._has_stopped
+            self._trainer.control.should_training_stop |= self.run.has_stopped
 
-    def _is_over(self) -> bool:
+    def _is_done(self) -> bool:
         state = self._trainer.state
-        is_done = state.global_step >= state.max_steps or self.run.epoch >= state.num_train_epochs
-        return is_done or self._has_stopped or self._training.had_stopped_early
+        return bool(state.global_step >= state.max_steps or self._training.had_stopped_early)

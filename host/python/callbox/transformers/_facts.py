@@ -1,4 +1,4 @@
-"""What a plugin may ask about a Trainer, and the save in Transformers' own format."""
+"""What a plugin may ask about a Trainer."""
 
 from __future__ import annotations
 
@@ -15,34 +15,24 @@ _CONTROL = "should_training_stop should_epoch_stop should_save should_evaluate s
 _STANDARD = {*dir(TrainingArguments), *TrainingArguments.__dataclass_fields__}
 
 
-class Facts:
-    framework = "transformers"
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-
-    def fact(self, name: str) -> object:
-        trainer = self._trainer
-        owner, _, attribute = name.partition(".")
-        if name == "state.log_history":
-            return [plain_entries(logs) for logs in trainer.state.log_history]
-        if name == "state.last_log":
-            return plain_entries((trainer.state.log_history or [{}])[-1])
-        if owner == "state":
-            return attribute_fact(trainer.state, attribute, _STATE)
-        if owner == "control":
-            return attribute_fact(trainer.control, attribute, _CONTROL)
-        if name in ("hyperparameters.trial_name", "hyperparameters.trial_params"):
-            return plain_fact(attribute, getattr(trainer.state, attribute))
-        if name.startswith("hyperparameters.args."):
-            return _argument(trainer.args, attribute.removeprefix("args."))
-        if owner == "args":
-            is_added = hasattr(trainer.args, attribute) and attribute not in _STANDARD
-            return None if is_added else _argument(trainer.args, attribute)
-        return module_fact(name, trainer.model, [trainer.optimizer] if trainer.optimizer else [])
-
-    def save_as(self, path: str, weights_only: bool) -> None:
-        self._trainer.model.save_pretrained(path)
+def trainer_fact(trainer: Any, name: str) -> object:
+    owner, _, attribute = name.partition(".")
+    if name == "state.log_history":
+        return [plain_entries(logs) for logs in trainer.state.log_history]
+    if name == "state.last_log":
+        return plain_entries((trainer.state.log_history or [{}])[-1])
+    if owner == "state":
+        return attribute_fact(trainer.state, attribute, _STATE)
+    if owner == "control":
+        return attribute_fact(trainer.control, attribute, _CONTROL)
+    if name in ("hyperparameters.trial_name", "hyperparameters.trial_params"):
+        return plain_fact(attribute, getattr(trainer.state, attribute))
+    if name.startswith("hyperparameters.args."):
+        return _argument(trainer.args, attribute.removeprefix("args."))
+    if owner == "args":
+        is_added = hasattr(trainer.args, attribute) and attribute not in _STANDARD
+        return None if is_added else _argument(trainer.args, attribute)
+    return module_fact(name, trainer.model, [trainer.optimizer] if trainer.optimizer else [])
 
 
 def _argument(arguments: object, name: str) -> list[object] | None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._facts import plain_entries
 from .._log import warn
 
 if TYPE_CHECKING:
-    from .._run import Run
+    from .._attempt import Attempt
 
 
 HOOKS = (
@@ -20,15 +19,15 @@ HOOKS = (
 
 
 class Relay:
-    def __init__(self, trainer: Any, run: Run, is_over: Callable[[], bool]) -> None:
-        self._trainer, self._run, self._is_over = trainer, run, is_over
+    def __init__(self, trainer: Any, run: Attempt) -> None:
+        self._trainer, self._run = trainer, run
         self._refused: set[str] = set()
 
     def announce(self, hook: str, *_: object, **keywords: Any) -> None:
         run, event = self._run, f"transformers.{hook}"
         # After a resume, the Trainer begins an interrupted epoch again, or one that it will skip.
-        is_spurious = hook == "on_epoch_begin" and (run.batch or self._is_over())
-        if is_spurious or not run._wants_event(event):
+        is_spurious = hook == "on_epoch_begin" and (run.batch or run.is_over)
+        if is_spurious or not run.wants_event(event):
             return
         metrics = keywords.get("logs", keywords.get("metrics", {}))
         for name, value in run.announce(event, plain_entries(metrics)).items():
@@ -37,4 +36,4 @@ class Relay:
             elif name not in self._refused:
                 self._refused.add(name)
                 warn(f"a plugin writes `{name}`, which is left out since the Trainer logs it too")
-        self._trainer.control.should_training_stop |= run.stop_reason is not None
+        self._trainer.control.should_training_stop |= run.has_stopped

@@ -14,19 +14,21 @@ from transformers.integrations import hp_params
 from transformers.trainer_callback import ExportableState
 
 from .. import _random
-from .._adapter import Wrappers
 from .._errors import ResumeError
 from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, validation_detail
-from ..torch import _group, _optimizers, _shards, _tensors, _workers
+from ..torch import _group, _optimizers, _shards, _tensors
 from ..torch._frozen import LEFT_OUT
+from ..torch._live import Live
 from ..torch._network import WEIGHTS, Network, RepeatedEpochStart, unsavable
+from ..torch._private import bare_name
 from ..torch._reader import Reader
 from ..torch._saving import Files, Writer
-from . import _weights
+from . import _private, _weights
+from ._answers import TrainingAnswers
 
 if TYPE_CHECKING:
-    from .._run import Run
+    from .._attempt import Attempt
 
 _HYPERPARAMETERS = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm
 optim lr_scheduler_type warmup_steps per_device_train_batch_size gradient_accumulation_steps seed"""
@@ -37,12 +39,32 @@ _BASE, _LEFT_OUT = "frozen_base.pt", "left_out.json"
 _PRETRAINED = "the files of `save_pretrained`"
 
 
+class _TrainerObjects(Live):
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    @property
+    def module(self) -> Any:
+        return self._trainer.model
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [self._trainer.optimizer] if self._trainer.optimizer else []
+
+    @property
+    def schedulers(self) -> list[Any]:
+        return [self._trainer.lr_scheduler] if self._trainer.lr_scheduler else []
+
+
 class Training(Network):
-    _declares_directions = True
+    _framework = "transformers"
 
     def __init__(self, trainer: transformers.Trainer, trial: object) -> None:
         self._trainer, self._trial = trainer, trial
-        self.reader = Reader()
+        super().__init__(_TrainerObjects(trainer))
+        self._answers = TrainingAnswers(self._live, self._base, trainer)
+        self.reader = Reader(self._workers)
+        self._losses = _private.LossTotals(trainer)
         self.had_stopped_early = False
         self._local: dict[str, Any] = {}
         self._repeated: RepeatedEpochStart | None = None
@@ -50,7 +72,9 @@ class Training(Network):
         """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
         self._write_weights: Callable[[Any], None] | None = None
         self._has_begun = False
-        super().__init__()
+
+    def answerer(self) -> TrainingAnswers:
+        return self._answers
 
     def saves_in_parts(self) -> bool:
         return bool(self._trainer.is_fsdp_enabled) or super().saves_in_parts()
@@ -63,11 +87,11 @@ class Training(Network):
             return unsavable(["FullyShardedDataParallel"])
         return unsavable(["DeepSpeedEngine"] if trainer.is_deepspeed_enabled else [])
 
-    def resume(self, wrappers: Wrappers) -> None:
+    def resume(self, run: Attempt) -> None:
         """The Trainer can read neither our shards, nor our whole tensors into shards of its own."""
         if self.saves_in_parts() or _shards.is_saved_in(self.checkpoint):
-            wrappers.add(self._trainer, "_load_from_checkpoint", lambda *_: None)
-            wrappers.add(self._trainer, "_load_optimizer_and_scheduler", self._load_all_parts)
+            run.patch(self._trainer, _private.LOAD_MODEL, lambda *_: None)
+            run.patch(self._trainer, _private.LOAD_OPTIMIZER, self._load_all_parts)
         elif str(self._trainer.args.device).startswith("cpu:"):
             _let_torch_load_onto_numbered_cpus()
 
@@ -79,7 +103,7 @@ class Training(Network):
             files = self._optimizer_files()
         else:
             _weights.save(trainer, folder, self._base.names)
-            trainer._save_optimizer_and_scheduler(str(folder))
+            _private.save_optimizer(trainer, folder)
             files = {}
         self._save_progress(folder)
         self._save_now({**files, **self._own_files(fingerprints)}, folder)
@@ -91,9 +115,7 @@ class Training(Network):
     def save_later(self, folder: Path) -> Writer | None:  # type: ignore[override]
         trainer, write_weights = self._trainer, None
         if not self.saves_in_parts():
-            if not _weights.is_stock(
-                trainer, transformers.Trainer, "_save_optimizer_and_scheduler"
-            ):
+            if not _private.has_stock_optimizer_save(trainer):
                 self.save(folder)
                 return None
             if not (write_weights := _weights.save_later(trainer, folder)):
@@ -108,15 +130,15 @@ class Training(Network):
             _weights.load(self._trainer, folder)
         elif self._has_begun:
             # Before that, the Trainer may have yet to shard the model.
-            _weights.copy_into(self._module(), self._read_weights(folder))
+            _weights.copy_into(self._live.module, self._read_weights(folder))
 
     def export(self, folder: Path) -> None:
         if not self.saves_in_parts() or _weights.gathers_for_itself(self._trainer):
-            self._trainer.save_model(str(folder), _internal_call=True)
+            _private.save_model(self._trainer, folder)
             return
-        weights = _shards.gather(self._module().state_dict())
+        weights = _shards.gather(self._live.module.state_dict())
         if _group.is_leader():
-            self._trainer._save(str(folder), state_dict=weights)
+            _private.save_weights(self._trainer, folder, weights)
 
     def write_held(self, weights: dict[str, Any], folder: Path) -> Writer | None:  # type: ignore[override]
         """In the files that `from_pretrained` takes, unless they are sharded."""
@@ -138,7 +160,7 @@ class Training(Network):
         if (folder / WEIGHTS).exists():
             return super().read_held(folder)
         self.load(folder)
-        weights = self._module().state_dict()
+        weights = self._live.module.state_dict()
         if (folder / _LEFT_OUT).exists():
             weights[LEFT_OUT] = json.loads((folder / _LEFT_OUT).read_text())
         return weights
@@ -147,12 +169,11 @@ class Training(Network):
         trainer = self._trainer
         _random.save(
             folder,
-            # The Trainer's own checkpoints forget the loss since its last log, and before it.
-            unlogged_loss=(trainer._tr_loss.item(), trainer._globalstep_last_logged),
-            logged_loss=(trainer._total_loss_scalar, self._first_step),
+            unlogged_loss=self._losses.unlogged,
+            logged_loss=(self._losses.logged, self._first_step),
             operations=trainer.current_flos,
             reader=self.reader.capture(),
-            workers=_workers.capture(),
+            workers=self._workers.capture(),
             switches=self.changed_switches(),
             buffers=self.own_buffers(),
         )
@@ -162,10 +183,10 @@ class Training(Network):
 
     def set(self, name: str, value: Any) -> None:
         # Until there is an optimizer, the value is about to come back with it.
-        if self._optimizers():
+        if self._live.optimizers:
             super().set(name, value)
 
-    def begin(self, run: Run) -> None:
+    def begin(self, run: Attempt) -> None:
         """Call this when the Trainer has restored its part, and the other callbacks have begun."""
         trainer, local = self._trainer, self._local
         self._first_step: int = trainer.state.global_step
@@ -183,17 +204,16 @@ class Training(Network):
         self.set_own_buffers(local.get("buffers", {}))
         self._restore_callbacks()
         self.reader.restore(local.get("reader"))
-        _workers.restore(local.get("workers", {}))
+        self._workers.restore(local.get("workers", {}))
         if "switches" in local:
             self.set_switches(local["switches"])
-            trainer._total_loss_scalar, self._first_step = local["logged_loss"]
+            self._losses.logged, self._first_step = local["logged_loss"]
             trainer.current_flos = local["operations"]
         if local:
-            total, trainer._globalstep_last_logged = local["unlogged_loss"]
-            trainer._tr_loss.fill_(total)
+            self._losses.unlogged = local["unlogged_loss"]
             _random.restore(local["random"])
         if run.batch:
-            self._repeated = RepeatedEpochStart(self, [])
+            self._repeated = RepeatedEpochStart(self, self._live, [])
 
     def enter_epoch(self) -> None:
         """Call this when the callbacks have had `on_epoch_begin`."""
@@ -221,7 +241,7 @@ class Training(Network):
         """The Trainer would average its final loss over this attempt alone."""
         if "train_loss" in logs and "total_flos" in logs:
             steps = self._trainer.state.global_step - self._first_step
-            logs["train_loss"] = self._trainer._total_loss_scalar / max(steps, 0.001)
+            logs["train_loss"] = self._losses.logged / max(steps, 0.001)
         log(logs, *others, **more)
 
     def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
@@ -229,7 +249,7 @@ class Training(Network):
         if self.saves_in_parts():
             files[WEIGHTS] = weights(self._own_weights())
         elif self._write_weights:
-            files[_PRETRAINED] = self._module().state_dict()
+            files[_PRETRAINED] = self._live.module.state_dict()
         return files
 
     def _write(self, files: Files, folder: Path) -> None:
@@ -249,14 +269,14 @@ class Training(Network):
         trainer = self._trainer
         if self.saves_in_parts() and not _group.is_leader():
             return
-        trainer._save_scaler(str(folder))
+        _private.save_scaler(trainer, folder)
         for name, callbacks in self._stateful_callbacks().items():
             states = [callback.state() for callback in callbacks]
             trainer.state.stateful_callbacks[name] = states if len(states) > 1 else states[0]
         trainer.state.save_to_json(str(folder / "trainer_state.json"))
 
     def _save_whole_model(self, folder: Path) -> None:
-        trainer, model = self._trainer, self._module()
+        trainer, model = self._trainer, self._live.module
         is_gathered = _weights.gathers_for_itself(trainer)
         is_needed = hasattr(model, "peft_config") or not is_gathered
         weights = _shards.gather(self._own_weights()) if is_needed else {}
@@ -265,16 +285,14 @@ class Training(Network):
 
     def _own_weights(self) -> dict[str, Any]:
         """As in the Trainer's own checkpoints of an adapter, the base is left out."""
-        model = self._module()
+        model = self._live.module
         base = self._base.names if hasattr(model, "peft_config") else ()
-        return {
-            n: each for n, each in model.state_dict().items() if _tensors.bare_name(n) not in base
-        }
+        return {n: each for n, each in model.state_dict().items() if bare_name(n) not in base}
 
     def _read_weights(self, folder: Path) -> Any:
         saved = _read(folder / WEIGHTS) if (folder / WEIGHTS).exists() else _weights.read(folder)
-        saved = {_tensors.bare_name(name): each for name, each in saved.items()}
-        like = _weights.by_bare_name(self._module())
+        saved = {bare_name(name): each for name, each in saved.items()}
+        like = _weights.by_bare_name(self._live.module)
         lost = {id(each): n for n, each in like.items() if each.requires_grad}
         for name in saved.keys() & like.keys():
             lost.pop(id(like[name]), None)
@@ -286,11 +304,11 @@ class Training(Network):
 
     def _load_all_parts(self, *_: object) -> None:
         folder, optimizer = self.checkpoint, self._bare_optimizer()
-        _weights.copy_into(self._module(), self._read_weights(folder))
+        _weights.copy_into(self._live.module, self._read_weights(folder))
         state = _shards.fill_optimizer(optimizer, _read(folder / _OPTIMIZER), folder, self._mesh())
         _optimizers.load(optimizer, state)
         self._trainer.lr_scheduler.load_state_dict(_read(folder / _SCHEDULER))
-        self._loaded = _tensors.of_module(self._module())
+        self._loaded = _tensors.of_module(self._live.module)
 
     def _bare_optimizer(self) -> Any:
         optimizer = self._trainer.optimizer
@@ -316,15 +334,6 @@ class Training(Network):
             if isinstance(callback, ExportableState):
                 found.setdefault(type(callback).__name__, []).append(callback)
         return found
-
-    def _module(self) -> Any:
-        return self._trainer.model
-
-    def _optimizers(self) -> list[Any]:
-        return [self._trainer.optimizer] if self._trainer.optimizer else []
-
-    def _schedulers(self) -> list[Any]:
-        return [self._trainer.lr_scheduler] if self._trainer.lr_scheduler else []
 
     def _hyperparameters(self) -> dict[str, object]:
         # Not all of the arguments: some are tokens.

@@ -6,6 +6,7 @@ model saves only its adapter. The Trainer's own resume passes over whatever does
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Collection, Mapping
@@ -16,10 +17,12 @@ import safetensors.torch
 import torch
 import transformers
 
-from .._adapter import Wrappers
 from .._errors import ResumeError
 from .._fingerprints import listing
-from ..torch._tensors import bare_name, live_tensors
+from ..torch._private import bare_name
+from ..torch._tensors import live_tensors
+from . import _private
+from ._private import TRANSFORMERS
 
 TRAINED = "trained_tensors.pt"
 Weights = Mapping[str, Any]
@@ -27,16 +30,15 @@ Weights = Mapping[str, Any]
 
 def save(trainer: Any, folder: Path, base: Collection[str], weights: Weights | None = None) -> None:
     """`base` names the frozen weights that never change. `weights` stand in for the model's own."""
-    model, wrappers = trainer.model, Wrappers("transformers")
-    if isinstance(model, transformers.PreTrainedModel):
-        wrappers.add(model, "save_pretrained", functools.partial(_call, save_original_format=False))
-    try:
+    model = trainer.model
+    with contextlib.ExitStack() as patches:
+        if isinstance(model, transformers.PreTrainedModel):
+            unrenamed = functools.partial(_call, save_original_format=False)
+            patches.enter_context(TRANSFORMERS.patch(model, "save_pretrained", unrenamed))
         if weights is None or gathers_for_itself(trainer):
-            trainer.save_model(str(folder), _internal_call=True)
+            _private.save_model(trainer, folder)
         else:
-            trainer._save(str(folder), state_dict=dict(weights))
-    finally:
-        wrappers.remove()
+            _private.save_weights(trainer, folder, weights)
     if not _files(folder) and any(folder.rglob("adapter_config.json")):
         # An adapter leaves out a batch norm's statistics, and layers that the script has thawed.
         tensors = (live_tensors(model) if weights is None else weights).items()
@@ -49,37 +51,24 @@ def save_later(trainer: Any, folder: Path) -> Callable[[Weights], None] | None:
 
     None, with nothing saved, if anything of the script's own or a quantizer has a say in the save.
     """
-    model, wrappers = trainer.model, Wrappers("transformers")
-    if not is_stock(trainer, transformers.Trainer, "save_model", "_save"):
+    model = trainer.model
+    if not _private.has_stock_model_save(trainer):
         return None
     if not hasattr(model, "save_pretrained"):
-        trainer._save(str(folder), state_dict={})
+        _private.save_weights(trainer, folder, {})
         path = folder / transformers.utils.SAFE_WEIGHTS_NAME
         return lambda weights: safetensors.torch.save_file(dict(weights), path, {"format": "pt"})
-    special = ("hf_quantizer", "hf_device_map", "_hf_peft_config_loaded")
-    if not is_stock(model, transformers.PreTrainedModel, "save_pretrained") or any(
-        getattr(model, name, None) for name in special
-    ):
+    if not _private.is_plainly_saved(model):
         return None
     write = functools.partial(model.save_pretrained, str(folder), save_original_format=False)
-    wrappers.add(model, "save_pretrained", lambda *_, **__: None)
-    try:
-        trainer.save_model(str(folder), _internal_call=True)
-    finally:
-        wrappers.remove()
+    with TRANSFORMERS.patch(model, "save_pretrained", lambda *_, **__: None):
+        _private.save_model(trainer, folder)
     return lambda weights: write(state_dict=dict(weights))
 
 
 def gathers_for_itself(trainer: Any) -> bool:
     """Whether Transformers sharded the model as it loaded it. All ranks must then save it."""
     return bool(getattr(trainer, "is_distributed_loading_by_transformers", False))
-
-
-def is_stock(owner: object, kind: type, *methods: str) -> bool:
-    return all(
-        getattr(getattr(owner, name, None), "__func__", None) is getattr(kind, name)
-        for name in methods
-    )
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -97,15 +86,15 @@ def load(trainer: Any, folder: Path) -> None:
         copy_into(model, read(folder))
         return
     saved, own = _names(folder), model.state_dict(keep_vars=True)
-    is_plain = type(trainer)._load_from_checkpoint is transformers.Trainer._load_from_checkpoint
+    is_plain = _private.has_stock_load(trainer)
     if is_plain and saved - own.keys() and isinstance(model, transformers.PreTrainedModel):
         missing = _load_renamed(model, folder)
     else:
-        trainer._load_from_checkpoint(str(folder))
+        _private.load_model(trainer, folder)
         # Of weights that are tied together, only one is saved.
         loaded = {id(own[name]) for name in saved & own.keys()}
         missing = [name for name in own if is_plain and saved and id(own[name]) not in loaded]
-    ignored = getattr(model, "_keys_to_ignore_on_save", None) or ()
+    ignored = _private.unsaved_weights(model)
     missing = [n for n in missing if n not in ignored and getattr(own[n], "requires_grad", False)]
     if missing:
         raise ResumeError(f"{folder} has nothing for these weights: {listing(missing)}")

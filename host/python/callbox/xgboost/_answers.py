@@ -11,8 +11,21 @@ from .._validation import NO_DATA, as_inputs
 
 
 class BoosterAnswers:
-    def __init__(self, booster: xgboost.Booster, validation: xgboost.DMatrix | None) -> None:
-        self._booster, self._validation = booster, validation
+    def __init__(
+        self,
+        booster: xgboost.Booster,
+        validation: xgboost.DMatrix | None,
+        facts: dict[str, object],
+    ) -> None:
+        self._booster, self._validation, self._facts = booster, validation, facts
+
+    def fact(self, name: str) -> object:
+        if name == "model.num_boosted_rounds":
+            return self._booster.num_boosted_rounds()
+        return self._facts.get(name)
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        self._booster.save_model(path)
 
     def predict(self, inputs: Any) -> Any:
         _refuse_workers()

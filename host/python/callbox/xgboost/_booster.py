@@ -13,11 +13,14 @@ from typing import Any
 import xgboost
 from xgboost import collective
 
-from .._boosting import booster_options, checksum, refuse_other_categories
+from .._boosting import booster_fit, checksum, refuse_other_categories
+from .._description import Fit
 from .._fit import plain, spread
 from .._log import warn
+from ._answers import BoosterAnswers
 from ._collections import collect
 from ._model_file import ModelFile, first_rounds, load
+from ._private import TrainCall
 
 FILE = "model.ubj"
 _HISTORY = "evaluations.json"
@@ -48,31 +51,50 @@ class Collective:
 
 class BoosterTrainer:
     def __init__(
-        self, booster: xgboost.Booster, params: dict[str, Any], data: dict[str, xgboost.DMatrix]
+        self,
+        booster: xgboost.Booster,
+        call: TrainCall,
+        first_round: int = 0,
+        data: dict[str, xgboost.DMatrix] | None = None,
     ) -> None:
-        """`data` has the training set under "", and each other set under its name."""
-        self.booster, self._params, self._data = booster, params, data
+        """`data` stands in for the call's: the training set under "", and the others by name."""
+        self.booster, self._params, self._first_round = booster, call.params, first_round
+        self._data = data or {"": call.training_data, **call.validation_data}
+        self._validation = next(reversed(call.validation_data.values()), None)
         self._values: dict[str, Any] = {}
         """What plugins have set."""
-        self.rounds = 0
+        self.rounds = first_round + call.rounds
         """How many rounds the script asks for."""
-        self.history: dict[str, dict[str, list[float]]] = {}
+        self.history: dict[str, dict[str, list[float]]] = call.container.history
         """Each data set's metrics in every round, as XGBoost gives them to callbacks."""
         self.restored: int | None = None
         """The number of rounds in the model that a plugin last put back."""
 
-    def callbox_options(self) -> dict[str, object]:
+    def describe_fit(self) -> Fit:
         data, params = self._data[""], self._params
         names = zlib.crc32(repr(data.feature_names).encode())
         classes = f" of {params['num_class']} classes" if params.get("num_class") else ""
         objective = params.get("objective") or "reg:squarederror"
         kind = f"{params.get('booster') or 'gbtree'} for {objective}{classes} (names {names:08x})"
-        shape = data.num_row(), data.num_col()
-        options = booster_options(kind, shape, data.get_label(), plain(params, _INCIDENTAL))
         details = {"features and weights": _digest(data)}
         if others := [each for name, each in self._data.items() if name]:
             details["validation data"] = " ".join(_digest(it, it.get_label()) for it in others)
-        return {**options, "details": details, "length": self.rounds, "group": Collective}
+        return booster_fit(
+            "xgboost",
+            kind,
+            (data.num_row(), data.num_col()),
+            data.get_label(),
+            hyperparameters=plain(params, _INCIDENTAL),
+            details=details,
+            rounds=self.rounds,
+        )
+
+    def training_group(self) -> Collective:
+        return Collective()
+
+    def answerer(self) -> BoosterAnswers:
+        facts = {"first_round": self._first_round, "evals_log": self.history}
+        return BoosterAnswers(self.booster, self._validation, facts)
 
     def save(self, folder: Path) -> None:
         self.booster.save_model(folder / FILE)
@@ -117,10 +139,8 @@ class BoosterTrainer:
 class TreeTrainer(BoosterTrainer):
     """Trees never change once grown, so an earlier model is a slice and need not be saved."""
 
-    def __init__(
-        self, booster: xgboost.Booster, params: dict[str, Any], data: dict[str, xgboost.DMatrix]
-    ) -> None:
-        super().__init__(booster, params, data)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._file = ModelFile()
 
     def save(self, folder: Path) -> None:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import xgboost
 from xgboost.callback import EarlyStopping, TrainingCallback
 
-from .._adapter import Adapter, caller_variables, require, unsupported, warn_inexact
+from .._adapter import Adapter
 from .._boosting import add_to_history, refuse_more_rounds
-from .._errors import ConfigError, UsageError
-from .._log import report
-from ._answers import BoosterAnswers
-from ._booster import trainer_for
+from .._errors import ConfigError
+from .._log import report, warn_inexact
+from ._booster import TreeTrainer, trainer_for
 from ._companions import Companion
 from ._exact import SAMPLING, inexact_settings
-from ._facts import Facts
+from ._private import XGBOOST, TrainCall, close_if_train_raises, find_train_call
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
@@ -34,6 +34,8 @@ class Callback(Adapter, TrainingCallback):
         options: Those of `callbox.Run`, such as `resume` and `key`.
     """
 
+    framework = XGBOOST
+
     def __init__(
         self,
         dir: StrPath | None,
@@ -42,51 +44,42 @@ class Callback(Adapter, TrainingCallback):
         reseed_every: int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(dir, plugins, boosting=True, **options)
+        super().__init__(dir, plugins, **options)
         if reseed_every is not None and not (isinstance(reseed_every, int) and reseed_every > 0):
             raise ConfigError(
                 f"`reseed_every` must be a whole number above 0, not {reseed_every!r}"
             )
         if reseed_every:
-            require("xgboost", xgboost.Booster, "reset", since="3.0")
+            XGBOOST.require(xgboost.Booster, "reset", since="3.0")
         self._reseed_every = reseed_every
         self._others: list[Any] = []
-        # For the SageMaker helpers: rounds that `num_boost_round` leaves out, and more to inspect.
-        self._first_round: int | None = 0
-        self._more_data: dict[str, xgboost.DMatrix] = {}
+        self._unreported: Any = None
+        """The evaluations of a round that has begun, until the run has been told of its end."""
+        self._maximize: bool | None = None
+        self._debugged_data: dict[str, xgboost.DMatrix] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_more_data": {}, "_trainer": None, "_others": []}
+        return {**super().__getstate__(), "_debugged_data": {}, "_trainer": None, "_others": []}
+
+    def add_debug_plugin(
+        self,
+        plugin: Mapping[str, Any],
+        hyperparameters: Mapping[str, object],
+        data: dict[str, xgboost.DMatrix],
+    ) -> bool:
+        """For `add_debugging`. Returns False, and adds nothing, if the plugins are in a file."""
+        if not isinstance(self._plugins, Mapping):
+            return False
+        # It goes first, so that at the end it sees the last round and not a restored best.
+        self._plugins, self._debugged_data = {"debug": plugin, **self._plugins}, data
+        given = self._options.get("hyperparameters") or {}
+        self._options["hyperparameters"] = {**hyperparameters, **given}
+        return True
 
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
-        call = caller_variables("xgboost", "train")
-        if call is None:
-            raise UsageError("this callback is for `xgboost.train` and the estimators, not `cv`")
-        if "cb_container" not in call:
-            raise unsupported("xgboost", "cb_container")
-        params, container = dict(call["params"]), call["cb_container"]
-        first = model.num_boosted_rounds() if self._first_round is None else self._first_round
-        self._rounds: int = first + call["num_boost_round"]
-        self._seed = int(params.get("seed") or params.get("random_state") or 0)
-        data = {name: each for each, name in call["evals"] if each is not call["dtrain"]}
-        trainer = trainer_for(params)(
-            model, params, self._more_data or {"": call["dtrain"], **data}
-        )
-        trainer.rounds, trainer.history = self._rounds, container.history
-        self._trainer: Any = trainer
-        answers = BoosterAnswers(model, next(reversed(data.values()), None))
-        run = self._open(trainer, answers, Facts(trainer, first))
-        if not run.resumed_from:
-            run._move_to(first, first)
-        trainer.restored = None
-        self._earlier_rounds: int = model.num_boosted_rounds() - run.epoch
-        self._unreported: Any = None
-        self._had_stopped_early = False
-        self._maximize = call["maximize"]
-        self._take_places(container, run.epoch - first)
-        refuse_more_rounds(run, self._rounds)
-        self._begin(self._rounds, 1, self._is_over())
-        self._remark_on(params)
+        call, first = find_train_call(), self._first_round(model)
+        self._trainer: Any = trainer_for(call.params)(model, call, first, self._debugged_data)
+        self.open_attempt(self._trainer).guard(self._start, model, call, first)
         return model
 
     def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
@@ -96,10 +89,10 @@ class Callback(Adapter, TrainingCallback):
             stops = [each.catch_up(model, evals_log) for each in others]
             self._had_stopped_early = any(stops)
             self._trainer.set_again()
-        if self.run._wants_events and not self._is_over():
+        if self.run.wants_events and not self.run.is_over:
             # Unlike one from `epoch_begin`, a stop from here comes before the round.
             self.run.announce("xgboost.before_iteration")
-        if self._is_over():
+        if self.run.is_over:
             return True
         if self._reseed_every and self.run.epoch % self._reseed_every == 0:
             model.reset()
@@ -118,11 +111,11 @@ class Callback(Adapter, TrainingCallback):
         run, self._unreported = self.run, None
         if self._maximize is not None and metrics:
             # As for XGBoost's early stopping, it is said of the last metric.
-            run._declare_directions({list(metrics)[-1]: bool(self._maximize)})
+            run.declare_directions({list(metrics)[-1]: bool(self._maximize)})
             self._maximize = None
         run.iteration_end(metrics)
         is_exact = not self._reseed_every or (run.epoch + 1) % self._reseed_every == 0
-        run.epoch_end(metrics, resume_point=is_exact or run.epoch + 1 >= self._rounds)
+        run.epoch_end(metrics, resume_point=is_exact or run.epoch + 1 >= self._trainer.rounds)
         return run.should_stop
 
     def after_training(self, model: xgboost.Booster) -> xgboost.Booster:
@@ -133,27 +126,47 @@ class Callback(Adapter, TrainingCallback):
             self.after_iteration(model, run.epoch, self._unreported)
         if run.batch == 0 and rounds == run.epoch:
             run.checkpoint()
-        self._finish()
+        run.train_end()
+        self._mark_best(model)
         add_to_history(self._trainer.history, run)
-        if best := self._best():
-            model.best_iteration = self._earlier_rounds + best["best_epoch"]
-            model.best_score = best["best"]
         self._trainer, self._others = None, []
         return model
 
-    def _take_places(self, container: Any, rounds_done: int) -> None:
+    def _first_round(self, model: xgboost.Booster) -> int:
+        """How many rounds of the run `num_boost_round` leaves out."""
+        return 0
+
+    def _start(self, model: xgboost.Booster, call: TrainCall, first: int) -> None:
+        run, params = self.run, call.params
+        if not run.resumed_from:
+            run.move_to(first, first)
+        self._trainer.restored = None
+        self._seed = int(params.get("seed") or params.get("random_state") or 0)
+        self._earlier_rounds: int = model.num_boosted_rounds() - run.epoch
+        self._unreported = None
+        self._had_stopped_early = False
+        self._maximize = call.maximize
+        placed = self._take_places(call.container.callbacks, run.epoch - first)
+        close_if_train_raises(run, call, self)
+        # This is a new list, since XGBoost is going through the old one.
+        call.container.callbacks = placed
+        refuse_more_rounds(run, self._trainer.rounds)
+        run.plan(self._trainer.rounds, lambda: self._had_stopped_early)
+        run.begin(steps_per_epoch=1)
+        self._remark_on(params)
+
+    def _take_places(self, callbacks: list[Any], rounds_done: int) -> list[Any]:
         """Goes first before a round and at the end, and last after a round, wherever it was listed.
 
         So a checkpoint has what the others did, and holds the model before they cut it to the best.
         """
-        others = [each for each in container.callbacks if each is not self]
+        others = [each for each in callbacks if each is not self]
         self._stops_natively = any(isinstance(each, EarlyStopping) for each in others)
         if self.run.resumed_from:
             ours = Callback | _First | _Last | Companion
             others = [c if isinstance(c, ours) else Companion(c, rounds_done) for c in others]
         self._others = others
-        # A new list, since XGBoost is going through the old one.
-        container.callbacks = [_First(self), *others, _Last(self)]
+        return [_First(self), *others, _Last(self)]
 
     def _remark_on(self, params: dict[str, Any]) -> None:
         run, every = self.run, self._reseed_every
@@ -162,27 +175,44 @@ class Callback(Adapter, TrainingCallback):
                 False, f"with `reseed_every`, a checkpoint waits for a multiple of {every} rounds"
             )
         settings = inexact_settings(params, is_reseeded=every is not None)
-        if settings and run.resumed_from and not self._is_over():
+        if settings and run.resumed_from and not run.is_over:
             is_sampling = all(setting.startswith(SAMPLING) for setting in settings)
             remedy = "`reseed_every` makes it exact" if is_sampling else ""
             warn_inexact(f"a checkpoint may lack the state behind {', '.join(settings)}", remedy)
 
-    def _best(self) -> dict[str, Any] | None:
-        """The state of the plugin that has the last word on the best round, if one has."""
-        states = [
-            state
-            for _, state in sorted(self.run.state().items())
-            if isinstance(state.get("best_epoch"), int) and isinstance(state.get("best"), float)
-        ]
-        # Early stopping, which waits, comes before a plugin that only keeps a best model.
-        states.sort(key=lambda state: -state.get("wait", -1))
-        if self._trainer.restored is not None:
-            last = self._trainer.restored - self._earlier_rounds - 1
-            return next((state for state in states if state["best_epoch"] == last), None)
-        return states[0] if states and (self._has_stopped or not self._stops_natively) else None
+    def _mark_best(self, model: xgboost.Booster) -> None:
+        """Sets the round that the estimators predict with to the one that the plugins reported."""
+        best, restored = self.run.best, self._trainer.restored
+        if not best or (self._stops_natively and restored is None and not self.run.has_stopped):
+            return
+        rounds, score = self._earlier_rounds + best.epoch + 1, best.value
+        is_sliceable = isinstance(self._trainer, TreeTrainer)
+        if restored is not None and rounds != restored and (rounds > restored or not is_sliceable):
+            # Another plugin has put back a model that the reported one is no part of.
+            rounds, score = restored, self._last_metric(restored)
+        model.best_iteration = rounds - 1
+        if score is not None:
+            model.best_score = score
 
-    def _is_over(self) -> bool:
-        return self.run.should_stop or self._had_stopped_early or self.run.epoch >= self._rounds
+    def _last_metric(self, rounds: int) -> float | None:
+        """The score that XGBoost's own early stopping would give the model of so many rounds."""
+        columns = [values for each in self._trainer.history.values() for values in each.values()]
+        back = self._earlier_rounds + self.run.epoch - rounds + 1
+        return columns[-1][-back] if columns and 0 < back <= len(columns[-1]) else None
+
+
+class ContinuingCallback(Callback):
+    """For SageMaker's scripts, which pass the model so far and only the rounds that are left."""
+
+    def __init__(
+        self, dir: StrPath | None, plugins: Plugins, rounds_done: int | None, **options: Any
+    ) -> None:
+        """With None for `rounds_done`, they are the rounds of the model that training is given."""
+        super().__init__(dir, plugins, **options)
+        self._rounds_done = rounds_done
+
+    def _first_round(self, model: xgboost.Booster) -> int:
+        return model.num_boosted_rounds() if self._rounds_done is None else self._rounds_done
 
 
 class _First(TrainingCallback):

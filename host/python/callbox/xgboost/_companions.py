@@ -8,7 +8,8 @@ from typing import Any
 import xgboost
 from xgboost import callback as stock
 
-from .._adapter import warn_inexact
+from .._log import warn_inexact
+from ._private import resume_checkpointer
 
 _STOCK = (
     stock.EarlyStopping,
@@ -35,8 +36,7 @@ class Companion(stock.TrainingCallback):
         if isinstance(callback, stock.LearningRateScheduler) and done:
             callback.after_iteration(model, done - 1, history)
         elif isinstance(callback, stock.TrainingCheckPoint) and done:
-            callback._start = model.num_boosted_rounds() - done
-            callback._epoch = (done - 1) % callback._iterations + 1
+            resume_checkpointer(callback, model.num_boosted_rounds() - done, done)
         elif isinstance(callback, stock.EarlyStopping):
             callback.starting_round = model.num_boosted_rounds() - done
             known = min((len(v) for each in history.values() for v in each.values()), default=0)

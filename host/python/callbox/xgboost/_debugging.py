@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import xgboost
 
 from .. import _native
-from .._adapter import plain
 from .._errors import ConfigError
-from ._callback import Callback
+from .._fit import plain
+from ._callback import Callback, ContinuingCallback
 
 if TYPE_CHECKING:
     from .._run import StrPath
@@ -56,21 +56,12 @@ def add_debugging(
     plugin = {"use": "debug", "config": path, "sandbox": {"grant": grant}}
     _native.hooks(None, {"dir": output, "plugins": {"debug": plugin}})
 
-    # In a run that resumes, the recording resumes too.
-    ours = (each for each in callbacks if isinstance(each, Callback))
-    callback = next((each for each in ours if isinstance(each._plugins, Mapping)), None)
-    if callback and isinstance(callback._plugins, Mapping):
-        # First, so that at the end it sees the last round and not a restored best.
-        callback._plugins = {
-            "debug": {**plugin, "output_dir": output / "debug"},
-            **callback._plugins,
-        }
-    else:
-        callback = Callback(output, {"debug": plugin})
-        callback._first_round = None
-        callbacks.insert(0, callback)
-    given = callback._options.get("hyperparameters") or {}
-    callback._options["hyperparameters"] = {**plain(hyperparameters), **given}
-    callback._more_data = {"": train_dmatrix}
+    settings, data = plain(hyperparameters), {"": train_dmatrix}
     if val_dmatrix is not None:
-        callback._more_data["validation"] = val_dmatrix
+        data["validation"] = val_dmatrix
+    # In a run that resumes, the recording resumes too.
+    joined = {**plugin, "output_dir": output / "debug"}
+    ours = (each for each in callbacks if isinstance(each, Callback))
+    if not any(each.add_debug_plugin(joined, settings, data) for each in ours):
+        callbacks.insert(0, ContinuingCallback(output, {}, rounds_done=None))
+        callbacks[0].add_debug_plugin(plugin, settings, data)

@@ -15,7 +15,7 @@ from .. import _native
 from .._errors import ConfigError
 from .._log import warn
 from ._booster import FILE
-from ._callback import Callback
+from ._callback import ContinuingCallback
 
 if TYPE_CHECKING:
     from .._run import StrPath
@@ -76,8 +76,7 @@ def get_callbacks(
     scratch = None if is_master and folder else Path(tempfile.mkdtemp(prefix="callbox-"))
     if scratch and checkpoint:
         shutil.copytree(checkpoint, scratch.joinpath(*checkpoint.parts[-3:]))
-    callback = Callback(scratch or folder, plugins, group=_Alone())
-    callback._first_round = iteration
+    callback = ContinuingCallback(scratch or folder, plugins, iteration, group=_Alone())
     if scratch:
         weakref.finalize(callback, shutil.rmtree, scratch, ignore_errors=True)
     return model, iteration, [callback]

@@ -2,39 +2,66 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .. import _random
-from .._adapter import Wrappers, warn_inexact
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, shaping, validation_detail
+from .._log import warn_inexact
+from .._trainer import Start
 from ..torch import _group, _optimizers, _pruning, _shards, _tensors
 from ..torch._frozen import LEFT_OUT
+from ..torch._live import Live
 from ..torch._network import Network, RepeatedEpochStart, unsavable
 from ..torch._optimizers import Gradients
 from ..torch._saving import Files, Writer
+from . import _private
+from ._answers import TrainingAnswers
 from ._position import Position
+from ._private import LIGHTNING, is_a
 
 if TYPE_CHECKING:
-    from .._run import Run
+    from .._attempt import Attempt
 
 FILE = "model.ckpt"
 _NOTES = "callbox"
 Weights = dict[str, Any]
 
 
-class Fit(Network):
-    _declares_directions = True
+class _TrainerObjects(Live):
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
 
-    def __init__(self, trainer: Any, wrappers: Wrappers) -> None:
-        self.trainer, self._wrappers = trainer, wrappers
-        self.position = Position(trainer)
+    @property
+    def module(self) -> Any:
+        return self._trainer.lightning_module
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return list(self._trainer.optimizers)
+
+    @property
+    def schedulers(self) -> list[Any]:
+        return [config.scheduler for config in self._trainer.lr_scheduler_configs]
+
+
+class Training(Network):
+    _framework = "lightning"
+
+    def __init__(self, trainer: Any) -> None:
+        super().__init__(_TrainerObjects(trainer))
+        self.trainer = trainer
+        self.position = Position(trainer, self._workers)
+        self._answers = TrainingAnswers(
+            self._live, self._base, trainer, self.position, self._forget_validated
+        )
         self.validated: Weights | None = None
         """The weights that this step's validation saw, if a callback swapped in other ones."""
         self._restored: Weights | None = None
@@ -47,54 +74,66 @@ class Fit(Network):
         self._loaded: dict[str, str] = {}
         """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
         self._patiences = [(each, each.patience) for each in self._early_stoppers()]
-        super().__init__()
 
-    def callbox_resumes_from(self, checkpoint: Path | None) -> None:
-        """A strategy can read neither our shards, nor our whole tensors into shards of its own."""
-        super().callbox_resumes_from(checkpoint)
-        self._reads_alone = bool(checkpoint) and (
-            _shards.is_saved_in(self.checkpoint)
-            or self.trainer.strategy.restore_checkpoint_after_setup
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        with super().during_run(start):
+            try:
+                yield
+            finally:
+                self._gradients.close()
+                self.position.untrack()
+
+    def answerer(self) -> TrainingAnswers:
+        return self._answers
+
+    def read_checkpoint(self, run: Attempt, read: Callable[..., None]) -> None:
+        """Has Lightning read the checkpoint that the run resumes from, by its own `read`."""
+        strategy = self.trainer.strategy
+        # A strategy can read neither our shards, nor our whole tensors into shards of its own.
+        self._reads_alone = (
+            _shards.is_saved_in(self.checkpoint) or strategy.restore_checkpoint_after_setup
         )
         if self._reads_alone:
-            strategy, add = self.trainer.strategy, self._wrappers.add
-            add(strategy, "load_checkpoint", lambda *_, **__: self._read(self.checkpoint))
-            add(strategy, "load_model_state_dict", self._load_model)
+            run.patch(strategy, "load_checkpoint", lambda *_, **__: self._read(self.checkpoint))
+            run.patch(strategy, "load_model_state_dict", self._load_model)
+        read(self.checkpoint / FILE, weights_only=False)
 
     def why_unsavable(self) -> str | None:
         strategy = type(self.trainer.strategy)
         return unsavable(kind.__name__ for kind in strategy.__mro__) or super().why_unsavable()
 
-    def follow(self, run: Run) -> None:
+    def follow(self, run: Attempt) -> None:
         """Hooks into the fit, once Lightning has read any checkpoint."""
-        trainer, loop, add = self.trainer, self.trainer.fit_loop, self._wrappers.add
+        trainer, self._run = self.trainer, run
         if run.resumable:
-            self.position.track(self._wrappers)
+            self.position.track(run)
         if not run.resumed_from:
             return
         self._is_inside_epoch = run.batch > 0
-        checkpoint = trainer._checkpoint_connector._loaded_checkpoint
+        checkpoint = _private.loaded_checkpoint(trainer)
         self._notes = checkpoint.pop(_NOTES, {})
         checkpoint["state_dict"] = self._notes.pop("state_dict", checkpoint["state_dict"])
         self._prune_to_fit(self._notes, checkpoint["state_dict"])
         self._load_base(self._notes.get("base", {}), self.checkpoint)
-        add(trainer._checkpoint_connector, "restore_training_state", self._restore_training)
-        add(loop, "on_run_start", self._resume)
+        connector = _private.checkpoint_connector(trainer)
+        run.patch(connector, "restore_training_state", self._restore_training)
+        run.patch(trainer.fit_loop, "on_run_start", self._resume)
 
     def start(self) -> None:
         """Call this when the optimizers exist."""
         loop = self.trainer.fit_loop
-        self._gradients = Gradients(self._optimizers())
-        self._wrappers.add(loop, "on_advance_start", self._start_epoch)
-        self._wrappers.add(loop.epoch_loop.val_loop, "run", self._validate)
+        self._gradients = Gradients(self._live.optimizers)
+        self._run.patch(loop, "on_advance_start", self._start_epoch)
+        self._run.patch(loop.epoch_loop.val_loop, "run", self._validate)
 
     def refuse_what_cannot_resume(self) -> None:
         """A module may leave weights out of its checkpoints, if it can then load them."""
-        module = self._module()
+        module = self._live.module
         if not _overrides(module, "on_save_checkpoint") or _overrides(module, "on_load_checkpoint"):
             return
         saved = self._dump(weights_only=True)["state_dict"]
-        optimizers, own = self._optimizers(), module.state_dict(keep_vars=True)
+        optimizers, own = self._live.optimizers, module.state_dict(keep_vars=True)
         trained = {id(w) for o in optimizers for g in o.param_groups for w in g["params"]}
         lost = [name for name in own if name not in saved]
         if not module.strict_loading:
@@ -109,10 +148,6 @@ class Fit(Network):
         """From here on, restoring a snapshot gives the weights that were validated."""
         self._is_ending, self.validated = True, None
 
-    def close(self) -> None:
-        self._gradients.close()
-        self.position.untrack()
-
     def had_stopped_early(self) -> bool:
         """Lightning's own early stop stands, until the script gives it more patience."""
         stands = False
@@ -124,7 +159,7 @@ class Fit(Network):
         return stands
 
     def note_validated_weights(self) -> None:
-        is_swapped = _tensors.of_module(self._module()) != self._before_validation
+        is_swapped = _tensors.of_module(self._live.module) != self._before_validation
         is_swapped = self.on_any_rank(is_swapped)
         self.validated = super().snapshot() if is_swapped else None
 
@@ -208,19 +243,19 @@ class Fit(Network):
 
     def set(self, name: str, value: Any) -> None:
         # Until there are optimizers, the value is about to come back with them.
-        if self._optimizers():
+        if self._live.optimizers:
             super().set(name, value)
 
     def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
         # `save_checkpoint` has a barrier, and rank 0 may be here alone.
         checkpoint = self._dump(weights_only=False)
         notes = checkpoint[_NOTES] = self.notes(fingerprints)
-        notes.update(pruned=_pruning.capture(self._module()), base=self._base.state_dict())
+        notes.update(pruned=_pruning.capture(self._live.module), base=self._base.state_dict())
         validated = self._restored if self._is_ending else self.validated
         if validated is not None:
             # `load_from_checkpoint` must give the model that earned the metrics.
             own, notes["is validated"] = checkpoint["state_dict"], True
-            validated = self._base.put_back(validated, self._module().state_dict)
+            validated = self._base.put_back(validated, self._live.module.state_dict)
             shown = {name: validated.get(name, value) for name, value in own.items()}
             if self.on_any_rank(any(_differ(value, shown[name]) for name, value in own.items())):
                 checkpoint["state_dict"], notes["state_dict"] = shown, own
@@ -229,41 +264,43 @@ class Fit(Network):
 
     def _dump(self, weights_only: bool, weights: Callable[[], Any] | None = None) -> dict[str, Any]:
         """Lightning's checkpoint. A sharding strategy would gather or copy the tensors for it."""
-        strategy, wrappers = self.trainer.strategy, Wrappers("lightning")
-        if self.saves_in_parts():
-            weights = weights or self._module().state_dict
-            wrappers.add(strategy, "optimizer_state", lambda _, each: _shards.optimizer_state(each))
-        if weights:
-            wrappers.add(strategy, "lightning_module_state_dict", lambda _: weights())
-        try:
-            return dict(self.trainer._checkpoint_connector.dump_checkpoint(weights_only))
-        finally:
-            wrappers.remove()
+        strategy = self.trainer.strategy
+        with contextlib.ExitStack() as patches:
+
+            def replace(name: str, stand_in: Callable[..., Any]) -> None:
+                patches.enter_context(LIGHTNING.patch(strategy, name, stand_in))
+
+            if self.saves_in_parts():
+                weights = weights or self._live.module.state_dict
+                replace("optimizer_state", lambda _, each: _shards.optimizer_state(each))
+            if weights:
+                replace("lightning_module_state_dict", lambda _: weights())
+            return dict(_private.checkpoint_connector(self.trainer).dump_checkpoint(weights_only))
 
     def _read(self, folder: Path) -> dict[str, Any]:
         """A checkpoint with this rank's part of every tensor, but for those of the optimizers."""
         checkpoint = torch.load(folder / FILE, "cpu", weights_only=False, mmap=True)
         mesh, notes = self._mesh(), checkpoint.pop(_NOTES, {})
         optimizers = {key: checkpoint.pop(key) for key in checkpoint.keys() & {"optimizer_states"}}
-        weights = mesh and self._module().state_dict()
+        weights = mesh and self._live.module.state_dict()
         like = {"state_dict": weights, "current_model_state": weights}
         if "state_dict" in notes:
             notes["state_dict"] = self._fill_weights(notes["state_dict"], folder)
         return {**_shards.fill(checkpoint, like, folder, mesh), **optimizers, _NOTES: notes}
 
     def _load_model(self, _: object, checkpoint: dict[str, Any], strict: bool = True) -> None:
-        self._module().load_state_dict(checkpoint["state_dict"], strict=strict)
+        self._live.module.load_state_dict(checkpoint["state_dict"], strict=strict)
 
     def _restore_optimizers(self) -> None:
-        connector, mesh = self.trainer._checkpoint_connector, self._mesh()
-        states = connector._loaded_checkpoint["optimizer_states"]
-        for optimizer, state in zip(self._optimizers(), states, strict=False):
+        connector, mesh = _private.checkpoint_connector(self.trainer), self._mesh()
+        states = _private.loaded_checkpoint(self.trainer)["optimizer_states"]
+        for optimizer, state in zip(self._live.optimizers, states, strict=False):
             state = _shards.fill_optimizer(optimizer, state, self.checkpoint, mesh)
             _optimizers.load(optimizer, state)
-        self._wrappers.add(connector, "restore_optimizers", lambda _: None)
+        self._run.patch(connector, "restore_optimizers", lambda _: None)
 
     def _load_weights(self, checkpoint: dict[str, Any], weights: Weights) -> None:
-        module, checkpoint = self._module(), {**checkpoint, "state_dict": dict(weights)}
+        module, checkpoint = self._live.module, {**checkpoint, "state_dict": dict(weights)}
         self._prune_to_fit(checkpoint.get(_NOTES, {}), weights)
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
@@ -271,27 +308,29 @@ class Fit(Network):
     def _prune_to_fit(self, notes: dict[str, Any], weights: Weights) -> None:
         """ModelPruning saves the products, which load before pruning. Other weights load after."""
         pruned = notes.get("pruned", {}).items()
-        _pruning.restore(self._module(), {n: each for n, each in pruned if f"{n}_orig" in weights})
+        _pruning.restore(
+            self._live.module, {n: each for n, each in pruned if f"{n}_orig" in weights}
+        )
 
     def _validate(self, validate: Callable[[], object]) -> object:
         if not self.trainer.sanity_checking:
-            self._before_validation = _tensors.of_module(self._module())
+            self._before_validation = _tensors.of_module(self._live.module)
         return validate()
 
     def _restore_training(self, restore: Callable[[], None]) -> None:
-        _pruning.restore(self._module(), self._notes.get("pruned", {}))
+        _pruning.restore(self._live.module, self._notes.get("pruned", {}))
         self.add_late_groups(self._notes)
         if self._reads_alone or self.saves_in_parts():
             self._restore_optimizers()
         restore()
         if self._mesh():
-            self._loaded = _tensors.of_module(self._module())
+            self._loaded = _tensors.of_module(self._live.module)
         self.position.settle_loops(self._is_inside_epoch)
 
     def _resume(self, start_training: Callable[[], None]) -> None:
         start_training()
         saved = self._loaded or self._notes.get("fingerprints", {}).get("model")
-        if saved and saved != _tensors.of_module(self._module()):
+        if saved and saved != _tensors.of_module(self._live.module):
             # A hook at the start of training has changed them, as it did in the first attempt.
             self.reload()
         self.check(self._notes, self.checkpoint)
@@ -300,8 +339,7 @@ class Fit(Network):
             self.set_switches(self._local["switches"])
         self._gradients.restore(self._local.get("gradients", {}))
         self.position.restore(self._is_inside_epoch)
-        pruners = (each for each in self.trainer.callbacks if is_a(each, "ModelPruning"))
-        if any(each._use_lottery_ticket_hypothesis for each in pruners):
+        if _private.resets_to_lottery_ticket(self.trainer):
             warn_inexact(
                 "no checkpoint holds the weights that ModelPruning's lottery ticket resets to"
             )
@@ -317,39 +355,33 @@ class Fit(Network):
         self._is_resuming_epoch, self._group_counts = False, self._local.get("groups", [])
         random = _random.capture()
         states = [(each, copy.deepcopy(each.state_dict())) for each in self.trainer.callbacks]
-        repeated = RepeatedEpochStart(self, self._group_counts)
+        repeated = RepeatedEpochStart(self, self._live, self._group_counts)
         start_epoch()
         repeated.undo()
         for callback, state in states:
             if state:
                 callback.load_state_dict(state)
         _random.restore(random)
-        self.position.enter_epoch(self._wrappers)
+        self.position.enter_epoch(self._run)
 
     def _early_stoppers(self) -> list[Any]:
         return [each for each in self.trainer.callbacks if is_a(each, "EarlyStopping")]
 
-    def _module(self) -> Any:
-        return self.trainer.lightning_module
-
-    def _optimizers(self) -> list[Any]:
-        return list(self.trainer.optimizers)
-
-    def _schedulers(self) -> list[Any]:
-        return [config.scheduler for config in self.trainer.lr_scheduler_configs]
+    def _forget_validated(self) -> None:
+        self.validated = self._restored = None
 
     def _hyperparameters(self) -> dict[str, object]:
-        return plain(self._module().hparams)
+        return plain(self._live.module.hparams)
 
     def _details(self) -> dict[str, str]:
-        source = self.trainer.fit_loop._data_source.instance
+        source = _private.training_source(self.trainer).instance
         if source is self.trainer.datamodule and source is not None:
             settings = plain(source.hparams)
             return {f"data's {name}": str(settings[name]) for name in shaping(settings)}
         if isinstance(source, torch.utils.data.DataLoader):
             rows = source.dataset, getattr(source.sampler, "indices", None)
             details = {"training data": digest(rows), "batch size": str(source.batch_size)}
-            held_out = self.trainer.fit_loop.epoch_loop.val_loop._data_source.instance
+            held_out = _private.validation_source(self.trainer).instance
             return details | validation_detail(held_out)
         return {}
 
@@ -357,9 +389,9 @@ class Fit(Network):
         return self.trainer.max_epochs, self.trainer.max_steps
 
     def _example_inputs(self) -> Any:
-        module = self._module()
+        module = self._live.module
         inputs = module.example_input_array
-        return None if inputs is None else module._apply_batch_transfer_handler(inputs)
+        return None if inputs is None else _private.to_device(module, inputs)
 
 
 def _differ(one: Any, other: Any) -> bool:
@@ -368,8 +400,3 @@ def _differ(one: Any, other: Any) -> bool:
 
 def _overrides(module: object, hook: str) -> bool:
     return bool(getattr(type(module), hook).__qualname__ != f"CheckpointHooks.{hook}")
-
-
-def is_a(thing: object, *names: str) -> bool:
-    """By name, since `lightning` and `pytorch_lightning` each have classes of their own."""
-    return any(kind.__name__ in names for kind in type(thing).__mro__)

@@ -1,0 +1,175 @@
+"""A run that a framework's loop drives."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._errors import ResumeError
+from ._framework import Framework
+from ._log import warn
+from ._run import Run
+
+if TYPE_CHECKING:
+    from ._run import Plugins, StrPath
+
+
+class Best(NamedTuple):
+    """The best round, by its index."""
+
+    epoch: int
+    step: int
+    value: float | None
+    """The value of the metric that it was chosen by, if the plugin gave one."""
+
+
+class Attempt(Run):
+    """One call of a framework's training function, from opening the run to closing it.
+
+    However the attempt closes, it takes out its patches and leaves the contexts that it holds.
+    `Adapter.open_attempt` makes one.
+    """
+
+    def __init__(
+        self,
+        framework: Framework,
+        dir: StrPath | None,
+        plugins: Plugins,
+        trainer: object,
+        *,
+        follows_finished: bool = False,
+        **options: Any,
+    ) -> None:
+        """`follows_finished` says that the same callback has trained a run to its end before."""
+        self._framework, self._follows_finished = framework, follows_finished
+        self._epochs: int | None = None
+        self._is_done: Callable[[], object] = bool
+        self._guards = 0
+        """How many guarded calls are going on, one inside another."""
+        self.has_finished = False
+        """Whether training has ended, as opposed to being abandoned."""
+        framework.warn_if_untested()
+        super().__init__(dir, plugins, trainer, **options)
+        self._is_named = "{fit}" in str(dir) or self.dir.name.startswith("fit-")
+
+    def plan(self, epochs: int | None, is_done: Callable[[], object] = bool) -> None:
+        """Says how many epochs the script asks for. `is_done` tells of any other end of training,
+        such as the framework's own early stopping."""
+        self._epochs, self._is_done = epochs, is_done
+
+    def begin(self, steps_per_epoch: int | None = None) -> None:
+        """Begins the training that `plan` has described."""
+        # With `{fit}`, the folder is that of this very fit, so its model is the right one.
+        if self._follows_finished and self.resumed_from and self.is_over and not self._is_named:
+            # Opening the run took back what the end of training had done.
+            self.train_end()
+            raise ResumeError(
+                f"this callback has already trained {self.dir} to its end, so training again would "
+                "give the old model; put `{fit}` in `dir` for a folder for each fit, or set "
+                '`resume` to "never"'
+            )
+        self.train_begin(self._epochs, steps_per_epoch)
+
+    def train_end(self) -> None:
+        super().train_end()
+        self.has_finished = True
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether a plugin has asked to stop."""
+        return self.stop_reason is not None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing is left to train, by a plugin's stop or by the plan."""
+        has_all_epochs = self._epochs is not None and self.epoch >= self._epochs
+        return has_all_epochs or self.has_stopped or bool(self._is_done())
+
+    @property
+    def best(self) -> Best | None:
+        """The best round, from the first plugin in the config that has one."""
+        for state in self.state().values():
+            if raised := state.get("__stand_in__", {}).get("lightgbm.best"):
+                return Best(raised["best"], raised["best"] + 1, None)
+            if isinstance(state.get("best_epoch"), int) and isinstance(state.get("best"), float):
+                return Best(state["best_epoch"], state["best_epoch"] + 1, state["best"])
+        return None
+
+    def patch(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        """Until the attempt closes, sends one object's calls of a method to `around`, which gets
+        the method as its first argument."""
+        self.hold(self._framework.patch(owner, name, around))
+
+    def hold(self, context: contextlib.AbstractContextManager[object]) -> None:
+        """Enters a context, and leaves it when the attempt closes."""
+        self._hold(context)
+
+    def guard(self, function: Callable[..., Any], /, *arguments: object, **keywords: object) -> Any:
+        """Calls a function of the loop, and closes the attempt if it raises.
+
+        This is for a framework that does not tell its callbacks of an exception, and fits `patch`.
+        Only the outermost guard closes, since code between two guards may catch the exception.
+        """
+        # This runs several times in each step, and `with self.guarded()` is five times slower.
+        self._guards += 1
+        try:
+            return function(*arguments, **keywords)
+        except BaseException:
+            self._close_if_outermost()
+            raise
+        finally:
+            self._guards -= 1
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """As `guard`, for a block."""
+        self._guards += 1
+        try:
+            yield
+        except BaseException:
+            self._close_if_outermost()
+            raise
+        finally:
+            self._guards -= 1
+
+    def move_to(self, epoch: int, step: int) -> None:
+        """Takes over the framework's own count, which may not start at 0."""
+        self._move_to(epoch, step)
+
+    def declare_directions(self, is_higher_better: Mapping[str, bool]) -> None:
+        """Says which way each of these metrics improves."""
+        self._declare_directions(dict(is_higher_better))
+
+    def warn_if_steps_are_wanted(self, limit: str) -> None:
+        """For a loop with no resume points inside an epoch. `limit` says why it has none."""
+        if self._wants_checkpoints_inside_epochs:
+            warn(f"{limit}, so a checkpoint that is due by steps or seconds waits until then")
+
+    def wants_event(self, name: str) -> bool:
+        """Whether a plugin watches this event of `announce`."""
+        return self._wants_event(name)
+
+    @property
+    def wants_events(self) -> bool:
+        """Whether a plugin watches any event of `announce`."""
+        return self._wants_events
+
+    @property
+    def wants_iterations(self) -> bool:
+        """Whether an iteration's metrics may be read, and so are worth working out."""
+        return self._wants_iterations
+
+    @property
+    def wants_gradients(self) -> bool:
+        """Whether a plugin may ask for the gradients' norms."""
+        return self._may_ask_for_gradients
+
+    @property
+    def may_add_metrics(self) -> bool:
+        """Whether a plugin may add a metric to an event."""
+        return self._may_add_metrics
+
+    def _close_if_outermost(self) -> None:
+        if self._guards == 1:
+            self.abandon()

@@ -1,0 +1,134 @@
+"""The methods that callbox calls on a trainer, written out for readers and for type checkers.
+
+`_trainer.py` looks them up. It does not import this module, since `typing` is slow to import.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from ._description import Fit
+from ._trainer import Start
+
+Writer = Callable[[], object]
+"""Writes files that a trainer has readied. It may run on another thread."""
+
+
+class Trainer(Protocol):
+    """The model being trained. It may add any of the groups in `OptionalMethods`.
+
+    A trainer need not inherit from these. Its methods are looked up once, when the run opens, and
+    one that lacks the rest of its group is a `ConfigError`.
+    """
+
+    def save(self, folder: Path) -> None:
+        """Writes all that training needs in order to go on into an empty folder."""
+
+    def load(self, folder: Path) -> None:
+        """Reads what `save` wrote."""
+
+
+class OptionalMethods:
+    """Each class in here is a group of methods that a `Trainer` has all of, or none of."""
+
+    class Described(Protocol):
+        def describe_fit(self) -> Fit:
+            """What tells this fit from another. It is called before anything is loaded."""
+
+    class Scoped(Protocol):
+        def during_run(self, start: Start) -> AbstractContextManager[object]:
+            """A context that is entered before `load`, and left when the run closes."""
+
+    class Exporting(Protocol):
+        def export(self, folder: Path) -> None:
+            """Writes a model for serving."""
+
+    class Snapshots(Protocol):
+        def snapshot(self) -> Any:
+            """A copy of the weights, in memory."""
+
+        def restore(self, snapshot: Any) -> None:
+            """Goes back, or forward, to a snapshot. One may be restored many times."""
+
+    class Marks(Protocol):
+        def snapshot_mark(self) -> Any:
+            """In place of `snapshot`: a plain value that outlasts a save, as a round does."""
+
+        def restore(self, mark: Any) -> None: ...
+
+    class HeldWeights(Snapshots, Protocol):
+        def write_held(self, snapshot: Any, folder: Path) -> Writer | None:
+            """Writes a snapshot, or returns what will."""
+
+        def read_held(self, folder: Path) -> Any:
+            """The snapshot that `write_held` wrote."""
+
+    class LocalState(Protocol):
+        def save_local(self, folder: Path) -> None:
+            """Writes what is this rank's own, such as its random state."""
+
+        def load_local(self, folder: Path) -> None:
+            """Reads what `save_local` wrote. A resume calls it after `load`."""
+
+    class Background(Protocol):
+        def save_later(self, folder: Path) -> Writer | None:
+            """Copies what `save` would write, and returns what writes the copy."""
+
+    class Sharded(Protocol):
+        def saves_in_parts(self) -> bool:
+            """Whether each rank has only a part of the state, so that all must save."""
+
+    class ShardedCheckpoints(Sharded, Protocol):
+        def save_part(self, folder: Path) -> None:
+            """Stands in for `save` in the checkpoints of a trainer that saves in parts."""
+
+    class Unsavable(Protocol):
+        def why_unsavable(self) -> str | None:
+            """Why `save` cannot work, if it cannot. A run that would call it is refused."""
+
+    class Readable(Protocol):
+        def get(self, name: str) -> object:
+            """A hyperparameter. None, or `KeyError(name)`, says that there is no such value."""
+
+    class Settable(Protocol):
+        def set(self, name: str, value: Any) -> None:
+            """Changes a hyperparameter."""
+
+    class Collecting(Protocol):
+        def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
+            """A collection of tensors, such as "weights", or None if there is no such one."""
+
+    class Grouped(Protocol):
+        def training_group(self) -> object:
+            """The processes that train together, or None for this one alone."""
+
+    class Answering(Protocol):
+        def answerer(self) -> object:
+            """The object that answers plugins' questions, if the trainer itself does not."""
+
+    class Skipping(Protocol):
+        def skip_batches(self, data: Iterable[Any], count: int) -> Iterator[Any]:
+            """The batches of `data` after the first `count`, for `Run.batches`."""
+
+    class EpochStarts(Protocol):
+        def note_epoch_start(self, batches_read: int) -> None:
+            """`Run.epochs` calls this before each epoch, also one that a resume goes on with."""
+
+    class Accumulating(Protocol):
+        def is_accumulating(self) -> bool:
+            """Whether the last batch ended inside an optimizer step, where no checkpoint falls."""
+
+
+class Extra(Protocol):
+    """A helper of callbox's that keeps one file or folder in each rank's part of a checkpoint."""
+
+    name: str
+
+    def has_state(self) -> bool: ...
+
+    def save(self, path: Path) -> None: ...
+
+    def load(self, path: Path) -> None: ...

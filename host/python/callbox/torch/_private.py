@@ -1,0 +1,81 @@
+"""All that callbox uses of torch that torch does not document."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from .._framework import Framework
+
+TORCH = Framework("torch", "2.6", "2.16")
+
+
+def check() -> None:
+    """Raises a `ConfigError` if this release of torch lacks a name that every run needs."""
+    TORCH.warn_if_untested()
+    TORCH.require(DataLoader, "_get_iterator")
+    TORCH.require(torch.Tensor, "_version")
+    TORCH.require(torch.nn.Module(), "_non_persistent_buffers_set")
+
+
+def uncompiled(model: Any) -> Any:
+    """The model inside the wrapper that `torch.compile` returns."""
+    return getattr(model, "_orig_mod", model)
+
+
+def uncompiled_name(name: str) -> str:
+    """A weight's name without what `torch.compile` puts into it."""
+    return name.replace("_orig_mod.", "")
+
+
+def bare_name(name: str) -> str:
+    """A weight's name without any wrapper, which may be on in one attempt and off in the next."""
+    return uncompiled_name(name).replace("_checkpoint_wrapped_module.", "")
+
+
+def is_persistent_buffer(module: Any, name: str) -> bool:
+    return name not in module._non_persistent_buffers_set
+
+
+def write_count(tensor: Any) -> int:
+    """A number that goes up whenever the tensor is changed in place."""
+    return int(tensor._version)
+
+
+def takes_step_hooks(optimizer: object) -> bool:
+    """A wrapper that never called `Optimizer.__init__` has the methods, but they fail."""
+    return hasattr(optimizer, "_optimizer_step_post_hooks")
+
+
+def inner_schedulers(scheduler: object) -> list[Any] | None:
+    """Those that a `SequentialLR` or a `ChainedScheduler` is made of."""
+    return getattr(scheduler, "_schedulers", None)
+
+
+def default_store() -> Any:
+    """The key-value store through which the ranks of the default group found one another."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def has_live_workers(loader: Any) -> bool:
+    """Whether a loader with persistent workers has started them."""
+    return loader._iterator is not None
+
+
+def forget_workers(loader: Any) -> None:
+    """Has a loader with persistent workers start new ones for its next pass."""
+    vars(loader)["_iterator"] = None
+
+
+def pass_starters() -> Iterator[tuple[type, Callable[[Any], Any]]]:
+    """Each loader class that has its own method for starting a pass, with that method."""
+    for kind in (DataLoader, *DataLoader.__subclasses__()):
+        if start := vars(kind).get("_get_iterator"):
+            yield kind, start
+
+
+def set_pass_starter(kind: Any, start: Callable[[Any], Any]) -> None:
+    kind._get_iterator = start

@@ -1,0 +1,1 @@
+"""The example adapter has no set-ups beside the shared ones."""
