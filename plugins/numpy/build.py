@@ -1,4 +1,4 @@
-"""Builds NumPy for the sandbox's CPython, from its unpatched sdist, into a wheel.
+"""Builds NumPy for the sandbox's CPython, from its sdist, into a wheel.
 
 python plugins/numpy/build.py FOLDER_FOR_THE_WHEEL
 """
@@ -16,6 +16,8 @@ from typing import Any
 
 import ziglang
 from wheel.wheelfile import WheelFile
+
+import int64
 
 VERSION = "2.4.6"
 SDIST_SHA256 = "f3a3570c4a2a16746ac2c31a7c7c7b0c186b95ce902e33db6f28094ed7387dda"
@@ -63,9 +65,10 @@ def main(out: Path) -> None:
         work = Path(folder).resolve()
         os.environ.update(ZIG=str(ZIG), WORK=str(work), ZIG_GLOBAL_CACHE_DIR=str(work / "zig"))
         os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        print(f"building NumPy {VERSION} for plugins (about 5 CPU-minutes)", file=sys.stderr)
+        print(f"building NumPy {VERSION} for plugins (about 2 CPU-minutes)", file=sys.stderr)
         gather_headers(work)
         source = fetch_source(work)
+        int64.apply(source / "numpy")
         build_runtime(work)
         files = build(source, work)
         write_wheel(files, source, out)

@@ -15,3 +15,6 @@
 #define FE_OVERFLOW 8
 #define FE_UNDERFLOW 16
 #define FE_INEXACT 32
+
+/* In widen.c. */
+struct _object *callbox_widen(struct _object *result);

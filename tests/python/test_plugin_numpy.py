@@ -59,6 +59,48 @@ def test_it_gives_the_results_of_native_numpy(dir, script):
             np.testing.assert_allclose(results[name], expected, tolerance, tolerance, err_msg=name)
 
 
+INTEGERS = """
+    yes, few = np.arange(100_000) % 3 > 0, np.array([3, 1, 2, 1])
+    table, old = np.array([[5, 1, 7], [2, 9, 0]]), np.random.RandomState(3)
+    np.put(placed := np.zeros(4, int), few, few)
+    np.add.at(placed, few, 1)
+    results = dict(
+        count=yes.sum() ** 3, nonzero=np.count_nonzero(yes) ** 3, bins=np.bincount(yes) ** 3,
+        small=few.astype("i1").cumsum(), unsigned=few.astype("u4").prod(), trace=table.trace(),
+        new=np.array(1), full=np.full(2, 7), typed=np.ones(2, int), named=np.ones(2, "int"),
+        cast=yes[:3].astype(int), alias=np.int_(3), plus=yes[:3] + 1, chosen=np.where(yes, 1, 0),
+        squares=[np.square(100_000), np.square(100_000)], product=np.multiply(100_000, 100_000),
+        narrow=few.astype("i4") + 1, huge=few * 2**40, grid=np.indices((2, 2)), placed=placed,
+        largest=table.argmax(1), smallest=table.argmin(), into=table.argmax(0, np.zeros(3, int)),
+        order=few.argsort(), parts=np.argpartition(table[0], 1), lexical=np.lexsort(table),
+        places=table.nonzero(), where=np.where(table), listed=np.argwhere(table),
+        found=np.searchsorted(few, [2], sorter=few.argsort()), bucket=np.digitize(few, [2]),
+        flat=np.ravel_multi_index(table.nonzero(), (2, 3)), split=np.unravel_index(4, (2, 3)),
+        unique=np.concatenate(np.unique(few, True, True, True)), by_row=np.count_nonzero(table, 1),
+        histogram=np.histogram(few)[0], wide=np.histogram(np.int32([-2e9, 0, 2e9]), 2)[0],
+        repeated=few.repeat(few), tiled=np.tile(few, few[:2]), picked=np.choose([1, 0, 1], table),
+        picked_by=np.choose(table[0] % 2, table), runs=np.add.reduceat(few, few[1:3]),
+        taken=np.take_along_axis(table, table.argsort(1), 1), member=np.isin(few, few[:2]),
+        inserted=np.insert(few, few[:2], 0), deleted=np.delete(few, few[:2]), padded=np.pad(few, 1),
+        median=np.quantile(few, 0.5, method="lower"), masked=np.ma.masked_less(table, 2).count(0),
+        corner=np.triu_indices(3), scaled=np.ldexp(1.0, few), text=np.strings.slice("abc", 1, None),
+        drawn=old.randint(0, 2**40, 3), some=old.choice(9, 3, False), shuffled=old.permutation(5),
+        weighted=old.choice(2, 3, p=[1, 0]), coins=old.binomial(few, 0.5),
+        dice=old.multinomial(9, [0.5] * 2),
+        events=old.poisson(3, 2), flips=old.binomial(9, 0.5, 2),
+        modern=np.random.default_rng(1).choice(9, 3, p=[1 / 9] * 9),
+    )
+    """
+
+
+def test_its_integers_are_as_wide_as_native_ones(dir, script):
+    train(dir, {"mine": script(hook(INTEGERS + "np.savez('all', **results)"))}, [1])
+    exec(textwrap.dedent(INTEGERS), names := {"np": np})
+    with np.load(dir / "mine/all.npz") as results:
+        for name, expected in names["results"].items():
+            np.testing.assert_array_equal(results[name], np.array(expected), name, strict=True)
+
+
 def test_its_errors_can_be_caught(dir, script):
     body = """
         self.caught = []
