@@ -3,7 +3,7 @@ import math
 import pytest
 
 import callbox
-from toy import SnapshotToy, Toy, cases, train, weights_in
+from toy import SnapshotToy, Toy, cases, cli, train, weights_in
 
 
 def watch(dir, settings, evaluations):
@@ -65,3 +65,9 @@ def test_restores_the_best_weights(dir, kind, saves):
     assert trainer.calls.count("save") == saves
     state = run.state()["stop"]
     assert [state[key] for key in ("best", "best_epoch", "best_step", "wait")] == [1, 2, 3, 2]
+
+
+def test_boosting_needs_a_patience(tmp_path):
+    (log := tmp_path / "log.csv").write_text("epoch,val-rmse\n0,0.9\n")
+    assert "`patience` must be given" in cli("test", "early-stop", log, "--boosting", code=1)
+    assert "the same" in cli("test", "early-stop", log, "--boosting", "--set", "patience=0")

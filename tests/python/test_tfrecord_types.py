@@ -173,6 +173,33 @@ def test_integers_with_gaps_under_an_int_schema(path):
     assert examples(path) == [{"x": ("int64_list", [1, 2])}, {"x": ("int64_list", [])}]
 
 
+def test_ids_that_have_become_floats_are_not_rounded(path):
+    ids = pd.DataFrame({"id": [7, None, 123456789]})
+    for table in (ids, {"id": ids["id"].to_numpy()}, {"id": [[7.0], None, [123456789.0]]}):
+        with pytest.raises(callbox.DataError, match=r"`id` .* 123456789 into 123456792; .* Int64"):
+            callbox.write_tfrecord(table, path)
+    for table, given, expected in [
+        (ids.astype("Int64"), None, 123456789),
+        (ids, schema(id="INT"), 123456789),
+        (ids.astype("float32"), None, 123456792),
+        (ids, schema(id="FLOAT"), 123456792),
+        (ids.fillna(0.5), None, 123456792),
+        (ids.clip(upper=2**24), None, 2**24),
+    ]:
+        assert values(callbox.write_tfrecord(table, path, given))[2] == {"id": [expected]}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, dict])
+def test_a_matrix_in_each_cell(path, frame):
+    images = np.arange(12, dtype="float32").reshape(2, 2, 3)
+    whole = values(callbox.write_tfrecord({"x": images, "y": [0, 2]}, path))
+    for cells in ([images[0], None, images[1]], [tf.constant(images[0]), np.nan, images[1]]):
+        rows = values(callbox.write_tfrecord(frame({"x": cells, "y": [0, 1, 2]}), path))
+        assert rows == [whole[0], {"x": [], "y": [1]}, whole[1]]
+    ragged = values(callbox.write_tfrecord(frame({"x": [images[0], images[1, :1]]}), path))
+    assert ragged[1] == {"x": [6, 7, 8], "x.row_lengths": [3]}
+
+
 @pytest.mark.parametrize(
     ("floats", "message"),
     [

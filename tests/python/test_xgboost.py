@@ -136,7 +136,7 @@ def test_a_second_fit_does_not_give_the_old_model(dir):
 
 def test_a_wrong_metric_lists_those_present(dir):
     with pytest.raises(callbox.PluginError, match="one of: train-rmse, val-rmse"):
-        fit(ours(dir, {"stop": {"use": "early-stop", "monitor": "val_loss"}}))
+        fit(ours(dir, {"stop": {"use": "early-stop", "monitor": "val_loss", "patience": 5}}))
 
 
 def test_the_demo_and_tensorflow_reads_its_records(tmp_path):

@@ -10,6 +10,7 @@ from ._errors import DataError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from pathlib import Path
     from typing import Any, BinaryIO, Literal
 
@@ -83,8 +84,7 @@ def as_arrow(data: Any) -> object:
 
     try:
         if is_pandas:
-            # Filtering a frame leaves an index without a name, which is not a feature.
-            return pyarrow.Table.from_pandas(data, preserve_index=any(data.index.names))
+            return _frame_table(data)
         return pyarrow.table({name: _column(values) for name, values in data.items()})
     except (pyarrow.ArrowException, ValueError, TypeError) as error:
         raise DataError(f"cannot read the data: {error}") from error
@@ -125,17 +125,60 @@ def _dataset_rows(dataset: Any) -> object:
     return pyarrow.RecordBatchReader.from_batches(first.schema, batches)
 
 
+def _frame_table(frame: Any) -> object:
+    import pyarrow
+
+    kinds = enumerate(frame.dtypes)
+    cells = {at: _array_cells(frame.iloc[:, at]) for at, kind in kinds if kind == "object"}
+    arrays = {at: column for at, column in cells.items() if column is not None}
+    others = [at for at in range(frame.shape[1]) if at not in arrays]
+    # Filtering a frame leaves an index without a name, which is not a feature.
+    table = pyarrow.Table.from_pandas(frame.iloc[:, others], preserve_index=any(frame.index.names))
+    names, columns = table.column_names, table.columns
+    for at, column in arrays.items():
+        names.insert(at, str(frame.columns[at]))
+        columns.insert(at, column)
+    return pyarrow.table(columns, names)
+
+
+def _array_cells(cells: Iterable[Any]) -> Any:
+    """The column for cells that pyarrow cannot take: matrices, or a framework's tensors.
+
+    Matrices of one shape become a tensor a row, and those of several shapes become nested lists.
+    """
+    import numpy
+    import pyarrow
+
+    def is_gap(cell: object) -> bool:
+        return cell is None or (isinstance(cell, float) and cell != cell)
+
+    first = next((cell for cell in cells if not is_gap(cell)), None)
+    if getattr(first, "ndim", 0) < 2 and not hasattr(first, "numpy"):
+        return None
+    arrays = [None if is_gap(cell) else numpy.asarray(_numpy(cell)) for cell in cells]
+    present = [array for array in arrays if array is not None]
+    if present[0].ndim < 2 or len({array.shape for array in present}) > 1:
+        return pyarrow.array([array if array is None else array.tolist() for array in arrays])
+    places = itertools.count()
+    return _column(numpy.stack(present)).take([a if a is None else next(places) for a in arrays])
+
+
+def _numpy(values: Any) -> Any:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    return values.numpy() if hasattr(values, "numpy") else values
+
+
 def _column(values: Any) -> Any:
     """A matrix is a list a row, as embeddings are. More dimensions make a tensor a row."""
     import pyarrow
 
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-    if hasattr(values, "numpy"):
-        values = values.numpy()
+    values = _numpy(values)
     dimensions = getattr(values, "ndim", 1)
     if dimensions == 2:
         return pyarrow.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
     if dimensions > 2:
         return pyarrow.FixedShapeTensorArray.from_numpy_ndarray(values.copy(order="C"))
-    return values
+    holds_objects = isinstance(values, list | tuple) or getattr(values, "dtype", None) == "object"
+    column = _array_cells(values) if holds_objects else None
+    return values if column is None else column

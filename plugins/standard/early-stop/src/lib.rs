@@ -9,13 +9,12 @@ use callbox_plugin::{
 pub struct EarlyStop {
     #[flatten]
     monitor: Monitor,
-    /// How many evaluations without a gain end training.
-    #[default(0)]
-    patience: u64,
+    /// How many evaluations without a gain end training. By default 0, but boosting needs a number.
+    patience: Option<u64>,
     /// The smallest change that counts as a gain.
     #[default(0.0)]
     min_delta: f64,
-    /// A value to beat: until then, gains do not renew patience.
+    /// A value that the metric must beat. Until it does, a gain does not reset the patience counter.
     baseline: Option<f64>,
     /// Evaluations in earlier epochs are ignored.
     #[default(0)]
@@ -46,6 +45,12 @@ impl Plugin for EarlyStop {
     fn configure(&mut self, setup: &Setup) -> Result {
         if !self.min_delta.is_finite() || self.baseline.is_some_and(f64::is_nan) {
             bail!("`min_delta` must be finite, and `baseline` cannot be NaN");
+        }
+        if self.patience.is_none() && setup.boosting() {
+            bail!(
+                "`patience` must be given when boosting, or the first round without a gain would \
+                 end training; 50 rounds is a common choice"
+            );
         }
         self.min_delta = self.min_delta.abs();
         if self.restore_best {
@@ -79,7 +84,7 @@ impl Plugin for EarlyStop {
                 run.models.hold()?;
             }
         // As in Keras, the very first evaluation never stops training.
-        } else if state.wait >= self.patience && !(first && run.epoch == 0) {
+        } else if state.wait >= self.patience.unwrap_or(0) && !(first && run.epoch == 0) {
             run.stop(&match state.best.zip(state.best_epoch) {
                 Some((best, epoch)) => {
                     let unit = if run.boosting() { "round" } else { "epoch" };

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use callbox_plugin::{Column, Result, Strings, TensorValues, Values, bail};
 
-use crate::kinds::Kind;
+use crate::kinds::{Kind, span};
 use crate::template::Template;
 use crate::wire::{Buffer, field_len, sized, varint_len};
 
@@ -63,10 +63,7 @@ impl<'a> Feature<'a> {
     }
 
     pub fn write(&mut self, out: &mut Buffer, row: usize) {
-        let span = match self.column.offsets.get(row..row + 2) {
-            Some(ends) => ends[0] as usize..ends[1] as usize,
-            None => row..row + 1,
-        };
+        let span = span(self.column, row);
         match &self.column.values {
             Values::Untyped => self.write_null(out),
             Values::Integers(values) => {
