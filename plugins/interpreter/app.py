@@ -14,7 +14,7 @@ import numpy_setup
 import stdlib
 import stored
 import wit_host
-from callbox_plugin import _host, _open_files
+from callbox_plugin import _clocks, _host, _open_files
 from callbox_plugin._data import array
 from callbox_plugin._driver import Driver, SettingError, attempt
 from callbox_plugin._plugin import HOOKS
@@ -34,6 +34,7 @@ def load() -> None:
     numpy_setup.reseed()
     os.chdir(loader.FOLDER)
     driver = loader.load()
+    driver.own_modules = loader.own_modules
     driver.describe()
 
 
@@ -114,5 +115,6 @@ stdlib.import_all()
 stdlib.import_tree("callbox_plugin")
 numpy_setup.import_if_present()
 stdlib.refuse_sockets()
+_clocks.track()
 # A collection would otherwise touch, and so copy, every page of the snapshot.
 gc.freeze()

@@ -22,6 +22,9 @@ FOLDER = "/output"
 
 _PATH_ERRORS = {errno.EACCES, errno.ENOENT, errno.EPERM, errno.EROFS}
 
+_single_files: set[str] = set()
+"""The modules in `CODE` that are not packages."""
+
 
 def load() -> Driver:
     name, chosen = script.file_name(), script.class_name()
@@ -42,6 +45,23 @@ def load() -> Driver:
     module.__file__ = name
     exec(compile(source, name, "exec", dont_inherit=True), vars(module))
     return Driver(_find_class(module, name, chosen))
+
+
+def own_modules() -> dict[str, types.ModuleType]:
+    """The plugin's file or package, and the single files that it imports from beside it.
+
+    The variables of installed packages, which are mostly caches, are not the plugin's state.
+    """
+    main = sys.modules["plugin"]
+    found = {"": main}
+    if not _single_files and not hasattr(main, "__path__"):
+        return found
+    for name, module in sys.modules.items():
+        if name.startswith(f"{main.__name__}."):
+            found[f"{name.partition('.')[2]}."] = module
+        elif name in _single_files:
+            found[f"{name}."] = module
+    return found
 
 
 def explain(error: BaseException) -> str:
@@ -67,6 +87,7 @@ def _open_code_folder() -> None:
         name = entry.removesuffix(".py")
         if name not in sys.stdlib_module_names and name not in ("callbox_plugin", "numpy"):
             sys.modules.pop(name, None)
+            _single_files.update([name] if entry.endswith(".py") else [])
 
 
 def _import_package(name: str) -> types.ModuleType:

@@ -153,10 +153,8 @@ def test_test_catches_state_that_is_not_saved(tmp_path, script):
     assert "the same decisions" in cli("test", "early-stop", log, "--set", "patience=2")
     forgetful = script(
         """
-        seen = []
-
         class Forgetful(Plugin):
-            def on_epoch_end(self, epoch, logs):
+            def on_epoch_end(self, epoch, logs, seen=[]):
                 seen.append(epoch)
                 self.files.append("count", str(len(seen)))
         """

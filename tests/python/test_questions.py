@@ -273,10 +273,8 @@ def test_a_rust_plugin_asks_and_changes(dir, tmp_path):
 
 def test_callbox_test_compares_what_a_plugin_adds(tmp_path, script):
     source = """
-    epochs = []
-
     class Mine(Plugin):
-        def on_epoch_end(self, epoch, logs):
+        def on_epoch_end(self, epoch, logs, epochs=[]):
             epochs.append(epoch)
             logs["count"] = len(epochs)
     """

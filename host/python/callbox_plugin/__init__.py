@@ -5,9 +5,10 @@ unit tests: see `callbox_plugin.testing`.
 """
 
 from ._capabilities import Facts, Files, Hyperparameters, Media, Models, Records, Tracker
-from ._data import AnswerError, Tensor
+from ._data import AnswerError
 from ._model import Weight
 from ._plugin import Plugin
+from ._tensor import Tensor
 
 __all__ = [
     "AnswerError",

@@ -6,9 +6,10 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._host import call
+from ._tensor import Tensor
 
 CODES = dict(
     zip(
@@ -18,24 +19,6 @@ CODES = dict(
     )
 )
 """The letter that `struct` has for each of NumPy's element types."""
-
-
-class Tensor(NamedTuple):
-    """An array of any shape, with its values in one row-major list.
-
-    A plugin that has imported NumPy gets NumPy's arrays instead.
-    """
-
-    shape: tuple[int, ...]
-    values: list[Any]
-
-    def tolist(self) -> Any:
-        """The values as nested lists, or as one number if the shape is empty."""
-        rows: Any = list(self.values)
-        for axis in range(len(self.shape) - 1, 0, -1):
-            size, count = self.shape[axis], math.prod(self.shape[:axis])
-            rows = [rows[row * size : (row + 1) * size] for row in range(count)]
-        return rows if self.shape else rows[0]
 
 
 class AnswerError(RuntimeError):

@@ -1,8 +1,9 @@
 """Takes a plugin through its life, for the interpreter component and the test harness alike."""
 
+import contextlib
 import difflib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,13 @@ from ._host import call
 from ._model import Model
 from ._plugin import HOOKS, Plugin
 from ._settings import REQUIRED, Setting, settings_of
-from ._state import Attributes
+from ._state import State
+from ._train_begin import TrainBegin
+from ._variables import Modules, Variables
 
 _HOOKS = {method: hook for method, (_, hook) in HOOKS.items()}
 _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
+_FIRST_CHANGES = "__train_begin__"
 
 
 class SettingError(ValueError):
@@ -34,6 +38,9 @@ def attempt(work: Callable[..., None], *arguments: object) -> None:
 
 class Driver:
     plugin: Plugin
+    own_modules: Modules = dict
+    """The interpreter sets this. A test harness shares the plugin's modules with the test, and
+    keeps them through a resume, so there their variables are not saved."""
 
     def __init__(self, kind: type[Plugin]) -> None:
         self._kind = kind
@@ -41,7 +48,7 @@ class Driver:
             name for name in _HOOKS if getattr(kind, name) is not getattr(Plugin, name)
         ]
         self._settings, self._takes_any = settings_of(kind)
-        self._restored: dict[str, Any] = {}
+        self._train_begin = TrainBegin()
         self._warnings: set[str] = set()
         self._methods: dict[str, list[Callable[..., None]]] = {}
 
@@ -70,7 +77,7 @@ class Driver:
                 raise SettingError(f"`{name}` must be {expects}, not {given[name]!r}")
         Plugin.model = Model()
         self.plugin = self._create(given)
-        self._attributes = Attributes(self._stateful(), lambda message: call("log.warn", message))
+        self._state = State(Variables(self._stateful(), self.own_modules))
 
         for name in dir(self._kind):
             if name.startswith("on_") and name not in _HOOKS:
@@ -95,12 +102,13 @@ class Driver:
             call("manifest.subscribe", _HOOKS[name], every)
 
     def snapshot(self) -> None:
-        for name, value in self._attributes.snapshot().items():
+        for name, value in self._state.snapshot().items():
             call("state.put", name, value)
+        if changes := self._train_begin.first_changes:
+            call("state.put", _FIRST_CHANGES, sorted(changes))
 
     def restore(self) -> None:
-        self._restored = {name: call("state.get", name) for name in call("state.names")}
-        self._attributes.restore(self._restored)
+        self._restore({name: call("state.get", name) for name in call("state.names")})
 
     def runner(self, hook: str) -> Callable[..., None]:
         """Once the plugin is configured: the function that a hook's export is."""
@@ -115,13 +123,22 @@ class Driver:
         metrics = {} if data else dict(call("metrics.all"))
         logs = metrics.copy()
         arguments = data or ((epoch, logs) if hook.startswith("epoch") else (logs,))
-        for method in self._methods[hook]:
-            method(*arguments)
+        with self._beginning() if hook == "train-begin" else contextlib.nullcontext():
+            for method in self._methods.get(hook, ()):
+                method(*arguments)
         self._add_metrics(logs, metrics)
-        if hook == "train-begin":
-            # Keras callbacks reset themselves here, which must not undo a resume.
-            self._attributes.restore(self._restored)
-            self._attributes.snapshot()
+
+    @contextlib.contextmanager
+    def _beginning(self) -> Iterator[None]:
+        with self._train_begin.running(), self._state.saving_assignments():
+            yield
+        # Keras callbacks reset themselves as training begins, which must not undo a resume.
+        self._state.restore_again()
+        self._state.snapshot()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._train_begin = TrainBegin(state.pop(_FIRST_CHANGES, ()))
+        self._state.restore(state)
 
     def _create(self, settings: dict[str, Any]) -> Plugin:
         return self._kind(**settings)

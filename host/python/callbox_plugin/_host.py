@@ -1,9 +1,9 @@
 """The host's functions, by their names in the WIT and with plain Python values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
-functions: dict[str, Callable[..., Any]] = {}
+functions: MutableMapping[str, Callable[..., Any]] = {}
 """Filled by the interpreter component, or by a test harness."""
 
 NOTHING = object()

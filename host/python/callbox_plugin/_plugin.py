@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from . import _host
 from ._capabilities import Facts, Files, Hyperparameters, Media, Models, Records, Tracker
-from ._data import Tensor
 from ._host import call
 from ._model import Model
+from ._tensor import Tensor
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., None])
@@ -42,7 +42,8 @@ def _params() -> dict[str, Any]:
 class Plugin:
     """A training callback. Define the hooks that you want, and take settings in `__init__`.
 
-    Attributes that change after `__init__` are saved in each checkpoint, and restored.
+    Attributes, class attributes and globals that change after `__init__` are saved in each
+    checkpoint, and restored.
     """
 
     grants: ClassVar[Sequence[str]] = ()
@@ -135,7 +136,11 @@ class Plugin:
 
     @_hook("on-train", "train-begin")
     def on_train_begin(self, logs: Logs) -> None:
-        """Called at the start of every attempt. Saved attributes come back after it, too."""
+        """Called at the start of every attempt.
+
+        After a resume its changes to the model, the rates and saved models are not made again,
+        unless they are under `if self.resumed:`. Saved attributes come back after it.
+        """
 
     @_hook("on-train", "train-end")
     def on_train_end(self, logs: Logs) -> None:

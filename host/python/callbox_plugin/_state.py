@@ -1,23 +1,27 @@
-"""Saves the attributes that have changed since `__init__`."""
+"""Saves the variables that have changed since `__init__`."""
 
+import contextlib
 import hashlib
 import logging
 import marshal
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ._clocks import Clocks
+from ._host import call
 from ._saving import Place, UnsavableError, arrays, numbers
 from ._saving.decoder import Decoder
 from ._saving.encoder import Encoder
 from ._saving.names import Names
+from ._variables import Variables, is_attribute, order, shown
 
 _DELETED = {"__deleted__": True}
-# Beside the attributes, the state has the links between them and the types of their numbers.
-_LINKS, _TYPES = "__shared__", "__numbers__"
+# Beside the variables, the state has the links between them, the types of their numbers, and the
+# times at which the run was down.
+_LINKS, _TYPES, _CLOCKS = "__shared__", "__numbers__", "__clocks__"
 
 
 class StateError(ValueError):
-    """The stored state does not fit today's code."""
+    """The state cannot be saved, or what is stored does not fit today's code."""
 
 
 class _Encoded(NamedTuple):
@@ -26,73 +30,93 @@ class _Encoded(NamedTuple):
     unsavable: dict[str, UnsavableError]
 
 
-class Attributes:
-    def __init__(self, plugin: object, warn: Callable[[str], None]) -> None:
-        self._attributes = vars(plugin)
-        self._warn = warn
-        self._names = Names(plugin)
-        values, self._first_links, unsavable = self._encode()
+class State:
+    def __init__(self, variables: Variables) -> None:
+        self._variables = variables
+        self._names, self._clocks = Names(variables.owner), Clocks()
+        values, self._first_links, unsavable = self._encode(variables.read())
         self._names.is_learning = False
         self._initial = {name: _fingerprint(value) for name, value in values.items()}
         self._initial |= dict.fromkeys(unsavable, b"")
-        # Once changed, always saved: changing back to the first value is a change as well.
-        self._changed: set[str] = set()
+        # Once changed, always saved: changing back to the first value is a change as well. So is a
+        # reading of the clock, since the next attempt's `__init__` would get another.
+        self._changed = {name for name in values if self._clocks.holds_reading(values[name][0])}
         self._warned: set[str] = set()
+        self._restored: dict[str, Any] = {}
 
     def snapshot(self) -> dict[str, Any]:
-        values, links, unsavable = self._encode()
-        for name in sorted(unsavable.keys() - self._warned):
-            self._warned.add(name)
-            # A handler has nothing to restore but its place in its file, which is seen to.
-            if not isinstance(self._attributes[name], logging.Handler):
-                self._warn(f"`self.{name}` {unsavable[name]}, so a resume will not restore it")
+        live = self._variables.read()
+        values, links, unsavable = self._encode(live)
+        for name, error in unsavable.items():
+            self._report(name, live[name], error)
         for name in values.keys() - self._changed:
             if _fingerprint(values[name]) != self._initial.get(name):
                 self._changed.add(name)
         self._note_links(links)
 
-        state: dict[str, Any] = {n: _DELETED for n in self._initial if n not in self._attributes}
-        saved = [name for name in self._attributes if name in self._changed and name in values]
+        state: dict[str, Any] = {name: _DELETED for name in self._initial if name not in live}
+        saved = [name for name in live if name in self._changed and name in values]
         state.update({name: values[name][0] for name in saved})
-        if saved_links := sorted([*a, *b] for a, b in links if a[0] in self._changed):
-            state[_LINKS] = saved_links
-        if types := {name: values[name][1] for name in saved if values[name][1]}:
-            state[_TYPES] = types
-        return state
+        beside = {
+            _LINKS: sorted([*a, *b] for a, b in links if a[0] in self._changed),
+            _TYPES: {name: values[name][1] for name in saved if values[name][1]},
+            _CLOCKS: self._clocks.snapshot(list(state.values())),
+        }
+        return state | {key: value for key, value in beside.items() if value}
 
     def restore(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        self._restored = dict(state)
+        self._clocks.restore(self._restored.pop(_CLOCKS, {}))
+        self.restore_again()
+
+    def restore_again(self) -> None:
+        """Undoes what the plugin has done to its saved variables since `restore`."""
+        state = dict(self._restored)
         links = [((a, first), (b, later)) for a, first, b, later in state.pop(_LINKS, [])]
-        types, decoder = state.pop(_TYPES, {}), Decoder(self._names, links)
+        types, decoder = state.pop(_TYPES, {}), Decoder(self._names, links, self._clocks)
         self._changed.update(state)
         decoded = {}
-        for name, encoded in sorted(state.items()):
-            if encoded == _DELETED:
-                self._attributes.pop(name, None)
+        for name in sorted(state, key=order):
+            if (encoded := state[name]) == _DELETED:
+                self._variables.delete(name)
                 continue
             try:
                 if name in types:
                     encoded = numbers.dress(encoded, types[name], self._names)
                 decoded[name] = decoder.attribute(name, encoded)
             except Exception as error:
-                raise StateError(f"cannot restore `self.{name}`: {error}") from error
-        self._attributes.update({name: decoded[name] for name in state if name in decoded})
+                raise StateError(f"cannot restore {shown(name)}: {error}") from error
+        for name in filter(decoded.__contains__, state):
+            self._variables.write(name, decoded[name])
 
-    def _encode(self, whole_arrays: set[int] | None = None) -> _Encoded:
+    def saving_assignments(self) -> contextlib.AbstractContextManager[None]:
+        """For `on_train_begin`, where `self.first_step = self.step` changes nothing at first, and
+        would have the wrong value after a resume."""
+        return self._variables.noting_assignments(self._changed.add)
+
+    def _report(self, name: str, value: object, error: UnsavableError) -> None:
+        # A handler has nothing to restore but its place in its file, which is seen to. A global
+        # lock, or a global object of a library, is a tool that every attempt sets up again.
+        may_hold_state = is_attribute(name) or self._variables.is_own_object(value)
+        if may_hold_state and not isinstance(value, logging.Handler) and name not in self._warned:
+            self._warned.add(name)
+            call("log.warn", f"{shown(name)} {error}, so a resume will not restore it")
+
+    def _encode(self, live: dict[str, Any], whole_arrays: set[int] | None = None) -> _Encoded:
         encoder = Encoder(self._names, whole_arrays or ())
         values, unsavable = {}, {}
-        for name, value in sorted(self._attributes.items()):
+        for name in sorted(live, key=order):
             try:
-                values[name] = encoder.attribute(name, value)
+                values[name] = encoder.attribute(name, live[name], copies=is_attribute(name))
             except UnsavableError as error:
                 unsavable[name] = error
         # Only now is it known which arrays are views of one another.
         if not whole_arrays and (overlapping := arrays.overlapping(encoder.arrays())):
-            return self._encode(overlapping)
+            return self._encode(live, overlapping)
         return _Encoded(values, set(encoder.links), unsavable)
 
     def _note_links(self, links: set[tuple[Place, Place]]) -> None:
-        """Attributes that share an object are saved together."""
+        """Variables that share an object are saved together."""
         self._changed.update(place[0] for link in links ^ self._first_links for place in link)
         pairs = {frozenset(place[0] for place in link) for link in links}
         while split := [both for both in pairs if 0 < len(both & self._changed) < len(both)]:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from . import _host, _iterations
-from ._data import Tensor, from_host, to_host
+from ._data import from_host, to_host
 from ._driver import Driver
 from ._plugin import Plugin
+from ._tensor import Tensor
 
 __all__ = ["Harness"]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _open_files
+from .._clocks import Clocks
 from . import FACTORIES, UNNUMBERED, Place, arrays
 from .names import Names
 
@@ -15,10 +16,10 @@ Keep = Callable[[Any], Any]
 
 
 class Decoder:
-    """Decodes the attributes of one snapshot, which must come in the order of their names."""
+    """Decodes the attributes of one snapshot, which must come in the encoder's order."""
 
-    def __init__(self, names: Names, links: list[tuple[Place, Place]]) -> None:
-        self._names = names
+    def __init__(self, names: Names, links: list[tuple[Place, Place]], clocks: Clocks) -> None:
+        self._names, self._revive = names, clocks.revive
         self._firsts = {later: first for first, later in links}
         self._linked: dict[Place, Any] = {first: None for first, _ in links}
         self._files: list[Any] = []
@@ -30,7 +31,7 @@ class Decoder:
 
     def _decode(self, encoded: Any) -> Any:
         if type(encoded) not in _TREES:
-            return encoded
+            return self._revive(encoded)
         tag = next(iter(encoded), "") if type(encoded) is dict else ""
         if tag in UNNUMBERED:
             return self._unnumbered(tag, encoded[tag])
@@ -92,7 +93,7 @@ class Decoder:
             case "global":
                 made = self._names.find(parts)
             case "object":
-                made = self._object(parts, keep)
+                made = self._revive(self._object(parts, keep))
             case _:
                 raise LookupError(f"a later callbox stored a `{tag}` in it")
         return made
@@ -116,8 +117,7 @@ class Decoder:
         return mapping
 
     def _items(self, items: Any) -> list[Any]:
-        decode = self._decode
-        return [decode(item) if type(item) in _TREES else item for item in items]
+        return list(map(self._decode, items))
 
 
 def _set_state(made: Any, state: Any) -> None:

@@ -16,7 +16,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _open_files
+from .. import _clocks, _open_files
 from . import FACTORIES, Place, UnsavableError, arrays
 from .names import Names
 from .numbers import Typed, as_plain, strip
@@ -37,14 +37,14 @@ _READABLE = (
 )
 _METHODS = (types.MethodType, types.BuiltinMethodType)
 _VALUES = (*_READABLE, *_METHODS, tuple, str, bytes, range, re.Pattern)
-_CONSTANTS = (type, types.FunctionType, types.ModuleType)
+_CONSTANTS = (type, types.FunctionType, staticmethod, types.ModuleType)
 _CSV_WRITER = type(csv.writer(io.StringIO()))
 _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace"
 _NEW = vars(copyreg)["__newobj__"]
 
 
 class Encoder:
-    """Encodes the attributes of one snapshot, which must come in the order of their names."""
+    """Encodes the attributes of one snapshot, which must come in the same order every time."""
 
     def __init__(self, names: Names, whole_arrays: Iterable[int] = ()) -> None:
         """A view of one of `whole_arrays`, which are ids, is stored as a view."""
@@ -57,9 +57,14 @@ class Encoder:
         self._unborn: set[int] = set()
         self._attribute, self._count, self._has_types = "", 0, False
 
-    def attribute(self, name: str, value: object) -> tuple[Any, list[list[Any]]]:
-        """The stored value, and the types of its numbers unless all are plain."""
+    def attribute(self, name: str, value: object, copies: bool) -> tuple[Any, list[list[Any]]]:
+        """The stored value, and the types of its numbers unless all are plain.
+
+        With `copies`, a container that was stored before is stored again, for people to read.
+        """
         self._attribute, self._count, self._has_types = name, 0, False
+        if not copies:
+            self._copies.clear()
         met, links = len(self._met), len(self.links)
         try:
             encoded = self._encode(value, _MAX_DEPTH)
@@ -92,6 +97,8 @@ class Encoder:
             return {"__tuple__": self._items(value, depth - 1)}
         if kind is frozenset:
             return {"__frozenset__": self._items(sorted(value, key=repr), depth - 1)}
+        if kind in _clocks.READINGS:
+            return self._encode(_clocks.plain(value), depth)
         if kind not in _CONTAINERS:
             if (number := as_plain(value)) is not None:
                 self._has_types = True

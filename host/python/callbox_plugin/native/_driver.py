@@ -88,12 +88,6 @@ class CallbackDriver(Driver):
         if now.kept:
             call("state.put", _KEPT, now.kept)
 
-    def restore(self) -> None:
-        state = {name: call("state.get", name) for name in call("state.names")}
-        now.kept = state.pop(_KEPT, {})
-        self._restored = state
-        self._put_back()
-
     def runner(self, hook: str) -> Callable[..., None]:
         if hook in _iterations.HOOKS:
             return lambda packed: attempt(self.hook, hook, *_iterations.position_in(packed))
@@ -111,6 +105,11 @@ class CallbackDriver(Driver):
                 self._stand_in.run(hook, dict(call("metrics.all")))
         self._add_metrics(now.added, {})
 
+    def _restore(self, state: dict[str, Any]) -> None:
+        now.kept = state.pop(_KEPT, {})
+        super()._restore(state)
+        self._write_closure()
+
     def _create(self, settings: dict[str, Any]) -> Plugin:
         for name in settings.keys() & self._parameters.keys():
             settings[name] = _as_expected(settings[name], self._parameters[name])
@@ -118,7 +117,7 @@ class CallbackDriver(Driver):
         self._cells = _cells(self._callback)
         self._variables = types.SimpleNamespace()
         self._read_closure()
-        # `losses = []` in a class's body is state too, once `self.losses.append` has been called.
+        # With `losses = []` in the class's body, the script expects `losses` in `run.state()`.
         for name, value in inspect.getmembers(type(self._callback), _is_container):
             if not name.startswith("__"):
                 vars(self._callback).setdefault(name, value)
@@ -132,15 +131,16 @@ class CallbackDriver(Driver):
         stand_in = self._stand_in
         self._refuse_what_is_only_at_home()
         with _repeating() if host.resumed else contextlib.nullcontext():
-            stand_in.run("train-begin", {})
+            with self._state.saving_assignments():
+                stand_in.run("train-begin", {})
             if call("run.batch") and not host.boosting:
                 stand_in.call(stand_in.epoch_start, {})
         self._read_closure()
-        self._put_back()
-        self._attributes.snapshot()
+        self._state.restore_again()
+        self._write_closure()
+        self._state.snapshot()
 
-    def _put_back(self) -> None:
-        self._attributes.restore(self._restored)
+    def _write_closure(self) -> None:
         for name, value in vars(self._variables).items():
             self._cells[name].cell_contents = value
 

@@ -1,0 +1,166 @@
+"""A Python plugin that is killed and resumed does what it would have done in a straight run."""
+
+import datetime
+import time
+
+import pytest
+
+from callbox_plugin import Plugin
+from callbox_plugin.testing import Harness
+from toy import Line, train, tree
+
+BACKUP = {"backup": {"use": "backup"}}
+GRANTS = ["weights", "hyperparameters", "models", "data", "metrics"]
+
+
+def straight_and_resumed(tmp_path, plugin, trainer=lambda: None):
+    """The run, the trainer and the plugin's files: of a straight run, and of one killed twice."""
+    plugins, ends = {"mine": plugin, **BACKUP}, []
+    for name, kills in [("straight", []), ("killed", [2, 4])]:
+        for epoch in [*kills, None]:
+            run, toy = train(tmp_path / name, plugins, [1] * 6, die_in=epoch, trainer=trainer())
+        ends.append((run, toy, tree(tmp_path / name / "mine")))
+    return ends
+
+
+VARIABLES = {
+    "a list in the class": ("", "seen = []", "self.seen.append(epoch)", "self.seen, Mine.seen"),
+    "a count in the class": ("", "count = 0", "type(self).count += 1", "self.count"),
+    "another class": ("class A:\n class B: n = 0", "", "A.B.n += 1", "A.B.n"),
+    "a global": ("n = 0", "", "global n; n += 1", "n"),
+    "a new global": ("", "", "globals().setdefault('first', epoch)", "first"),
+    "a deleted global": ("n = 0", "", "epoch or globals().pop('n')", "'n' in globals()"),
+    "a shared global": (
+        "rows = []",
+        "",
+        "self.rows = rows; rows.append(1)",
+        "self.rows is rows, rows",
+    ),
+    "a helper's global": ("import helper", "", "helper.rows.append(epoch)", "helper.rows"),
+    "random": ("import random; random.seed(0)", "", "pass", "random.gauss(0, 1)"),
+    "NumPy's random": ("import numpy as np; np.random.seed(0)", "", "pass", "np.random.randn()"),
+    "where it began": ("", "def __init__(self): self.at = 0", "pass", "self.at"),
+}
+
+
+@pytest.mark.parametrize(("top", "body", "change", "shown"), VARIABLES.values(), ids=VARIABLES)
+def test_variables_come_back(tmp_path, script, caplog, top, body, change, shown):
+    (tmp_path / "helper.py").write_text("rows = []")
+    source = f"""{top}
+class Mine(Plugin):
+    {body}
+    def on_train_begin(self, logs):
+        self.at = self.step
+    def on_epoch_end(self, epoch, logs):
+        {change}
+        self.files.append("out", repr(({shown})))
+"""
+    plugin = script(source, sandbox={"packages": ["helper"]})
+    (_, _, straight), (_, _, resumed) = straight_and_resumed(tmp_path, plugin)
+    assert resumed == straight and "restore" not in caplog.text
+
+
+def test_globals_that_do_not_change_follow_the_source(dir, script, caplog):
+    source = """
+        import struct, threading
+        LIMITS, LOCK, FORM = [{}], threading.Lock(), struct.Struct("d")
+        class Mine(Plugin):
+            def on_epoch_end(self, epoch, logs):
+                self.limit = LIMITS[0]
+        """
+    train(dir, {"mine": script(source.format(1)), **BACKUP}, [1, 1], die_in=1)
+    run, _ = train(dir, {"mine": script(source.format(2)), **BACKUP}, [1, 1])
+    assert run.state()["mine"] == {"limit": 2} and "restore" not in caplog.text
+
+
+@pytest.mark.parametrize("greeting", ["pass", "print(self.resumed)"])
+def test_what_train_begin_changes_is_changed_once(tmp_path, script, greeting):
+    source = f"""
+        class Mine(Plugin):
+            def on_train_begin(self, logs):
+                {greeting}
+                self.hyperparameters["learning_rate"] = 8
+                self.models.save("first")
+                self.model.freeze()
+                self.model.set_weights([Tensor((2, 1), [0, 0])])
+                self.files.publish("rows", "header")
+            def on_epoch_end(self, epoch, logs):
+                self.hyperparameters["learning_rate"] /= 2
+                self.files.append("rows", str(epoch))
+                if epoch == 0:
+                    self.model.unfreeze()
+                    self.model.set_weights([Tensor((2, 1), [3, 4])])
+        from callbox_plugin import Tensor
+        """
+    (_, _, straight), (_, toy, files) = straight_and_resumed(tmp_path, script(source, GRANTS), Line)
+    assert (toy.learning_rate, toy.trainable) == (0.125, {"matrix": True})
+    assert toy.matrix.tolist() == [[3], [4]]
+    assert files == straight and files["rows"] == b"header012345"
+
+
+def test_a_change_that_is_meant_for_a_resume_is_made():
+    class Mine(Plugin):
+        def on_train_begin(self, logs):
+            self.hyperparameters["momentum"] = 0
+            if self.resumed:
+                self.hyperparameters["learning_rate"] /= 2
+
+    harness = Harness(Mine)
+    harness.hyperparameters["momentum"] = 0.9
+    harness.resume()
+    harness.resume()
+    assert harness.hyperparameters == {"learning_rate": 0.025, "momentum": 0.9}
+
+
+@pytest.mark.parametrize("now", [time.time, datetime.datetime.now], ids=["time", "datetime"])
+def test_a_duration_leaves_out_the_time_that_the_run_was_down(monkeypatch, now):
+    """The clock that callbox reads is moved on, and the plugin's readings are moved with it."""
+    real, passed = time.time, 0
+
+    def read():
+        return now() + (passed if now is real else datetime.timedelta(seconds=passed))
+
+    def seconds(duration):
+        return round(duration if now is real else duration.total_seconds())
+
+    class Mine(Plugin):
+        def __init__(self):
+            self.began, self.ends = read(), []
+
+        def on_epoch_end(self, epoch, logs):
+            self.ends.append(read())
+
+    def start_after_an_hour(start=Harness._start):
+        nonlocal passed
+        passed += 3600
+        start(harness)
+
+    monkeypatch.setattr(time, "time", lambda: real() + passed)
+    harness = Harness(Mine)
+    began, harness._start = harness.plugin.began, start_after_an_hour
+    for _ in range(2):
+        passed += 10
+        harness.epoch_end()
+        harness.resume()
+    plugin = harness.plugin
+    durations = read() - plugin.began, plugin.ends[1] - plugin.ends[0], plugin.began - read()
+    assert list(map(seconds, durations)) == [20, 10, -20]
+    assert (plugin.began, repr(plugin.began)) == (began, repr(began))
+
+
+def test_the_monotonic_clocks_go_on_from_the_checkpoint(dir, script):
+    source = """
+        import time
+        from timeit import default_timer
+        class Mine(Plugin):
+            clock = time.monotonic
+            def on_train_begin(self, logs):
+                self.began = time.perf_counter()
+            def on_epoch_end(self, epoch, logs):
+                time.sleep(0.3 * (epoch == 0))
+                nows = time.perf_counter(), self.clock(), default_timer(), time.monotonic_ns() / 1e9
+                self.took = min(nows) - self.began
+        """
+    plugins = {"mine": script(source), **BACKUP}
+    train(dir, plugins, [1, 1], die_in=1)
+    assert train(dir, plugins, [1, 1])[0].state()["mine"]["took"] >= 0.299
