@@ -9,7 +9,7 @@ import sys
 import warnings
 from typing import NoReturn
 
-# These act when imported, or are tools that a plugin has no use for.
+# These modules act when imported, or are tools that a plugin has no use for.
 _SKIPPED = {
     *("__main__", "antigravity", "ensurepip", "idlelib", "pydoc_data", "test", "this"),
     *("tkinter", "turtle", "turtledemo", "venv", "_pyrepl", "conftest"),

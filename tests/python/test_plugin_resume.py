@@ -38,7 +38,10 @@ VARIABLES = {
     ),
     "a helper's global": ("import helper", "", "helper.rows.append(epoch)", "helper.rows"),
     "random": ("import random; random.seed(0)", "", "pass", "random.gauss(0, 1)"),
-    "NumPy's random": ("import numpy as np; np.random.seed(0)", "", "pass", "np.random.randn()"),
+    "NumPy's random": pytest.param(
+        *("import numpy as np; np.random.seed(0)", "", "pass", "np.random.randn()"),
+        marks=pytest.mark.needs("compiler"),
+    ),
     "where it began": ("", "def __init__(self): self.at = 0", "pass", "self.at"),
 }
 

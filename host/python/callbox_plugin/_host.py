@@ -10,8 +10,8 @@ NOTHING = object()
 """For an optional value that is absent, which is not the same as a value of None."""
 
 position: list[tuple[int, ...]] = [(0, 0)]
-"""Its one item starts with the epoch and step of the hook that is running. Every iteration sets it,
-and a list's item is quicker to set than a module's attribute."""
+"""A list of one tuple, which starts with the epoch and step of the hook that is running. Every
+iteration sets the tuple, and a list's item is quicker to set than a module's attribute."""
 
 
 def call(function: str, *arguments: object) -> Any:

@@ -27,7 +27,7 @@ class _Opening:
 
 _openings: weakref.WeakKeyDictionary[Any, _Opening] = weakref.WeakKeyDictionary()
 writers: list[Callable[[], Any]] = []
-"""Those that may be open for writing. It is a plain list because every hook looks at it."""
+"""Weak references to the files that may be open for writing. Every hook looks at this list."""
 
 _lseek = os.lseek
 _OPTIONS = ["mode", "buffering", "encoding", "errors", "newline"]
@@ -142,5 +142,5 @@ def _duplicate(descriptor: int) -> int:
 def _is_open(file: Any) -> bool:
     try:
         return file is not None and not file.closed
-    except ValueError:  # It has been detached from its buffer.
+    except ValueError:  # The file has been detached from its buffer.
         return False

@@ -24,7 +24,7 @@ class TrainBegin:
 
     def __init__(self, first_changes: Iterable[str] = ()) -> None:
         self.first_changes = set(first_changes)
-        """Those that the first attempt made after a look at `resumed`."""
+        """The changes that the first attempt made after a look at `resumed`."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ FACTORIES = {kind.__name__: kind for kind in (bool, dict, float, int, list, set,
 
 
 class UnsavableError(Exception):
-    """Its message reads well after an attribute's name."""
+    """A value cannot be saved. The message reads well after a variable's name."""
 
     @classmethod
     def of(cls, value: object) -> "UnsavableError":

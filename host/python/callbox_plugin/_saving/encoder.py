@@ -26,7 +26,7 @@ _CONTAINERS = {
     *(list, dict, set, bytearray, random.Random),
     *(collections.OrderedDict, collections.Counter, collections.defaultdict, collections.deque),
 }
-# These cannot change, so it does not matter whether two places hold the same one.
+# Values of these types cannot change, so it does not matter whether two places hold the same one.
 _READABLE = (
     pathlib.PurePath,
     datetime.date,
@@ -160,7 +160,7 @@ class Encoder:
         if isinstance(value, io.IOBase) and (file := _open_files.describe(value)):
             return {"__file__": file}
         if type(value) is _CSV_WRITER:
-            # It does not show its file, except to the garbage collector.
+            # A writer does not show its file, except to the garbage collector.
             writes = [each for each in gc.get_referents(value) if isinstance(each, _METHODS)]
             if not writes:
                 raise UnsavableError.of(value)

@@ -33,7 +33,7 @@ class Findings:
     def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems
         self.problems_elsewhere: list[Problem] = []
-        """Those that it has only under another framework than its own."""
+        """The problems that the callback has only under another framework than its own."""
         self.grants: set[str] = set()
         self.words: set[str] = set()
         """The names of the attributes that it uses, and its short strings."""
@@ -198,14 +198,14 @@ class Flow:
         if member is None and not owner._has_any_attribute and node.attr not in owner._absent:
             raise owner._refusal(node.attr)
         if member is None and owner._has_any_attribute:
-            self._only_at_home(node, owner._refusal(node.attr))
+            self._needs_own_framework(node, owner._refusal(node.attr))
         if isinstance(member, Fact):
             self._found.grants.update(member.grants)
             if member.elsewhere is None:
-                self._only_at_home(node, member.refusal())
+                self._needs_own_framework(node, member.refusal())
         return self._result(member.fget) if isinstance(member, property) else member
 
-    def _only_at_home(self, node: ast.Attribute, refusal: NotOffered) -> None:
+    def _needs_own_framework(self, node: ast.Attribute, refusal: NotOffered) -> None:
         self._found.problems_elsewhere.append(Problem(node.lineno, str(refusal)))
 
     def _result(self, function: Any) -> Any:

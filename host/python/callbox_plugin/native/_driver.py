@@ -57,12 +57,12 @@ class CallbackDriver(Driver):
             _declare(setting)
         if any(each.kind == each.VAR_KEYWORD for each in self._parameters.values()):
             call("manifest.any-setting")
-        self._subscribe({kind.hooks[name].at_home for name in hooks})
+        self._subscribe({kind.hooks[name].under_own_framework for name in hooks})
         for grant in self._source.found.needed_grants():
             call("manifest.need", grant)
 
     def configure(self) -> None:
-        now.is_home = host.framework == self._stand_in_kind.title.lower()
+        now.is_own_framework = host.framework == self._stand_in_kind.title.lower()
         if "models" in self._source.found.grants:
             let_it_rotate()
         with explained(self._source.file_name):
@@ -80,7 +80,7 @@ class CallbackDriver(Driver):
         self._subscribe({"train-begin", *hooks, *(["event"] if events else [])})
         # `callbox check` has no trainer, so it cannot know that the framework will be another.
         if host.framework is not None:
-            self._refuse_what_is_only_at_home()
+            self._refuse_what_needs_own_framework()
 
     def snapshot(self) -> None:
         self._read_closure()
@@ -129,7 +129,7 @@ class CallbackDriver(Driver):
     def _begin(self) -> None:
         """Every attempt has the first hooks, since they may set up what no checkpoint holds."""
         stand_in = self._stand_in
-        self._refuse_what_is_only_at_home()
+        self._refuse_what_needs_own_framework()
         with _repeating() if host.resumed else contextlib.nullcontext():
             with self._state.saving_assignments():
                 stand_in.run("train-begin", {})
@@ -146,7 +146,7 @@ class CallbackDriver(Driver):
 
     def _read_closure(self) -> None:
         for name, cell in self._cells.items():
-            with contextlib.suppress(ValueError):  # It has no value yet.
+            with contextlib.suppress(ValueError):  # The cell has no value yet.
                 setattr(self._variables, name, cell.cell_contents)
 
     def _check_parameters(self) -> None:
@@ -165,8 +165,8 @@ class CallbackDriver(Driver):
         if problems:
             raise refusal(self._source.file_name, problems)
 
-    def _refuse_what_is_only_at_home(self) -> None:
-        if now.is_home:
+    def _refuse_what_needs_own_framework(self) -> None:
+        if now.is_own_framework:
             return
         stand_in, source = self._stand_in, self._source
         problems = list(source.found.problems_elsewhere)
@@ -229,7 +229,7 @@ def _cells(callback: object) -> dict[str, types.CellType]:
         for name, cell in (pair for pair in pairs if pair[0] not in cells):
             cells[name] = cell
             with contextlib.suppress(ValueError):
-                # Its helpers, such as an `_init`, may share more.
+                # The callback's helpers, such as an `_init`, may share more variables.
                 if getattr(cell.cell_contents, "__module__", "") == "plugin":
                     functions += filter(inspect.isfunction, [cell.cell_contents])
     return cells

@@ -152,7 +152,7 @@ class _Given:
 
 class Callback(base_class("Callback", _HOOKS, _NEVER)):  # type: ignore[misc]
     model = _Given(Model)
-    params = _Given(lambda: fact("params") if now.is_home else host.params)
+    params = _Given(lambda: fact("params") if now.is_own_framework else host.params)
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
         self.on_batch_begin(batch, logs=logs)
@@ -182,13 +182,15 @@ class Keras(StandIn):
         # The shorter names are reached through the longer ones, as in Keras.
         super().__init__(callback, {_OTHER_NAMES.get(name, name) for name in defined}, words)
         self._last_logs: Mapping[str, Any] = {}
-        """Those of an epoch that was cut short, which `on_train_end` gets too."""
+        """The logs of an epoch that was cut short, which `on_train_end` gets too."""
 
     def follows(self) -> list[str]:
         has_ends = self.defined & {"on_epoch_end", "on_train_end"}
         # Keras heeds a stop from an epoch's start after one batch, as callbox does if it sees them.
         may_stop_early = "on_epoch_begin" in self.defined and "stop_training" in self.words
-        return [_CUT_EPOCH] * bool(now.is_home and has_ends) + ["iteration-end"] * may_stop_early
+        return [_CUT_EPOCH] * bool(now.is_own_framework and has_ends) + [
+            "iteration-end"
+        ] * may_stop_early
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
         if source == _CUT_EPOCH:
@@ -206,7 +208,7 @@ class Keras(StandIn):
             return super().argument(name, values)
         if now.hook.endswith("_begin"):
             return self.logs({})
-        if now.hook == "on_test_end" and not now.is_home:
+        if now.hook == "on_test_end" and not now.is_own_framework:
             return self.logs({name.removeprefix("val_"): value for name, value in values.items()})
         return self.logs(self._last_logs or values)
 

@@ -83,7 +83,7 @@ class LightGBM(StandIn):
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
         if source != "epoch-end":
             return
-        if now.is_home:
+        if now.is_own_framework:
             results = fact("env.evaluation_result_list")
         else:
             results = [(*split(n), v, bool(host.higher_is_better(n))) for n, v in values.items()]

@@ -177,7 +177,7 @@ class Trainer(Offered):
     def optimizers(self) -> list[Optimizer]:
         return [
             Optimizer(n)
-            for n in range(len(fact("hyperparameters.param_groups")) if now.is_home else 1)
+            for n in range(len(fact("hyperparameters.param_groups")) if now.is_own_framework else 1)
         ]
 
     @needs("models")
@@ -186,7 +186,7 @@ class Trainer(Offered):
 
 
 def _metrics(name: str) -> Metrics:
-    values = fact(f"trainer.{name}") if now.is_home else now.kept.get(_METRICS, {})
+    values = fact(f"trainer.{name}") if now.is_own_framework else now.kept.get(_METRICS, {})
     # Lightning shows a value as soon as it is logged, unless it is one of an epoch's many.
     added = {} if now.hook.startswith("on_validation_batch") else now.added
     return cast(Metrics, {name: Scalar(value) for name, value in {**values, **added}.items()})
@@ -214,16 +214,16 @@ class Lightning(StandIn):
     }
 
     def follows(self) -> list[str]:
-        if now.is_home or not self.words & {"callback_metrics", "logged_metrics"}:
+        if now.is_own_framework or not self.words & {"callback_metrics", "logged_metrics"}:
             return []
         return ["evaluation-end"]
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
-        if not now.is_home and self.follows():
+        if not now.is_own_framework and self.follows():
             now.kept.setdefault(_METRICS, {}).update(values)
 
     def call(self, hook: str, values: Mapping[str, Any]) -> None:
-        if hook == "on_train_start" and now.is_home and not now.is_repeating:
+        if hook == "on_train_start" and now.is_own_framework and not now.is_repeating:
             # The check comes before callbox's training begins, so the adapter has recorded it.
             for name, then, facts in fact("sanity_check"):
                 now.known = facts
@@ -244,7 +244,7 @@ class Lightning(StandIn):
             return Optimizer(values["optimizer"])
         if name in self.kinds:
             return super().argument(name, values)
-        if now.is_home:
+        if now.is_own_framework:
             return _tensors(values.get(name))
         if name == "outputs":
             return {name: Scalar(value) for name, value in values.items()}

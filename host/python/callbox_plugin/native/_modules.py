@@ -50,7 +50,7 @@ _INSTEAD = {
     r"numpy": "install it for plugins with `make numpy`",
     r"tqdm": "use `print`",
 }
-# These load, but would answer for the sandbox and not for the script's process.
+# These modules load, but would answer for the sandbox and not for the script's process.
 _MISLEADING = {
     r"(os\.(environ|getenv)|sys\.argv|argparse|getpass)": _AS_A_SETTING,
     r"(gc|resource|tracemalloc|platform|signal|os\.(system|popen|getpid|kill))": CALL_THE_SCRIPT,

@@ -24,7 +24,7 @@ class Now:
     """The hook that is running. An interpreter holds one plugin, so there is one of these."""
 
     def __init__(self) -> None:
-        self.is_home = False
+        self.is_own_framework = False
         """Whether the trainer is the framework that the callback was written for."""
         self.is_repeating = False
         """Whether the hook ran in an earlier attempt too, so that it must ask for nothing."""
@@ -79,7 +79,7 @@ def stop_flag(name: str, is_set: Callable[[], object] = bool) -> property:
     """An attribute such as `stop_training`. `is_set` says whether the trainer has set it."""
 
     def read(_: object) -> bool:
-        return now.is_stopping or bool(now.is_home and is_set())
+        return now.is_stopping or bool(now.is_own_framework and is_set())
 
     @needs("stop")
     def write(owner: object, value: object) -> None:
@@ -110,7 +110,7 @@ class Fact:
     def __get__(self, instance: object, owner: object = None) -> Any:
         if instance is None:
             return self
-        if now.is_home:
+        if now.is_own_framework:
             value = fact(self._asked_as)
             return self._convert(value) if self._convert else value
         if self.elsewhere is None:

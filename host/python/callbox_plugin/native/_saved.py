@@ -14,7 +14,7 @@ Path = str | os.PathLike[str]
 def save(path: Path, weights_only: bool = False) -> None:
     """Another framework cannot write this one's format, so it saves a folder in its own."""
     name = _name(path)
-    if now.is_home:
+    if now.is_own_framework:
         host.models.save_as(name, weights_only=weights_only)
     else:
         host.models.save(name)

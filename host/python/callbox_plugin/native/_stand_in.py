@@ -16,13 +16,13 @@ class Hook(NamedTuple):
 
     parameters: str
     """Their names between spaces. Those after a `*` are passed by name."""
-    at_home: str
+    under_own_framework: str
     """The plugin hook that it comes with under its own framework."""
     elsewhere: str | None
     """The same under any other, if it has a counterpart."""
 
     def source(self) -> str | None:
-        return self.at_home if now.is_home else self.elsewhere
+        return self.under_own_framework if now.is_own_framework else self.elsewhere
 
 
 class StandIn:
@@ -44,7 +44,7 @@ class StandIn:
     def __init__(self, callback: Any, defined: set[str], words: set[str]) -> None:
         """`words` are the names in the callback's source. What it never reads need not be kept."""
         self.callback, self.defined, self.words = callback, defined, words
-        self._lent: list[tuple[dict[str, Any], Mapping[str, Any]]] = []
+        self._given_logs: list[tuple[dict[str, Any], Mapping[str, Any]]] = []
 
     @classmethod
     def nearest(cls, name: str, among: Iterable[str] = ()) -> str:
@@ -77,14 +77,14 @@ class StandIn:
         now.hook = hook
         arguments, keywords = self.arguments(hook, values)
         self.after(hook, getattr(self.callback, hook)(*arguments, **keywords))
-        while self._lent:
-            logs, given = self._lent.pop()
+        while self._given_logs:
+            logs, given = self._given_logs.pop()
             now.added.update({n: v for n, v in logs.items() if v is not given.get(n)})
 
     def logs(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """An argument in which a name that the hook adds becomes a metric."""
-        logs = dict(values) if now.is_home else Logs(values)
-        self._lent.append((logs, values))
+        logs = dict(values) if now.is_own_framework else Logs(values)
+        self._given_logs.append((logs, values))
         return logs
 
     def arguments(self, hook: str, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -119,7 +119,9 @@ class Optimizer(Offered):
     @needs("hyperparameters")
     def param_groups(self) -> list["ParameterGroup"]:
         rate = {"lr": host.hyperparameters["learning_rate"]}
-        groups = fact("hyperparameters.param_groups")[self._index] if now.is_home else [rate]
+        groups = (
+            fact("hyperparameters.param_groups")[self._index] if now.is_own_framework else [rate]
+        )
         return [ParameterGroup(group) for group in groups]
 
 

@@ -75,7 +75,7 @@ class Arguments(Offered):
     output_dir = logging_dir = "."
 
     def __getattr__(self, name: str) -> Any:
-        found = _argument(name) if now.is_home and not name.startswith("_") else None
+        found = _argument(name) if now.is_own_framework and not name.startswith("_") else None
         if found is None:
             return super().__getattr__(name)
         if not found:
@@ -128,7 +128,7 @@ class State(Offered):
 
     @property
     def log_history(self) -> list[dict[str, Any]]:
-        return _history if now.is_home else now.kept.setdefault(_HISTORY, [])
+        return _history if now.is_own_framework else now.kept.setdefault(_HISTORY, [])
 
 
 class Control(Offered):
@@ -148,12 +148,12 @@ class Control(Offered):
 
     @property
     def should_save(self) -> bool:
-        return "save" in _wanted or bool(now.is_home and fact("control.should_save"))
+        return "save" in _wanted or bool(now.is_own_framework and fact("control.should_save"))
 
     @should_save.setter
     @needs("models")
     def should_save(self, wanted: bool) -> None:
-        if not wanted and now.is_home and fact("control.should_save"):
+        if not wanted and now.is_own_framework and fact("control.should_save"):
             raise NotOffered("holding back the Trainer's own save", "set `save_strategy` instead")
         # The Trainer clears the flag as the first step begins.
         if wanted and now.hook not in ("on_init_end", "on_train_begin", "on_epoch_begin"):
@@ -198,8 +198,8 @@ class Transformers(StandIn):
     }
 
     def follows(self) -> list[str]:
-        logs = [_LOG, "train-begin"] if now.is_home else ["evaluation-end"]
-        saves = [_SAVE, _STEP_OVER] if now.is_home else []
+        logs = [_LOG, "train-begin"] if now.is_own_framework else ["evaluation-end"]
+        saves = [_SAVE, _STEP_OVER] if now.is_own_framework else []
         return logs * ("log_history" in self.words) + saves * ("should_save" in self.words)
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
@@ -207,7 +207,7 @@ class Transformers(StandIn):
             _wanted.discard("save")
         elif "log_history" not in self.words:
             return
-        elif source == "train-begin" and now.is_home:
+        elif source == "train-begin" and now.is_own_framework:
             _history[:] = fact("state.log_history")
         elif source == _LOG:
             _history.append(fact("state.last_log"))
@@ -216,7 +216,7 @@ class Transformers(StandIn):
 
     def run(self, source: str, values: Mapping[str, Any]) -> None:
         super().run(source, values)
-        if "save" in _wanted and (source == _STEP_OVER or not now.is_home):
+        if "save" in _wanted and (source == _STEP_OVER or not now.is_own_framework):
             _wanted.discard("save")
             host.models.save(f"checkpoint-{State().global_step}")
             self.call("on_save", values)

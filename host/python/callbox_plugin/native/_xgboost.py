@@ -49,7 +49,7 @@ class Booster(Offered):
 
     def num_boosted_rounds(self) -> int:
         rounds = host.epoch + (now.hook == "after_iteration")
-        return int(fact("model.num_boosted_rounds") if now.is_home else rounds)
+        return int(fact("model.num_boosted_rounds") if now.is_own_framework else rounds)
 
     @needs("models")
     def save_model(self, fname: str) -> None:
@@ -87,9 +87,11 @@ class XGBoost(StandIn):
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
         if source == "train-begin":
-            self._first_round = fact("first_round") if now.is_home else 0
+            self._first_round = fact("first_round") if now.is_own_framework else 0
             # Only XGBoost's own checkpoints hold the history.
-            self._log = fact("evals_log") if now.is_home else now.kept.setdefault(_HISTORY, {})
+            self._log = (
+                fact("evals_log") if now.is_own_framework else now.kept.setdefault(_HISTORY, {})
+            )
         elif source == "epoch-end":
             for name, value in values.items():
                 data, metric = split(name)

@@ -49,7 +49,7 @@ pub struct Fake {
     pub requests: Vec<Request>,
     pub resumed: bool,
     pub batch: u64,
-    /// Those of the last record batch.
+    /// The columns of the last record batch.
     pub columns: Vec<Column>,
     pub event: Option<(String, Value)>,
     pub watched: BTreeSet<String>,
