@@ -3,12 +3,13 @@ import subprocess
 import sys
 
 import pytest
+import sklearn
 import xgboost
 from sklearn.datasets import load_diabetes
 
 import callbox
 from callbox.xgboost._booster import TreeTrainer
-from toy import ROOT, Killed, tree
+from toy import ROOT, Killed, finish, start, tree
 
 X, Y = load_diabetes(return_X_y=True)
 PARAMS = {"learning_rate": 0.15, "max_depth": 3, "monotone_constraints": (0, 0, 1), "nthread": 1}
@@ -132,6 +133,25 @@ def test_a_second_fit_does_not_give_the_old_model(dir):
     with pytest.raises(callbox.ResumeError, match=r"\{fit\}"):
         estimator.fit(X[100:], Y[100:], eval_set=[(X[:100], Y[:100])], verbose=False)
     assert tree(dir) == before
+
+
+def test_a_pickled_estimator_predicts_without_callbox_and_keeps_its_plugins_with_it(dir, tmp_path):
+    estimator = xgboost.XGBRegressor(n_estimators=50, n_jobs=1, callbacks=[ours(dir / "{fit}")])
+    estimator.fit(X[:300], Y[:300], eval_set=[(X[300:], Y[300:])], verbose=False)
+    (file := tmp_path / "model.pickle").write_bytes(pickle.dumps((estimator, X[:3])))
+    server = """
+        import pickle
+        sys.modules["callbox"] = None
+        estimator, rows = pickle.load(open(sys.argv[1], "rb"))
+        print(estimator.predict(rows).tolist())
+        """
+    assert finish(start(server, file))[0] == f"{estimator.predict(X[:3]).tolist()}\n"
+
+    loaded, _ = pickle.loads(file.read_bytes())
+    for count, again in enumerate([loaded, sklearn.clone(estimator)], 2):
+        again.set_params(max_depth=count)
+        again.fit(X[:300], Y[:300], eval_set=[(X[300:], Y[300:])], verbose=False)
+        assert len(list(dir.iterdir())) == count
 
 
 def test_a_wrong_metric_lists_those_present(dir):

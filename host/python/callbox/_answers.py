@@ -7,6 +7,7 @@ import sys
 
 from ._arrays import from_host, to_host
 from ._errors import ConfigError, UsageError
+from ._portable import Portable
 from ._trainer import find_method
 
 # Importing `typing` would take longer than opening a run.
@@ -20,7 +21,7 @@ _ANSWERING = """predict validation get_weights is_trainable set_weights set_trai
 add_metrics fact save_as"""
 
 
-class Exposed:
+class Exposed(Portable):
     """What `expose` returns."""
 
     def __init__(self, methods: dict[str, Callable[..., object]]) -> None:

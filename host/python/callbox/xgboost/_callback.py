@@ -12,6 +12,7 @@ from .._adapter import Adapter
 from .._boosting import add_to_history, refuse_more_rounds
 from .._errors import ConfigError
 from .._log import report, warn_inexact
+from .._portable import Portable
 from ._booster import TreeTrainer, trainer_for
 from ._companions import Companion
 from ._exact import SAMPLING, inexact_settings
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from .._run import Plugins, StrPath
 
 
-class Callback(Adapter, TrainingCallback):
+class Callback(Adapter, Portable, TrainingCallback):
     """Runs plugins under XGBoost. A round is an epoch, and metrics are named like `val-rmse`.
 
     On a resume, `num_boost_round` still means the total.
@@ -35,6 +36,7 @@ class Callback(Adapter, TrainingCallback):
     """
 
     framework = XGBOOST
+    _stand_in = "xgboost.callback:TrainingCallback"
 
     def __init__(
         self,
