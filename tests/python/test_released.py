@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import callbox
+from callbox import _stored
 from toy import ROOT, Line, cli, train, tree
 
 RELEASES = sorted(path for path in (ROOT / "tests/released").iterdir() if path.is_dir())
@@ -63,6 +64,18 @@ def test_its_plugins_that_ask_load_and_their_run_resumes(release, tmp_path, monk
     assert (resumed.resumed_from, line.matrix.tolist()) == ((4, 4), [[0.125], [0.125]])
     assert tree(Path("asking")) == tree(Path("straight"))
     assert callbox.read("asking").checkpoints[0].name == "00000002"
+
+
+def test_a_later_release_s_pickle_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
+    path = tmp_path / "state.pickle"
+    _stored.write_pickle(path, ("callbox", [1]))
+    assert _stored.read_pickle(path) == ("callbox", [1])
+    with monkeypatch.context() as later:
+        later.setattr(_stored, "FORMAT", 2)
+        _stored.write_pickle(path, Line())
+    path.write_bytes(path.read_bytes().replace(b"Line", b"Gone"))
+    with pytest.raises(callbox.ResumeError, match=r"state\.pickle has format 2.*upgrade callbox"):
+        _stored.read_pickle(path)
 
 
 def test_an_upgrade_does_not_lift_a_stop(dir):

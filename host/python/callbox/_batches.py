@@ -31,12 +31,12 @@ class BatchCount:
         return self._surplus != 0
 
     def save(self, path: Path) -> None:
-        import json
+        from ._stored import write_json
 
-        path.write_text(json.dumps({"format": 1, "epoch": self._epoch, "surplus": self._surplus}))
+        write_json(path, {"epoch": self._epoch, "surplus": self._surplus})
 
     def load(self, path: Path) -> None:
-        import json
+        from ._stored import read_json
 
-        saved = json.loads(path.read_text())
+        saved = read_json(path)
         self._epoch, self._surplus = saved["epoch"], saved["surplus"]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import _stored
 from ._errors import ResumeError
 from ._run import Run
 
@@ -48,15 +48,15 @@ def open_job(
     folder = Path(dir or Path("callbox-jobs", re.sub(r"[^\w-]", "_", group))).expanduser()
     record = folder / "job.json"
     try:
-        group = json.loads(record.read_bytes())["group"] if record.exists() else group
-    except (ValueError, LookupError, TypeError):
+        group = _stored.read_json(record)["group"] if record.exists() else group
+    except (ValueError, LookupError, AttributeError):
         raise ResumeError(f"{record} is damaged; delete it to start a new group") from None
 
     own, trial = entries(group)
     plugins = {own["use"]: own, "backup": {"use": "backup"}}
     # A job has no resume points for a signal to wait for.
     with Run(folder, plugins, hyperparameters=hyperparameters, handle_signals=False) as run:
-        record.with_suffix(".new").write_text(json.dumps({"format": 1, "group": group}))
+        _stored.write_json(record.with_suffix(".new"), {"group": group})
         record.with_suffix(".new").replace(record)
         run.train_begin()
         yield Job(run, trial.get("group", group), trial)

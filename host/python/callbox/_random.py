@@ -1,12 +1,13 @@
 """The random state of each library that is in use."""
 
 import contextlib
-import pickle
 import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from . import _stored
 
 State = dict[str, Any]
 
@@ -80,11 +81,9 @@ def _comparable(state: Any) -> object:
 
 def save(folder: Path, **others: object) -> None:
     """Writes the random state, and whatever else is this rank's own."""
-    with (folder / "state.pickle").open("wb") as file:
-        pickle.dump({"random": capture(), **others}, file)
+    _stored.write_pickle(folder / "state.pickle", {"random": capture(), **others})
 
 
 def load(folder: Path) -> dict[str, Any]:
     """Reads it all back. The random state, under "random", is the caller's to restore."""
-    with (folder / "state.pickle").open("rb") as file:
-        return dict(pickle.load(file))
+    return dict(_stored.read_pickle(folder / "state.pickle"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import pickle
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import keras
 import numpy
 
-from .. import _fingerprints, _random
+from .. import _fingerprints, _random, _stored
 from .._description import Fit
 from .._fit import network_structure, plain
 from .._tensors import weight_collection
@@ -114,22 +113,22 @@ class ModelTrainer:
         model = self.model
         training = None if self.validated is None else self.weights()
         configs = [layer.get_build_config() for layer in _private.layers_of(model)]
-        notes: dict[str, Any] = {"format": 1, "optimizers": _optimizers.variables_of_each(model)}
+        notes: dict[str, Any] = {"optimizers": _optimizers.variables_of_each(model)}
         values = self._values({}, read)
 
         def write() -> None:
             if training is not None:
-                (folder / _TRAINING_WEIGHTS).write_bytes(pickle.dumps(training))
+                _stored.write_pickle(folder / _TRAINING_WEIGHTS, training)
             config, *layers = keras.saving.serialize_keras_object(configs)
             (folder / BUILD).write_text(json.dumps(config))
             notes.update(layers=layers, fingerprints=_fingerprint_all(values))
-            (folder / _NOTES).write_text(json.dumps(notes))
+            _stored.write_json(folder / _NOTES, notes)
 
         return write
 
     def load(self, folder: Path) -> None:
         model, self.validated = self.model, None
-        notes = json.loads((folder / _NOTES).read_text()) if (folder / _NOTES).exists() else {}
+        notes = _stored.read_json(folder / _NOTES) if (folder / _NOTES).exists() else {}
         configs = [json.loads((folder / BUILD).read_text()), *notes.get("layers", ())]
         # A model with a `train_step` of its own may never be called, though its parts are.
         for layer, config in zip(_private.layers_of(model), configs, strict=False):
@@ -142,7 +141,7 @@ class ModelTrainer:
             if self.is_ending:
                 return
             self.validated = self.weights()
-            model.set_weights(pickle.loads((folder / _TRAINING_WEIGHTS).read_bytes()))
+            model.set_weights(_stored.read_pickle(folder / _TRAINING_WEIGHTS))
         saved = notes.get("fingerprints", {})
         live = _fingerprint_all(self._values(saved, _read))
         _fingerprints.check(saved, live, folder)
@@ -208,7 +207,7 @@ class ModelTrainer:
         def write() -> None:
             recording.write(folder / WEIGHTS)
             if validated is not None:
-                (folder / _TRAINING_WEIGHTS).write_bytes(pickle.dumps(training))
+                _stored.write_pickle(folder / _TRAINING_WEIGHTS, training)
 
         return write
 
@@ -217,7 +216,7 @@ class ModelTrainer:
         with _taken_as_built(model):
             _files.load_without_optimizers(model, folder / WEIGHTS)
         if (folder / _TRAINING_WEIGHTS).exists():
-            return pickle.loads((folder / _TRAINING_WEIGHTS).read_bytes()), self.weights()
+            return _stored.read_pickle(folder / _TRAINING_WEIGHTS), self.weights()
         return self.weights(), None
 
     def get(self, name: str) -> object:

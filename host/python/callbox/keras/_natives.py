@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import json
-import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy
+
+from .. import _stored
 
 Numbers = dict[str, dict[str, float]]
 _NUMBERS = "keras_callbacks.json"
@@ -49,24 +49,22 @@ class Natives:
 
     def save(self, folder: Path, has_stopped: bool) -> None:
         saved = {
-            "format": 1,
             "callbacks": self._numbers(settings=False),
             # A stop stands until the settings change, as a plugin's does.
             "stopped_with": self._numbers(settings=True) if has_stopped else None,
         }
-        (folder / _NUMBERS).write_text(json.dumps(saved, indent=2))
+        _stored.write_json(folder / _NUMBERS, saved)
         best = {name: getattr(each, "best_weights", None) for name, each in self.callbacks.items()}
         best = {name: weights for name, weights in best.items() if weights is not None}
-        with (folder / _BEST_WEIGHTS).open("wb") as file:
-            pickle.dump(best, file)
+        _stored.write_pickle(folder / _BEST_WEIGHTS, best)
 
     def load(self, folder: Path) -> None:
         if not (folder / _NUMBERS).exists():
             return
-        saved = json.loads((folder / _NUMBERS).read_text())
+        saved = _stored.read_json(folder / _NUMBERS)
         self.put_back(saved["callbacks"], is_ours=True)
         self.had_stopped = saved["stopped_with"] == self._numbers(settings=True)
-        for name, weights in pickle.loads((folder / _BEST_WEIGHTS).read_bytes()).items():
+        for name, weights in _stored.read_pickle(folder / _BEST_WEIGHTS).items():
             if name in self.callbacks:
                 self.callbacks[name].best_weights = weights
 

@@ -10,6 +10,7 @@ from typing import Any
 import lightgbm
 import numpy
 
+from .. import _stored
 from .._boosting import booster_fit, checksum, importance_shares, refuse_other_categories
 from .._description import Fit
 from .._fit import describe, plain
@@ -78,13 +79,13 @@ class BoosterTrainer:
         refuse_other_categories(_changed_categories(self.loaded, self.booster))
 
     def save_local(self, folder: Path) -> None:
-        (folder / _HISTORY).write_text(json.dumps({"format": 1, "history": self.history}))
+        _stored.write_json(folder / _HISTORY, {"history": self.history})
         if self.needs_scores:
             scores = self.scores or _scores.capture(self.booster, self.params)
             numpy.savez(folder / _SCORES, **scores)
 
     def load_local(self, folder: Path) -> None:
-        self.history = json.loads((folder / _HISTORY).read_text())["history"]
+        self.history = _stored.read_json(folder / _HISTORY)["history"]
         self.results = self.history[-1] if self.history else []
         if (folder / _SCORES).exists():
             with numpy.load(folder / _SCORES) as scores:

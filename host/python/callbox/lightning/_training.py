@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import _random
+from .. import _random, _stored
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, shaping, validation_detail
@@ -113,6 +113,7 @@ class Training(Network):
         self._is_inside_epoch = run.batch > 0
         checkpoint = _private.loaded_checkpoint(trainer)
         self._notes = checkpoint.pop(_NOTES, {})
+        _stored.check_format(self._notes, self.checkpoint / FILE)
         checkpoint["state_dict"] = self._notes.pop("state_dict", checkpoint["state_dict"])
         self._prune_to_fit(self._notes, checkpoint["state_dict"])
         self._load_base(self._notes.get("base", {}), self.checkpoint)
@@ -210,7 +211,8 @@ class Training(Network):
         shown = copy.copy(validated or training)
         left_out = {LEFT_OUT: shown.pop(LEFT_OUT)} if LEFT_OUT in shown else {}
         checkpoint = self._dump(weights_only=True, weights=lambda: copy.copy(shown))
-        notes = checkpoint[_NOTES] = {**left_out, "training": validated and training}
+        notes = {"format": _stored.FORMAT, **left_out, "training": validated and training}
+        checkpoint[_NOTES] = notes
         if self.saves_in_parts():
             checkpoint["state_dict"] = _shards.mark_weights(shown)
         else:
@@ -281,6 +283,7 @@ class Training(Network):
         """A checkpoint with this rank's part of every tensor, but for those of the optimizers."""
         checkpoint = torch.load(folder / FILE, "cpu", weights_only=False, mmap=True)
         mesh, notes = self._mesh(), checkpoint.pop(_NOTES, {})
+        _stored.check_format(notes, folder / FILE)
         optimizers = {key: checkpoint.pop(key) for key in checkpoint.keys() & {"optimizer_states"}}
         weights = mesh and self._live.module.state_dict()
         like = {"state_dict": weights, "current_model_state": weights}

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import _fingerprints
+from .. import _fingerprints, _stored
 from .._description import Fit
 from .._fit import network_structure
 from .._log import warn
@@ -152,7 +152,7 @@ class Network(Saving):
             [[names.get(id(weight)) for weight in group["params"]] for group in each.param_groups]
             for each in self._live.optimizers
         ]
-        return {"format": 1, "fingerprints": fingerprints, "groups": groups}
+        return {"format": _stored.FORMAT, "fingerprints": fingerprints, "groups": groups}
 
     def add_late_groups(self, notes: Mapping[str, Any]) -> None:
         for optimizer, groups in zip(self._live.optimizers, notes.get("groups", ()), strict=False):

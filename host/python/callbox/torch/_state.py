@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader
 
-from .. import _random
+from .. import _random, _stored
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints
 from .._fit import plain
@@ -97,6 +97,7 @@ class State(Network):
     def load(self, folder: Path) -> None:
         states = torch.load(folder / TRAINING, "cpu", weights_only=False)
         notes = states.get(_NOTES, {})
+        _stored.check_format(notes, folder / TRAINING)
         _pruning.restore(self._live.module, notes.get("pruned", {}))
         weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
         self.restore(self._fill_weights(weights, folder))

@@ -13,7 +13,7 @@ import transformers
 from transformers.integrations import hp_params
 from transformers.trainer_callback import ExportableState
 
-from .. import _random
+from .. import _random, _stored
 from .._errors import ResumeError
 from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, validation_detail
@@ -126,6 +126,8 @@ class Training(Network):
 
     def load(self, folder: Path) -> None:
         """Loads the weights. On a resume, the Trainer itself then restores all the rest."""
+        if (folder / _NOTES).exists():
+            _stored.read_json(folder / _NOTES)  # This refuses a later release's files.
         if not (self.saves_in_parts() or _shards.is_saved_in(folder)):
             _weights.load(self._trainer, folder)
         elif self._has_begun:
@@ -145,7 +147,7 @@ class Training(Network):
         if self.saves_in_parts():
             return super().write_held(weights, folder)
         if LEFT_OUT in weights:
-            (folder / _LEFT_OUT).write_text(json.dumps(weights[LEFT_OUT]))
+            _stored.write_json(folder / _LEFT_OUT, {LEFT_OUT: weights[LEFT_OUT]})
         elif write := _weights.save_later(self._trainer, folder):
             return lambda: write(weights)
         live = self.snapshot()
@@ -162,7 +164,9 @@ class Training(Network):
         self.load(folder)
         weights = self._live.module.state_dict()
         if (folder / _LEFT_OUT).exists():
-            weights[LEFT_OUT] = json.loads((folder / _LEFT_OUT).read_text())
+            notes = _stored.read_json(folder / _LEFT_OUT)
+            # In release 0.2.0 the file held the fingerprints alone.
+            weights[LEFT_OUT] = notes.get(LEFT_OUT, notes)
         return weights
 
     def save_local(self, folder: Path) -> None:
@@ -196,7 +200,7 @@ class Training(Network):
         if (self.checkpoint / _BASE).exists():
             self._load_base(_read(self.checkpoint / _BASE), self.checkpoint)
         if (self.checkpoint / _NOTES).exists():
-            notes = json.loads((self.checkpoint / _NOTES).read_text())
+            notes = _stored.read_json(self.checkpoint / _NOTES)
             if (self._loaded or notes["fingerprints"]["model"]) != self.fingerprints()["model"]:
                 # A callback may have changed them as training began, as in the first attempt.
                 self.reload()

@@ -13,6 +13,7 @@ from typing import Any
 import xgboost
 from xgboost import collective
 
+from .. import _stored
 from .._boosting import booster_fit, checksum, refuse_other_categories
 from .._description import Fit
 from .._fit import plain, spread
@@ -110,10 +111,10 @@ class BoosterTrainer:
                     self.booster.set_param(name, value)
 
     def save_local(self, folder: Path) -> None:
-        (folder / _HISTORY).write_bytes(json.dumps({"format": 1, "history": self.history}).encode())
+        _stored.write_json(folder / _HISTORY, {"history": self.history})
 
     def load_local(self, folder: Path) -> None:
-        self.history.update(json.loads((folder / _HISTORY).read_text())["history"])
+        self.history.update(_stored.read_json(folder / _HISTORY)["history"])
 
     def get(self, name: str) -> object:
         # A scheduler may have changed it since a plugin did. If not, the plugin's has every digit.
