@@ -59,7 +59,7 @@ def test_a_new_project_works_as_it_says(tmp_path, language):
 
 
 @pytest.mark.needs("compiler")
-@pytest.mark.parametrize("language", ["c", "js"])
+@pytest.mark.parametrize("language", ["c", pytest.param("js", marks=pytest.mark.slow)])
 def test_plugins_in_other_languages_build_and_resume(dir, language):
     folder = ROOT / "examples/plugins" / language
     subprocess.run([folder / "build"], env=ENVIRONMENT, check=True)

@@ -72,7 +72,9 @@ EXACT = {
     "keras-jax": "shuffled_pipeline",
     "keras-torch": "torch_loader repeated_pipeline",
 }
-ARCHITECTURES = "bert gpt2 gpt_neox llama mixtral qwen3_moe t5 bart whisper vit dinov2 swin resnet"
+# One of each kind: an encoder, a decoder, experts, both halves, images, and running statistics.
+ARCHITECTURES = "bert llama mixtral t5 vit resnet"
+MORE_ARCHITECTURES = "gpt2 gpt_neox qwen3_moe bart whisper dinov2 swin"
 # These cannot resume exactly, and must say why.
 INEXACT = [
     ("torch", "stateful_loader_with_augmenting_workers", "workers draw random numbers"),
@@ -151,7 +153,11 @@ def test_a_real_set_up_ends_as_it_does_without_callbox(train, dir, setup):
 
 
 @under("transformers")
-@pytest.mark.parametrize("architecture", ARCHITECTURES.split())
+@pytest.mark.parametrize(
+    "architecture",
+    ARCHITECTURES.split()
+    + [pytest.param(each, marks=pytest.mark.slow) for each in MORE_ARCHITECTURES.split()],
+)
 def test_every_layer_of_an_architecture_comes_back(train, dir, architecture):
     assert_set_up_resumes(train, dir, setup="architecture", variant=architecture)
 
