@@ -9,6 +9,7 @@ from sklearn.datasets import load_diabetes
 
 import callbox
 from callbox.xgboost._booster import TreeTrainer
+from callbox.xgboost._exact import inexact_settings
 from toy import ROOT, Killed, finish, start, tree
 
 X, Y = load_diabetes(return_X_y=True)
@@ -195,3 +196,8 @@ def test_the_best_round_is_that_of_the_plugin_that_put_it_back(dir, first):
     model = fit(ours(dir, {first: plugins[first], **plugins}))
     assert model.best_iteration == model.num_boosted_rounds() - 1
     assert model.best_score == callbox.read(dir).state()["stop"]["best"]
+
+
+def test_a_resume_on_a_gpu_is_not_known_to_be_exact():
+    assert inexact_settings({"device": "cuda:0"}, is_reseeded=True) == ["device=cuda:0"]
+    assert inexact_settings({"device": "cpu"}, is_reseeded=False) == []

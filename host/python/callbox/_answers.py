@@ -45,9 +45,15 @@ class FunctionError(Exception):
 class Answers:
     """The native module calls this with each question, and each change to the model."""
 
-    def __init__(self, answerer: object, validation_data: object) -> None:
+    def __init__(
+        self,
+        answerer: object,
+        validation_data: object,
+        check_whole: Callable[[], object] | None = None,
+    ) -> None:
         """`answerer` is the trainer, or the object that it has named to answer for it."""
         self._validation_data: Any = validation_data
+        self._check_whole = check_whole
         found = ((name, find_method(answerer, name)) for name in _ANSWERING.split())
         self._methods = {name: method for name, method in found if method}
         self._functions: dict[str, Callable[..., object]] = {}
@@ -70,6 +76,8 @@ class Answers:
         if topic == "gradient_norms":
             return {name: float(norm) for name, norm in self._method(topic)().items()}
         if topic == "save_as":
+            if self._check_whole:
+                self._check_whole()
             self._method(topic)(os.fsdecode(argument[0]), argument[1])
             return None
         answer = self._method(topic)(from_host(argument))

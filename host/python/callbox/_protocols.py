@@ -105,6 +105,14 @@ class OptionalMethods:
         def training_group(self) -> object:
             """The processes that train together, or None for this one alone."""
 
+    class Split(Protocol):
+        def compare_ranks(self) -> None:
+            """Called on all ranks before each evaluation, epoch's end and the end of training."""
+
+        def check_whole(self) -> None:
+            """Raises if the ranks were found to hold different parts of the model. It is called
+            before the model is saved, exported or held for a plugin."""
+
     class Answering(Protocol):
         def answerer(self) -> object:
             """The object that answers plugins' questions, if the trainer itself does not."""
@@ -120,6 +128,10 @@ class OptionalMethods:
     class Accumulating(Protocol):
         def is_accumulating(self) -> bool:
             """Whether the last batch ended inside an optimizer step, where no checkpoint falls."""
+
+    class Postponing(Protocol):
+        def can_save_now(self) -> bool:
+            """Asked at an epoch's end. If not, a checkpoint waits for the next resume point."""
 
 
 class Extra(Protocol):

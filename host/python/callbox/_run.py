@@ -81,7 +81,8 @@ class Run(_native.Run):
         structure = structure or fit.structure
         hyperparameters = {**fit.hyperparameters, **(hyperparameters or {})}
         handle_signals = handle_signals and _is_main_thread()
-        answers = Answers(bound.answerer() if bound.answerer else trainer, validation_data)
+        answerer = bound.answerer() if bound.answerer else trainer
+        answers = Answers(answerer, validation_data, bound.check_whole)
         if not isinstance(plugins, str | os.PathLike):
             plugins = answers.hand_over(plugins)
         facts: dict[str, object] = {
@@ -114,7 +115,8 @@ class Run(_native.Run):
 
                 self._hold(shielded())
             if bound.during_run:
-                self._hold(bound.during_run(Start(self._checkpoint, self._may_ask_for_gradients)))
+                start = Start(self._checkpoint, self._may_ask_for_gradients, group or None)
+                self._hold(bound.during_run(start))
             self._load()
         except BaseException:
             self.abandon()
@@ -130,9 +132,28 @@ class Run(_native.Run):
         finally:
             self.abandon()
 
+    def evaluation_end(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Reports an evaluation, at any step."""
+        self._compare_ranks()
+        super().evaluation_end(metrics, step)
+
+    def epoch_end(
+        self,
+        metrics: Mapping[str, Any] | None = None,
+        step: int | None = None,
+        *,
+        resume_point: bool = True,
+    ) -> None:
+        """Ends an epoch. A checkpoint may be taken here, so call it last in the epoch."""
+        self._compare_ranks()
+        if self._trainer.can_save_now and not self._trainer.can_save_now():
+            resume_point = False
+        super().epoch_end(metrics, step, resume_point=resume_point)
+
     def train_end(self) -> None:
         """Ends training and closes the run. Leaving a `with` block calls this."""
         try:
+            self._compare_ranks()
             super().train_end()
         finally:
             self._release_if_closed()
@@ -224,6 +245,11 @@ class Run(_native.Run):
         if not self._wants_event(name):
             return {}
         return dict(self._announce(name, to_host(dict(values or {}))))
+
+    def _compare_ranks(self) -> None:
+        """Plugins may ask for the model in the event that follows, and are on rank 0 alone."""
+        if self._trainer.compare_ranks and not self.closed:
+            self._trainer.compare_ranks()
 
     def _hold(self, context: AbstractContextManager[object]) -> None:
         """Enters a context, and leaves it when the run closes."""

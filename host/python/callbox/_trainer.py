@@ -25,17 +25,23 @@ _NEEDS = {
     "write_held": ("read_held",),
     "read_held": ("write_held",),
     "save_part": ("saves_in_parts",),
+    "compare_ranks": ("check_whole",),
+    "check_whole": ("compare_ranks",),
 }
+_CHECKPOINT_FOLDER = "trainer"
+"""In the stored format, the name of the folder that a checkpoint gives to `save`."""
 
 
 class Start:
     """What a trainer's `during_run` is told."""
 
-    def __init__(self, checkpoint: Path | None, wants_gradients: bool) -> None:
+    def __init__(self, checkpoint: Path | None, wants_gradients: bool, group: object) -> None:
         self.checkpoint = checkpoint
         """The folder that `load` is about to get, if the run resumes."""
         self.wants_gradients = wants_gradients
         """Whether a plugin may ask for the gradients' norms."""
+        self.group = group
+        """The processes that train together, or None."""
 
 
 class BoundTrainer:
@@ -52,10 +58,12 @@ class BoundTrainer:
         why_unsavable = find_method(trainer, "why_unsavable")
         self._why_unsavable: str | None = why_unsavable() if why_unsavable else None
 
-        self.save = find_method(trainer, "save")
+        self.compare_ranks = find_method(trainer, "compare_ranks")
+        self.check_whole = find_method(trainer, "check_whole")
+        self._save = find_method(trainer, "save")
         self.load = find_method(trainer, "load")
-        self.export = find_method(trainer, "export")
-        self.snapshot = find_method(trainer, "snapshot")
+        self.export = self._if_whole(find_method(trainer, "export"))
+        self.snapshot = self._if_whole(find_method(trainer, "snapshot"))
         self.snapshot_mark = find_method(trainer, "snapshot_mark")
         self.restore = find_method(trainer, "restore")
         self.write_held = find_method(trainer, "write_held")
@@ -72,7 +80,15 @@ class BoundTrainer:
         self.answerer = find_method(trainer, "answerer")
         self.skip_batches = find_method(trainer, "skip_batches")
         self.note_epoch_start = find_method(trainer, "note_epoch_start")
+        self.can_save_now = find_method(trainer, "can_save_now")
         self.is_accumulating = find_method(trainer, "is_accumulating")
+
+    def save(self, folder: Path) -> None:
+        # A checkpoint also gets each rank's own part, but a plugin's model is this folder alone.
+        if self.check_whole and folder.name != _CHECKPOINT_FOLDER:
+            self.check_whole()
+        if self._save:
+            self._save(folder)
 
     def why_unsavable(self) -> str | None:
         return self._why_unsavable
@@ -100,6 +116,17 @@ class BoundTrainer:
             self._load_local(folder)
         for extra in extras:
             extra.load(folder / extra.name)
+
+    def _if_whole(self, method: Method) -> Method:
+        check_whole = self.check_whole
+        if method is None or check_whole is None:
+            return method
+
+        def checked(*arguments: object) -> object:
+            check_whole()
+            return method(*arguments)
+
+        return checked
 
     def _save_with_extras(self, folder: Path) -> None:
         if self._save_local:

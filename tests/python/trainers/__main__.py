@@ -10,7 +10,7 @@ import sys
 import time
 
 from . import VAL_Y, Job, native
-from .setups import classifiers, raising
+from .setups import classifiers, raising, ranks
 
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -24,8 +24,8 @@ gc.freeze()
 
 def attempt(job, results):
     if job.ranks > 1:
-        rank, ranks = str(job.rank), str(job.ranks)
-        os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
+        rank, count = str(job.rank), str(job.ranks)
+        os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=count, LOCAL_WORLD_SIZE=count)
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(job.port), GROUP_RANK="0")
     if job.negates_validation:
         VAL_Y[:] = -VAL_Y
@@ -37,6 +37,9 @@ def attempt(job, results):
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup == "raising":
             raising.train(sys.argv[1], module, job)
+        elif job.setup.startswith("ranks."):
+            setup = getattr(ranks, job.setup.removeprefix("ranks."))
+            results.send({"result": setup(job), "ticks": job.ticks})
         elif job.setup:
             setup = getattr(setups, job.setup, None) or getattr(native, job.setup)
             results.send({"result": setup(job), "ticks": job.ticks})

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -63,6 +64,11 @@ class TrainingAnswers(NetworkAnswers):
         self._position.validated_at.update(dict.fromkeys(metrics, -1))
         for logger in trainer.loggers:
             logger.log_metrics(dict(metrics), _private.logger_step(trainer))
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        with super()._undisturbed(), self._trainer.precision_plugin.forward_context():
+            yield
 
     def _loader(self) -> Any:
         """The first, if there are several."""

@@ -17,6 +17,7 @@ from .._fit import digest, plain, shaping, validation_detail
 from .._log import warn_inexact
 from .._trainer import Start
 from ..torch import _group, _optimizers, _pruning, _shards, _tensors
+from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
 from ..torch._live import Live
 from ..torch._network import Network, RepeatedEpochStart, unsavable
@@ -42,6 +43,10 @@ class _TrainerObjects(Live):
     @property
     def module(self) -> Any:
         return self._trainer.lightning_module
+
+    @property
+    def wrapped(self) -> Any:
+        return self._trainer.strategy.model
 
     @property
     def optimizers(self) -> list[Any]:
@@ -124,7 +129,7 @@ class Training(Network):
     def start(self) -> None:
         """Call this when the optimizers exist."""
         loop = self.trainer.fit_loop
-        self._gradients = Gradients(self._live.optimizers)
+        self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
         self._run.patch(loop, "on_advance_start", self._start_epoch)
         self._run.patch(loop.epoch_loop.val_loop, "run", self._validate)
 
@@ -236,7 +241,7 @@ class Training(Network):
             groups=self._group_counts,
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
-            buffers=self.own_buffers(),
+            own=self._capture_own(folder),
         )
 
     def load_local(self, folder: Path) -> None:
@@ -337,7 +342,7 @@ class Training(Network):
             # A hook at the start of training has changed them, as it did in the first attempt.
             self.reload()
         self.check(self._notes, self.checkpoint)
-        self.set_own_buffers(self._local.get("buffers", {}))
+        self.differences.restore(own_state(self._local))
         if "switches" in self._local:
             self.set_switches(self._local["switches"])
         self._gradients.restore(self._local.get("gradients", {}))

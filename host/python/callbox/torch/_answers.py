@@ -16,7 +16,8 @@ from .._validation import as_inputs
 from ._frozen import FrozenBase
 from ._live import Live
 from ._optimizers import weights_of
-from ._private import forget_workers, takes_step_hooks
+from ._private import bare_name, forget_workers, fsdp_parts, takes_step_hooks
+from ._tensors import is_shard, tensors_in_place
 
 
 class NetworkAnswers:
@@ -44,6 +45,10 @@ class NetworkAnswers:
 
     def get_weights(self) -> dict[str, Any]:
         """With the buffers that a checkpoint holds, and tied weights once."""
+        if fsdp_parts(self._live.module):
+            # Only rank 0 is here, and `state_dict` would reshard the model.
+            tensors = tensors_in_place(self._live.module)
+            return {bare_name(name): each for name, each in tensors.items()}
         unique: dict[int, tuple[str, Any]] = {}
         for name, value in self._live.module.state_dict(keep_vars=True).items():
             if torch.is_tensor(value):
@@ -83,6 +88,8 @@ class NetworkAnswers:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def note_gradients(self, optimizer: Any, *_: object) -> None:
         """Takes the norms of what an optimizer is about to step with, and waits for no device."""
+        if any(map(is_shard, weights_of(optimizer))):
+            return  # The norm of a shard needs every rank, and only those with the plugin are here.
         own = {id(weight) for weight in weights_of(optimizer)}
         # A fused optimizer gets gradients that a GradScaler has not scaled back.
         scale = getattr(optimizer, "grad_scale", None)

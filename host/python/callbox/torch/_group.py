@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import distributed
 
+from .._errors import ConfigError
 from .._log import warn
-from ._private import default_store
+from ._private import default_store, side_group_timeout
 
 _PATIENCE = 60.0
 """How many seconds a rank waits for the others to open the same run."""
@@ -20,9 +21,27 @@ class Group:
         self._group = for_agreeing()
 
     def all_gather(self, message: bytes) -> list[bytes]:
-        messages = [b""] * self.ranks
-        distributed.all_gather_object(messages, message, group=self._group)
-        return messages
+        # A rank that has failed comes here to say so while the others are still in `compare`.
+        while True:
+            messages = self._gather(message)
+            if all(isinstance(each, bytes) for each in messages):
+                return messages
+
+    def compare(self, note: object) -> list[Any] | None:
+        """Each rank's note. None if a rank has failed instead, which the host is about to say."""
+        notes = self._gather((note,))
+        return [each[0] for each in notes] if all(type(each) is tuple for each in notes) else None
+
+    def leaders(self, value: Any) -> Any:
+        """Rank 0's value."""
+        box = [value]
+        distributed.broadcast_object_list(box, src=0, group=self._group)
+        return box[0]
+
+    def _gather(self, value: object) -> list[Any]:
+        values = [None] * self.ranks
+        distributed.all_gather_object(values, value, group=self._group)
+        return values
 
 
 def current_group() -> Group | None:
@@ -84,4 +103,10 @@ def _are_many() -> bool:
 @functools.lru_cache(maxsize=2)
 def _side_group(world: object, purpose: str) -> Any:
     """On the CPU and apart from the gradients, so that agreeing never waits for a device."""
-    return distributed.new_group(backend="gloo")
+    try:
+        return distributed.new_group(backend="gloo", timeout=side_group_timeout())
+    except RuntimeError as error:
+        raise ConfigError(
+            "the ranks could not connect the gloo group that callbox agrees through; set "
+            f"GLOO_SOCKET_IFNAME to the network interface that the machines share ({error})"
+        ) from error

@@ -5,6 +5,10 @@ from __future__ import annotations
 import abc
 from typing import Any
 
+import torch
+
+from ._private import uncompiled
+
 
 class Live(abc.ABC):
     """Each read gives the object of that moment, since a framework makes or replaces some late."""
@@ -21,6 +25,17 @@ class Live(abc.ABC):
     @property
     @abc.abstractmethod
     def schedulers(self) -> list[Any]: ...
+
+    @property
+    @abc.abstractmethod
+    def wrapped(self) -> Any:
+        """The model as training calls it."""
+
+    @property
+    def ddp(self) -> Any:
+        """The `DistributedDataParallel` around the model, or None."""
+        model = uncompiled(self.wrapped)
+        return model if isinstance(model, torch.nn.parallel.DistributedDataParallel) else None
 
     @property
     def modules(self) -> dict[str, Any]:

@@ -12,13 +12,15 @@ import torch
 
 from .. import _fingerprints, _stored
 from .._description import Fit
+from .._errors import UsageError
 from .._fit import network_structure
 from .._log import warn
 from .._tensors import weight_collection
 from .._trainer import Start
-from . import _group, _optimizers, _private, _shards, _tensors
+from . import _group, _names, _optimizers, _private, _shards, _tensors
 from ._answers import evaluating
 from ._copies import copy_weights
+from ._differences import Differences
 from ._frozen import FrozenBase
 from ._live import Live
 from ._saving import Saving, Writer
@@ -48,12 +50,20 @@ class Network(Saving):
         self._switches_at_start = self.switches()
         self._base = FrozenBase(live)
         self._workers = Workers()
+        self.differences = Differences(live)
 
     @contextlib.contextmanager
     def during_run(self, start: Start) -> Iterator[None]:
         self.checkpoint = start.checkpoint or Path()
+        self.differences.join(start.group)
         with self._workers.watching(), self._base.watching_optimizers():
             yield
+
+    def compare_ranks(self) -> None:
+        self.differences.compare_weights()
+
+    def check_whole(self) -> None:
+        self.differences.check_whole()
 
     def training_group(self) -> _group.Group | None:
         return _group.current_group()
@@ -108,8 +118,9 @@ class Network(Saving):
         if self.saves_in_parts() and not _group.is_leader():
             return
         if inputs is None:
-            torch.save(weights, folder / WEIGHTS)
+            torch.save(_names.to_plain(module, weights), folder / WEIGHTS)
             return
+        inputs = _tensors.on_device_of(module, inputs)
         keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
         arguments = () if keywords else inputs if isinstance(inputs, tuple) else (inputs,)
         sizes = torch.export.ShapesCollection()
@@ -171,16 +182,6 @@ class Network(Saving):
     def fingerprints(self) -> dict[str, dict[str, str]]:
         return {owner: _tensors.of_all(each) for owner, each in self._checked_tensors().items()}
 
-    def own_buffers(self) -> dict[str, Any]:
-        """Those of a sharded model, which nothing keeps the same on all ranks, as DDP does."""
-        tensors = _tensors.live_tensors(self._live.module) if self._mesh() else {}
-        return {name: each.cpu() for name, each in tensors.items() if type(each) is torch.Tensor}
-
-    def set_own_buffers(self, saved: Mapping[str, Any]) -> None:
-        for name, tensor in _tensors.live_tensors(self._live.module).items() if saved else ():
-            if name in saved:
-                tensor.copy_(saved[name])
-
     def on_any_rank(self, is_true: bool) -> bool:
         """For a choice that the ranks of a sharded model must make alike."""
         return any(_group.all_gather(is_true)) if self.saves_in_parts() else is_true
@@ -212,6 +213,16 @@ class Network(Saving):
             for (whose, name, key), is_on in switches.items():
                 if whose == owner and name in parts:
                     setattr(parts[name], key, is_on)
+
+    def _capture_own(self, folder: Path) -> dict[str, Any]:
+        """For `save_local`: what this rank has that rank 0's files do not."""
+        if self.differences.has_other_layout():
+            raise UsageError(
+                "this rank's model has other layers than rank 0's, as a pipeline's stage does, "
+                "which callbox can resume only under `callbox.torch.State`"
+            )
+        self.differences.compare_all()
+        return self.differences.capture()
 
     def _checked_tensors(self) -> dict[str, dict[str, Any]]:
         found = {name: _tensors.live_tensors(module) for name, module in self._live.modules.items()}
@@ -250,7 +261,7 @@ class RepeatedEpochStart:
     def __init__(self, network: Network, live: Live, group_counts: list[int]) -> None:
         self._network = network
         self._fingerprints, self._switches = network.fingerprints(), network.switches()
-        self._buffers = copy.deepcopy(network.own_buffers())
+        self._own = network.differences.capture()
         self._schedulers = [(each, _copy(each.state_dict())) for each in live.schedulers]
         self._groups = [
             (optimizer, [(group, _copy(group)) for group in optimizer.param_groups])
@@ -269,7 +280,7 @@ class RepeatedEpochStart:
         self._network.set_switches(self._switches)
         if self._network.fingerprints() != self._fingerprints:
             self._network.reload()
-            self._network.set_own_buffers(self._buffers)
+            self._network.differences.restore(self._own)
 
 
 def unsavable(kinds: Iterable[str]) -> str | None:

@@ -8,11 +8,19 @@ from typing import Any
 
 import torch
 
-from ._private import inner_schedulers, takes_step_hooks, write_count
+from .._log import warn_inexact
+from ._private import (
+    fsdp_parts,
+    holds_unreduced_gradients,
+    inner_schedulers,
+    takes_step_hooks,
+    write_count,
+)
 from ._tensors import is_shard, local
 
 # An optimizer that is stepped in some way of its own never calls the hook.
 _MOST_BATCHES_TO_A_FIRST_STEP = 256
+_UNREDUCED = "unreduced"
 
 
 def with_inner(optimizers: Iterable[Any]) -> list[Any]:
@@ -80,7 +88,8 @@ def add_late_groups(optimizer: Any, groups: list[list[Any]], weights: Mapping[st
 class Gradients:
     """Tells gradients that are accumulating from those that a step has used."""
 
-    def __init__(self, optimizers: list[Any]) -> None:
+    def __init__(self, optimizers: list[Any], modules: Iterable[Any] = ()) -> None:
+        self._sharded = [part for module in modules for part in fsdp_parts(module)]
         self._optimizers = [each for each in with_inner(optimizers) if takes_step_hooks(each)]
         self._used: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._has_stepped = self._has_ever_stepped = False
@@ -95,13 +104,20 @@ class Gradients:
         """Whether the batch since the last call has left gradients, and taken no step."""
         has_stepped, self._has_stepped = self._has_stepped, False
         self._batches += 1
+        if self.are_unreduced():
+            return True
         if has_stepped:
             return False
         is_hooked = self._has_ever_stepped or self._batches < _MOST_BATCHES_TO_A_FIRST_STEP
         return is_hooked and any(self._is_pending(each) for each in self._optimizers)
 
-    def capture(self) -> dict[tuple[int, int], Any]:
-        return {
+    def are_unreduced(self) -> bool:
+        """Whether FSDP2 is accumulating gradients of its own, which no checkpoint can hold."""
+        return any(map(holds_unreduced_gradients, self._sharded))
+
+    def capture(self) -> dict[object, Any]:
+        lost: dict[object, Any] = {_UNREDUCED: True} if self.are_unreduced() else {}
+        return lost | {
             (number, index): local(weight.grad).cpu()
             for number, optimizer in enumerate(self._optimizers)
             if self._is_pending(optimizer)
@@ -109,7 +125,9 @@ class Gradients:
             if weight.grad is not None and (weight.grad.is_sparse or _matters(weight.grad))
         }
 
-    def restore(self, gradients: Mapping[tuple[int, int], Any]) -> None:
+    def restore(self, gradients: Mapping[object, Any]) -> None:
+        if _UNREDUCED in gradients:
+            warn_inexact("training ended while FSDP was accumulating gradients without syncing")
         for number, optimizer in enumerate(self._optimizers):
             for index, weight in enumerate(weights_of(optimizer)):
                 saved = gradients.get((number, index))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import collections
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -29,6 +32,25 @@ def uncompiled(model: Any) -> Any:
 def uncompiled_name(name: str) -> str:
     """A weight's name without what `torch.compile` puts into it."""
     return name.replace("_orig_mod.", "")
+
+
+def wrapped_attribute(module: object) -> str | None:
+    """The attribute under which a compiled module, DDP or `DataParallel` holds what it wraps."""
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in getattr(module, "_modules", ()) else None
+
+
+def renamed(weights: Mapping[str, Any], rename: Callable[[str], str]) -> Any:
+    """A state dict under other names. It keeps its modules' versions, which loading reads."""
+    result: Any = collections.OrderedDict((rename(name), each) for name, each in weights.items())
+    if (versions := getattr(weights, "_metadata", None)) is not None:
+        # A module's path is renamed as that of a weight inside it would be.
+        result._metadata = collections.OrderedDict(
+            (rename(f"{path}.weight".lstrip(".")).rpartition(".")[0], version)
+            for path, version in versions.items()
+        )
+    return result
 
 
 def bare_name(name: str) -> str:
@@ -58,6 +80,35 @@ def inner_schedulers(scheduler: object) -> list[Any] | None:
 def default_store() -> Any:
     """The key-value store through which the ranks of the default group found one another."""
     return torch.distributed.distributed_c10d._get_default_store()
+
+
+def side_group_timeout() -> timedelta:
+    """The longest that the script's own group waits, or gloo's default if that is longer."""
+    c10d = torch.distributed.distributed_c10d
+    world = c10d._get_default_group()
+    options = (getattr(world._get_backend(each), "options", None) for each in world._device_types)
+    timeouts: list[timedelta] = [each._timeout for each in options if each is not None]
+    return max([*timeouts, c10d.default_pg_timeout])
+
+
+def fsdp_parts(module: Any) -> list[Any]:
+    """The parts of a model that `fully_shard` was called on."""
+    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
+    return [part for part in module.modules() if isinstance(part, kind)] if kind else []
+
+
+def holds_unreduced_gradients(fsdp_part: Any) -> bool:
+    """After `set_requires_gradient_sync(False)`, FSDP2 keeps gradients where `.grad` shows none."""
+    state = fsdp_part._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    for group in filter(None, groups):
+        if group._partial_reduce_output is not None:
+            return True
+        for weight in group.fsdp_params:
+            gradient = getattr(getattr(weight, "_unsharded_param", None), "grad", None)
+            if gradient is not None or weight.unsharded_accumulated_grad is not None:
+                return True
+    return False
 
 
 def has_live_workers(loader: Any) -> bool:

@@ -108,8 +108,9 @@ def write(tensors: dict[str, Any], folder: Path, group: Any) -> None:
     """Every rank of `group` must call it. Without one, this process has all the parts."""
     from torch.distributed import checkpoint
 
-    # The host syncs the files.
-    writer = checkpoint.FileSystemWriter(folder, sync_files=False)
+    # The host syncs the files. Copying ahead would wait on the current CUDA stream, which on the
+    # thread of a background checkpoint is that of GPU 0, whichever GPU this rank has.
+    writer = checkpoint.FileSystemWriter(folder, sync_files=False, per_thread_copy_ahead=0)
     _call(checkpoint.save, tensors, storage_writer=writer, process_group=group, no_dist=not group)
 
 

@@ -11,13 +11,14 @@ import torch
 from torch.utils.data import DataLoader
 
 from .. import _random, _stored
-from .._errors import ConfigError
+from .._errors import ConfigError, ResumeError
 from .._fingerprints import Fingerprints
 from .._fit import plain
 from .._log import warn_inexact
 from .._trainer import Start
-from . import _optimizers, _pruning, _shards, _sources
+from . import _names, _optimizers, _pruning, _shards, _sources
 from ._answers import NetworkAnswers
+from ._differences import own_state
 from ._live import Live
 from ._network import WEIGHTS, Network, RepeatedEpochStart, Switches
 from ._optimizers import Gradients, with_inner
@@ -28,6 +29,8 @@ from ._saving import Files
 Batch = TypeVar("Batch")
 TRAINING = "training.pt"
 _NOTES = "callbox notes"
+_OWN = "own"
+"""In a rank's part of a checkpoint, the folder of a rank that trains weights of its own."""
 
 
 class State(Network):
@@ -67,7 +70,9 @@ class State(Network):
         self._answers = NetworkAnswers(self._live, self._base)
         self._reader = Reader(self._workers)
         self._data: Any = None
-        self._gradients = Gradients(self._live.optimizers)
+        self._is_other_stage = False
+        """Whether rank 0's files do not fit this rank, until it has loaded its own."""
+        self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
         self._switches: Switches | None = None
         self._epoch_start: dict[str, Any] | None = None
         self._repeated: tuple[RepeatedEpochStart, dict[str, Any]] | None = None
@@ -87,6 +92,7 @@ class State(Network):
     def during_run(self, start: Start) -> Iterator[None]:
         with contextlib.ExitStack() as held:
             held.enter_context(super().during_run(start))
+            self._is_other_stage = bool(start.checkpoint) and self.differences.has_other_layout()
             if start.wants_gradients:
                 held.enter_context(self._answers.watching_gradients())
             yield
@@ -95,11 +101,14 @@ class State(Network):
         return self._answers
 
     def load(self, folder: Path) -> None:
+        if self._is_other_stage:
+            return
         states = torch.load(folder / TRAINING, "cpu", weights_only=False)
         notes = states.get(_NOTES, {})
         _stored.check_format(notes, folder / TRAINING)
         _pruning.restore(self._live.module, notes.get("pruned", {}))
         weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
+        weights = _names.to_live(self._live.module, weights)
         self.restore(self._fill_weights(weights, folder))
         self._load_base(notes.get("base", {}), folder)
         self.add_late_groups(notes)
@@ -131,10 +140,15 @@ class State(Network):
             epoch_start=self._epoch_start,
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
-            buffers=self.own_buffers(),
+            own=self._capture_own(folder),
         )
 
     def load_local(self, folder: Path) -> None:
+        if (folder / _OWN).exists():
+            self._is_other_stage, self.checkpoint = False, folder / _OWN
+            self.load(self.checkpoint)
+        elif self._is_other_stage:
+            raise ResumeError("the checkpoint has only rank 0's layers, and this rank has others")
         local = _random.load(folder)
         self._workers.restore(local.get("workers", {}))
         for name, state in local.get("loaders", {}).items():
@@ -145,7 +159,7 @@ class State(Network):
         self._reader.restore(local.get("reader") or self._reader_of_first_release(local))
         self._epoch_start = local.get("epoch_start")
         self._gradients.restore(local.get("gradients", {}))
-        self.set_own_buffers(local.get("buffers", {}))
+        self.differences.restore(own_state(local))
         self._switches = local.get("switches")
         if self._switches is not None:
             self.set_switches(self._switches)
@@ -170,6 +184,9 @@ class State(Network):
     def is_accumulating(self) -> bool:
         return self._gradients.are_accumulating()
 
+    def can_save_now(self) -> bool:
+        return not self._gradients.are_unreduced()
+
     def skip_batches(self, data: Iterable[Batch], count: int) -> Iterator[Batch]:
         if self._repeated:
             (start, now), self._repeated = self._repeated, None
@@ -186,7 +203,18 @@ class State(Network):
             "pruned": _pruning.capture(self._live.module),
             "base": self._base.state_dict(),
         }
-        return {WEIGHTS: weights(self._live.module.state_dict()), TRAINING: states}
+        module = self._live.module
+        return {WEIGHTS: weights(_names.to_plain(module, module.state_dict())), TRAINING: states}
+
+    def _capture_own(self, folder: Path) -> dict[str, Any]:
+        """A rank that trains weights of its own saves all that rank 0 does, for itself."""
+        if self.saves_in_parts():
+            return super()._capture_own(folder)
+        self.differences.compare_all()
+        if self.differences.has_own_training:
+            (folder / _OWN).mkdir()
+            self.save(folder / _OWN)
+        return self.differences.capture(with_training=False)
 
     def _fill(self, part: Any, state: Any, folder: Path) -> Any:
         mesh = self._mesh()
@@ -238,6 +266,10 @@ class _Given(Live):
         wrappers = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
         model = uncompiled(self._model)
         return uncompiled(model.module if isinstance(model, wrappers) else model)
+
+    @property
+    def wrapped(self) -> Any:
+        return self._model
 
     @property
     def optimizers(self) -> list[Any]:

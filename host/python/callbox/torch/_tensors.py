@@ -1,13 +1,12 @@
 """A model's live tensors, and their fingerprints, which are taken on their own device."""
 
-import sys
 import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from ._private import is_persistent_buffer, uncompiled_name
+from ._private import fsdp_parts, is_persistent_buffer, uncompiled_name
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SAMPLE = 64
@@ -31,22 +30,36 @@ def is_dense(tensor: Any) -> bool:
 
 def resharded(module: Any) -> Any:
     """After a forward pass, FSDP leaves gathered copies in the place of some weights."""
-    if kind := getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None):
-        for part in module.modules():
-            if isinstance(part, kind):
-                part.reshard()
+    for part in fsdp_parts(module):
+        part.reshard()
     return module
 
 
 def live_tensors(module: Any) -> dict[str, Any]:
     """Its weights and lasting buffers, whatever its `state_dict` renames or leaves out."""
-    tensors = dict(resharded(module).named_parameters())
+    return tensors_in_place(resharded(module))
+
+
+def tensors_in_place(module: Any) -> dict[str, Any]:
+    """As `live_tensors`, for one rank alone. If it resharded, the ranks would be out of step."""
+    tensors = dict(module.named_parameters())
     for prefix, part in module.named_modules():
         for name, buffer in part.named_buffers(prefix, recurse=False):
             if is_persistent_buffer(part, name.rpartition(".")[2]):
                 tensors[name] = buffer
     # `torch.compile` may be on in one attempt and off in the next.
     return {uncompiled_name(name): tensor for name, tensor in tensors.items()}
+
+
+def on_device_of(module: Any, inputs: Any) -> Any:
+    """A model's inputs, with each tensor in them on the device of its first weight."""
+    if torch.is_tensor(inputs):
+        return inputs.to(next(module.parameters(), inputs).device)
+    if isinstance(inputs, Mapping):
+        return {name: on_device_of(module, each) for name, each in inputs.items()}
+    if type(inputs) in (list, tuple):
+        return type(inputs)(on_device_of(module, each) for each in inputs)
+    return inputs
 
 
 def optimizer_tensors(optimizer: Any) -> dict[str, Any]:

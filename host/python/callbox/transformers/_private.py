@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import transformers
 
 from .._framework import Framework
+from ..torch import _names
 
 TRANSFORMERS = Framework("transformers", "5.3", "5.27")
 
@@ -47,12 +49,14 @@ def without_unused_columns(trainer: Any, data: Any) -> tuple[Any, Any]:
 
 def save_model(trainer: Any, folder: Path) -> None:
     """The Trainer's own save, without the push to the Hub that follows a user's."""
-    trainer.save_model(str(folder), _internal_call=True)
+    with _plain_names(trainer):
+        trainer.save_model(str(folder), _internal_call=True)
 
 
 def save_weights(trainer: Any, folder: Path, weights: Mapping[str, Any]) -> None:
     """As `save_model`, with these weights in place of the model's own."""
-    trainer._save(str(folder), state_dict=dict(weights))
+    with _plain_names(trainer):
+        trainer._save(str(folder), state_dict=dict(weights))
 
 
 def save_optimizer(trainer: Any, folder: Path) -> None:
@@ -115,6 +119,22 @@ class LossTotals:
     def unlogged(self, saved: tuple[float, int]) -> None:
         total, self._trainer._globalstep_last_logged = saved
         self._trainer._tr_loss.fill_(total)
+
+
+@contextlib.contextmanager
+def _plain_names(trainer: Any) -> Iterator[None]:
+    """`from_pretrained` passes over a weight whose name has what `torch.compile` puts into it."""
+
+    def save(own: Callable[..., None], output_dir: object = None, state_dict: Any = None) -> None:
+        weights = trainer.model.state_dict() if state_dict is None else state_dict
+        weights = _names.to_plain(trainer.model, weights)
+        with _names.parts_unwrapped(trainer.model):
+            own(output_dir, state_dict=weights)
+
+    with contextlib.ExitStack() as patches:
+        if _names.has_wrappers(trainer.model):
+            patches.enter_context(TRANSFORMERS.patch(trainer, "_save", save))
+        yield
 
 
 def _is_stock(owner: object, kind: type, *methods: str) -> bool:

@@ -17,7 +17,8 @@ from .. import _random, _stored
 from .._errors import ResumeError
 from .._fingerprints import Fingerprints, listing
 from .._fit import digest, plain, validation_detail
-from ..torch import _group, _optimizers, _shards, _tensors
+from ..torch import _group, _names, _optimizers, _shards, _tensors
+from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
 from ..torch._live import Live
 from ..torch._network import WEIGHTS, Network, RepeatedEpochStart, unsavable
@@ -46,6 +47,10 @@ class _TrainerObjects(Live):
     @property
     def module(self) -> Any:
         return self._trainer.model
+
+    @property
+    def wrapped(self) -> Any:
+        return self._trainer.model_wrapped
 
     @property
     def optimizers(self) -> list[Any]:
@@ -92,7 +97,11 @@ class Training(Network):
         if self.saves_in_parts() or _shards.is_saved_in(self.checkpoint):
             run.patch(self._trainer, _private.LOAD_MODEL, lambda *_: None)
             run.patch(self._trainer, _private.LOAD_OPTIMIZER, self._load_all_parts)
-        elif str(self._trainer.args.device).startswith("cpu:"):
+            return
+        if _names.has_wrappers(self._live.module):
+            # `load` has done this, and the Trainer would report every weight as missing.
+            run.patch(self._trainer, _private.LOAD_MODEL, lambda *_: None)
+        if str(self._trainer.args.device).startswith("cpu:"):
             _let_torch_load_onto_numbered_cpus()
 
     def save(self, folder: Path) -> None:
@@ -179,7 +188,7 @@ class Training(Network):
             reader=self.reader.capture(),
             workers=self._workers.capture(),
             switches=self.changed_switches(),
-            buffers=self.own_buffers(),
+            own=self._capture_own(folder),
         )
 
     def load_local(self, folder: Path) -> None:
@@ -205,7 +214,7 @@ class Training(Network):
                 # A callback may have changed them as training began, as in the first attempt.
                 self.reload()
             self.check(notes, self.checkpoint)
-        self.set_own_buffers(local.get("buffers", {}))
+        self.differences.restore(own_state(local))
         self._restore_callbacks()
         self.reader.restore(local.get("reader"))
         self._workers.restore(local.get("workers", {}))

@@ -19,7 +19,8 @@ import transformers
 
 from .._errors import ResumeError
 from .._fingerprints import listing
-from ..torch._private import bare_name
+from ..torch._names import has_wrappers, to_plain
+from ..torch._private import bare_name, uncompiled
 from ..torch._tensors import live_tensors
 from . import _private
 from ._private import TRANSFORMERS
@@ -30,7 +31,7 @@ Weights = Mapping[str, Any]
 
 def save(trainer: Any, folder: Path, base: Collection[str], weights: Weights | None = None) -> None:
     """`base` names the frozen weights that never change. `weights` stand in for the model's own."""
-    model = trainer.model
+    model = uncompiled(trainer.model)
     with contextlib.ExitStack() as patches:
         if isinstance(model, transformers.PreTrainedModel):
             unrenamed = functools.partial(_call, save_original_format=False)
@@ -51,19 +52,23 @@ def save_later(trainer: Any, folder: Path) -> Callable[[Weights], None] | None:
 
     None, with nothing saved, if anything of the script's own or a quantizer has a say in the save.
     """
-    model = trainer.model
+    model = uncompiled(trainer.model)
     if not _private.has_stock_model_save(trainer):
         return None
+
+    def plain(weights: Weights) -> dict[str, Any]:
+        return dict(to_plain(trainer.model, weights))
+
     if not hasattr(model, "save_pretrained"):
         _private.save_weights(trainer, folder, {})
         path = folder / transformers.utils.SAFE_WEIGHTS_NAME
-        return lambda weights: safetensors.torch.save_file(dict(weights), path, {"format": "pt"})
+        return lambda weights: safetensors.torch.save_file(plain(weights), path, {"format": "pt"})
     if not _private.is_plainly_saved(model):
         return None
     write = functools.partial(model.save_pretrained, str(folder), save_original_format=False)
     with TRANSFORMERS.patch(model, "save_pretrained", lambda *_, **__: None):
         _private.save_model(trainer, folder)
-    return lambda weights: write(state_dict=dict(weights))
+    return lambda weights: write(state_dict=plain(weights))
 
 
 def gathers_for_itself(trainer: Any) -> bool:
@@ -86,11 +91,18 @@ def load(trainer: Any, folder: Path) -> None:
         copy_into(model, read(folder))
         return
     saved, own = _names(folder), model.state_dict(keep_vars=True)
+    is_compiled = bool(saved) and has_wrappers(model)
+    if is_compiled:
+        # The Trainer would look for the compiled names.
+        copy_into(model, read(folder))
+        saved, own = set(map(bare_name, saved)), {bare_name(n): each for n, each in own.items()}
     is_plain = _private.has_stock_load(trainer)
-    if is_plain and saved - own.keys() and isinstance(model, transformers.PreTrainedModel):
+    is_renamed = saved - own.keys() and isinstance(model, transformers.PreTrainedModel)
+    if is_plain and is_renamed:
         missing = _load_renamed(model, folder)
     else:
-        _private.load_model(trainer, folder)
+        if not is_compiled:
+            _private.load_model(trainer, folder)
         # Of weights that are tied together, only one is saved.
         loaded = {id(own[name]) for name in saved & own.keys()}
         missing = [name for name in own if is_plain and saved and id(own[name]) not in loaded]

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._boosting import not_known_exact
 
-_ANY_VALUE = """aft_loss_distribution aft_loss_distribution_scale alpha base_score device
+_ANY_VALUE = """aft_loss_distribution aft_loss_distribution_scale alpha base_score
 disable_default_eval_metric enable_categorical eta eval_metric gamma grow_policy huber_slope
 interaction_constraints lambda lambdarank_bias_norm lambdarank_normalization
 lambdarank_num_pair_per_sample lambdarank_score_normalization learning_rate max_bin
@@ -18,6 +18,8 @@ SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_byn
 _SOME_VALUES = {
     **dict.fromkeys(SAMPLING, "1"),
     "booster": "gbtree gblinear",
+    # On a GPU, predicting sums the leaves in another order than training does.
+    "device": "cpu",
     "feature_selector": "cyclic greedy thrifty",
     "lambdarank_pair_method": "topk",
     "lambdarank_unbiased": "0",

@@ -1,0 +1,166 @@
+"""Real ranks that are not all alike, and models inside wrappers, on the CPU."""
+
+import signal
+
+import pytest
+import torch
+
+import callbox
+from trainers import X, flat
+from trainers.launcher import under
+from trainers.setups.ranks import layers
+
+BACKUP = {"backup": {"use": "backup", "every": 1, "every_steps": 1}}
+MODELS = {"best": {"use": "best-model"}, "export": {"use": "export"}}
+
+
+def results(train, dir, plugins, setup, ranks=2, **job):
+    outcomes = train.ranks(dir, plugins, setup=f"ranks.{setup}", ranks=ranks, **job)
+    assert [each.get("error", each["exit"]) for each in outcomes] == [0] * ranks
+    return [each["result"] for each in outcomes]
+
+
+def errors(train, dir, plugins, setup, ranks=2, **job):
+    outcomes = train.ranks(dir, plugins, setup=f"ranks.{setup}", ranks=ranks, **job)
+    return [each["error"] for each in outcomes]
+
+
+def kill(train, dir, plugins, setup, tick, ranks=2, **job):
+    outcomes = train.ranks(
+        dir, plugins, setup=f"ranks.{setup}", ranks=ranks, die_at_tick=tick, **job
+    )
+    assert outcomes[-1]["exit"] == -signal.SIGKILL, outcomes
+
+
+@pytest.mark.parametrize(
+    ("setup", "variant"),
+    [
+        pytest.param("pipeline", "", marks=under("torch")),
+        pytest.param("pipeline", "alike", marks=under("torch")),
+        pytest.param("own_buffers", "", marks=under("torch")),
+        pytest.param("experts_under_lightning", "", marks=under("lightning")),
+        pytest.param("experts_under_transformers", "", marks=under("transformers")),
+    ],
+)
+def test_each_rank_gets_back_what_is_its_own(train, tmp_path, dir, setup, variant):
+    straight = results(train, tmp_path / "straight", BACKUP, setup, variant=variant)
+    assert straight[0] != straight[1]
+    kill(train, dir, BACKUP, setup, 7, variant=variant)
+    assert results(train, dir, BACKUP, setup, variant=variant) == straight
+    assert "starting from the beginning" not in train.said and "diverged" not in train.said
+
+
+@under("torch")
+def test_a_pipeline_is_refused_on_another_number_of_ranks(train, dir):
+    kill(train, dir, BACKUP, "pipeline", 4)
+    (error,) = errors(train, dir, BACKUP, "pipeline", ranks=1)
+    assert error.startswith("ResumeError") and "2 ranks has weights of its own" in error
+
+
+@under("torch")
+@pytest.mark.parametrize(
+    "plugin",
+    [
+        {"use": "best-model"},
+        {"use": "early-stop", "restore_best": True},
+        {"use": "export", "every_steps": 1, "id": "step"},
+    ],
+    ids=lambda plugin: plugin["use"],
+)
+def test_one_stage_is_never_passed_off_as_the_model(train, dir, plugin):
+    for error in errors(train, dir, {"mine": plugin}, "pipeline", variant="alike"):
+        assert "the ranks hold different weights (0.bias, " in error
+    assert callbox.read(dir).best_model is None
+
+
+@under("torch")
+def test_stages_that_are_sharded_are_refused(train, dir):
+    for error in errors(train, dir, BACKUP, "sharded_stages"):
+        assert "a pipeline of sharded stages" in error
+    assert not callbox.read(dir).checkpoints
+
+
+@under("torch")
+def test_no_checkpoint_falls_where_fsdp_has_not_synced(train, tmp_path, dir):
+    straight = results(train, tmp_path / "straight", {}, "fsdp")
+    # The step before this one is inside an optimizer step, and so is the end of the epoch before.
+    kill(train, dir, BACKUP, "fsdp", 6)
+    assert callbox.read(dir).step == 3
+    assert results(train, dir, BACKUP, "fsdp") == straight
+
+
+@under("torch")
+def test_no_question_puts_sharded_ranks_out_of_step(train, tmp_path, dir, script):
+    source = """
+    from callbox_plugin import AnswerError
+
+    class Curious(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            model, self.refused = self.model, 0
+            self.shapes = {each.name: list(each.shape) for each in model.weights}
+            asks = model.gradient_norms, model.get_weights, model.validation
+            for ask in (*asks, lambda: model.predict([[0] * 10])):
+                try:
+                    ask()
+                except AnswerError:
+                    self.refused += 1
+    """
+    plugins = {"mine": script(source, ["data", "predict", "samples", "models", "metrics"])}
+    assert results(train, dir, plugins, "fsdp") == results(train, tmp_path / "bare", {}, "fsdp")
+    state = callbox.read(dir).state()["mine"]
+    assert state["shapes"] == {n: list(each.shape) for n, each in layers().state_dict().items()}
+    assert state["refused"] == 4
+
+
+@under("torch")
+def test_parts_in_ddp_and_compile_are_saved_under_plain_names(train, tmp_path, dir):
+    straight, _ = results(train, tmp_path / "straight", {}, "wrapped_parts")
+    kill(train, dir, BACKUP | MODELS, "wrapped_parts", 7)
+    assert results(train, dir, BACKUP | MODELS, "wrapped_parts")[0] == straight
+    for folder in (callbox.read(dir).best_model, callbox.read(dir).exports[-1]):
+        plain = layers(seed=1)
+        plain.load_state_dict(torch.load(folder / "model.pt"))
+        assert flat([plain.eval()(torch.tensor(X)).detach()]) == pytest.approx(straight, abs=1e-5)
+
+
+@under("transformers")
+@pytest.mark.parametrize(
+    ("variant", "ranks"),
+    [("", 1), ("lora", 1), ("fsdp", 2), pytest.param("fsdp lora", 2, marks=pytest.mark.slow)],
+)
+def test_a_compiled_model_resumes_and_loads_with_from_pretrained(train, dir, variant, ranks):
+    job = {"variant": variant, "ranks": ranks}
+    kill(train, dir, BACKUP | MODELS, "compiled_llama", 7, **job)
+    trained, best, exported = results(train, dir, BACKUP | MODELS, "compiled_llama", **job)[0]
+    assert "not identical" not in train.said and "missing keys" not in train.said
+    assert best == exported == pytest.approx(trained, abs=1e-5)
+
+
+@under("torch")
+def test_the_ranks_wait_for_one_another_as_long_as_the_script_does(train, dir):
+    assert results(train, dir, BACKUP, "slow_leader") == [None, None]
+
+
+@under("torch")
+def test_a_side_group_that_cannot_connect_names_the_variable_to_set(train, dir):
+    for error in errors(train, dir, BACKUP, "slow_leader", variant="unreachable"):
+        assert error.startswith("ConfigError") and "set GLOO_SOCKET_IFNAME" in error
+    assert not dir.exists()
+
+
+@under("lightning")
+def test_predictions_have_the_trainer_s_precision(train, dir, script):
+    source = """
+    class Predicts(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            self.seen = self.model.validation()[0].tolist()
+    """
+    plugins = {"mine": script(source, ["predict", "samples"])}
+    (seen,) = results(train, dir, plugins, "mixed_precision", ranks=1)
+    assert callbox.read(dir).state()["mine"]["seen"] == seen
+
+
+def test_example_inputs_go_to_the_model_s_device(tmp_path):
+    model = torch.nn.Linear(10, 1, device="meta")
+    callbox.torch.State(model, example_inputs=(torch.ones(2, 10),)).export(tmp_path)
+    assert (tmp_path / "model.pt2").exists()
