@@ -15,6 +15,7 @@ SUBJECTS = (
     "hooks",
     "training",
     "startup",
+    "identity",
     "isolation",
     "scaling",
     "checkpoints",

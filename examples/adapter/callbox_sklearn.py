@@ -12,7 +12,7 @@ import pickle
 import numpy
 from sklearn.base import is_classifier
 
-from callbox.adapter import Adapter, Fit, Framework, digest, plain
+from callbox.adapter import Adapter, Fit, Framework
 
 
 class PartialFit(Adapter):
@@ -53,12 +53,9 @@ class EstimatorTrainer:
         return Fit(
             framework="sklearn",
             structure=f"{type(self._estimator).__name__} on {columns} features",
-            hyperparameters={**plain(self._estimator.get_params()), "batch_size": self._batch_size},
-            details={
-                "training data": digest(self._training),
-                "validation data": digest(self._validation),
-            },
-            length=self._epochs,
+            hyperparameters={**self._estimator.get_params(), "batch_size": self._batch_size},
+            details={"training data": self._training, "validation data": self._validation},
+            extent=self._epochs,
         )
 
     def save(self, folder):

@@ -78,7 +78,7 @@ def test_a_fault_in_why_unsavable_is_not_taken_for_a_yes(dir):
 def test_a_description_cannot_be_changed():
     fit = Fit(hyperparameters={"depth": 3})
     with pytest.raises(AttributeError):
-        fit.length = 5
+        fit.extent = 5
     with pytest.raises(TypeError):
         fit.hyperparameters["depth"] = 4
 

@@ -1,48 +1,60 @@
-"""The rules that tell one fit from another, and an exact setting from one that may not be."""
+"""Each fit of a search has a folder of its own, and a launch that has changed is noticed."""
 
-import numpy
-import pandas
+import signal
+
 import pytest
 
 from callbox._boosting import not_known_exact
-from callbox._fit import digest, fit_name, shaping
+from toy import finish, start
+from trainers.launcher import under
 
-ROWS = numpy.arange(600.0).reshape(200, 3)
-
-
-def test_only_names_that_are_known_not_to_shape_the_model_are_left_out():
-    kept = ["model_id", "data_dir", "model_name_or_path", "log_std", "warmup_epochs", "decay_steps"]
-    others = ["output_dir", "logdir", "data.num_workers", "run-name", "log_every_n_steps", "epochs"]
-    assert shaping([*others, *kept, "max_steps", "stop_patience"]) == kept
+BACKUP = {"backup": {"use": "backup", "every": 1, "every_steps": 1}}
+FRAMEWORKS = "keras", "lightning", "transformers", "xgboost", "lightgbm", "torch"
 
 
-def test_a_fit_s_name_has_its_length_and_not_its_place():
-    name = fit_name({"depth": 3, "epochs": 5, "tags": {"a", "b"}})
-    assert name == fit_name({"tags": {"b", "a"}, "device": "cuda", "epochs": 5, "depth": 3})
-    assert name != fit_name({"depth": 3, "epochs": 6, "tags": {"a", "b"}})
+@under(*FRAMEWORKS)
+def test_each_candidate_has_its_own_name_and_the_same_in_the_next_launch(train, dir):
+    names = train(dir / "{fit}", BACKUP, setup="candidates")["result"]
+    by_name = {name: label for label, name in names["others"].items()}
+    assert list(by_name.values()) == list(names["others"])
+    assert names["same"] == dict.fromkeys(names["same"], names["others"][""])
+    assert train(dir / "{fit}", BACKUP, setup="candidates")["result"] == names
 
 
-@pytest.mark.parametrize(
-    "form",
-    [numpy.array, pandas.DataFrame, lambda rows: [{"x": row.tolist()} for row in rows]],
-    ids=["array", "frame", "dicts"],
-)
-def test_a_digest_follows_the_rows(form):
-    assert digest(form(ROWS)) == digest(form(ROWS.copy()))
-    assert (
-        len({digest(form(rows)) for rows in (ROWS, ROWS[::-1], ROWS[1:], ROWS * 2, ROWS[:0])}) == 5
-    )
+@under("lightning", "torch")
+def test_a_split_without_a_seed_comes_back(train, dir):
+    job = {"setup": "candidate", "changes": {"reports_split": True}}
+    train(dir / "{fit}", BACKUP, -signal.SIGKILL, die_at_tick=4, **job)
+    resumed, again = (train(dir / "{fit}", BACKUP, **job) for _ in range(2))
+    kept, held_out = resumed["result"]
+    assert (resumed["ticks"], sorted(kept + held_out)) == (3, list(range(128)))
+    assert again["result"] == resumed["result"] != train(dir / "b", BACKUP, **job)["result"]
 
 
-def test_a_digest_runs_no_code_of_a_data_set():
-    class Random:
-        def __len__(self):
-            return 3
+@pytest.mark.needs("xgboost")
+def test_the_manual_s_optuna_study_resumes_its_killed_trial(tmp_path):
+    from test_docs import blocks
 
-        def __getitem__(self, index):
-            raise AssertionError
-
-    assert digest(Random()) == digest(Random()) != digest(iter([]))
+    [recipe] = [text for _, text in blocks("fits.md") if "optuna" in text]
+    source = f"""import os, callbox.xgboost, numpy, xgboost
+os.chdir(sys.argv[1])
+x, trials, rounds = numpy.arange(40.0).reshape(20, 2), 3, []
+class Count(xgboost.callback.TrainingCallback):
+    def after_iteration(self, *_):
+        rounds.append(1)
+        if len(rounds) == int(sys.argv[2]):
+            os._exit(0)
+def objective(trial):
+    ours = callbox.xgboost.Callback("runs/{{fit}}", {BACKUP})
+    params = dict(nthread=1, eta=trial.suggest_float("eta", 0.1, 0.9))
+    model = xgboost.train(params, xgboost.DMatrix(x, x[:, 0]), 10, callbacks=[Count(), ours])
+    return float(model.inplace_predict(x)[0])
+{recipe}
+print(len(rounds), *(trial.state.name for trial in study.trials))
+"""
+    finish(start(source, tmp_path, 17))
+    assert finish(start(source, tmp_path, 0))[0] == "14 COMPLETE FAIL COMPLETE COMPLETE\n"
+    assert len(list((tmp_path / "runs").iterdir())) == 3
 
 
 def test_a_setting_that_is_not_listed_is_not_known_to_be_exact():

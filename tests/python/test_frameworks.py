@@ -220,7 +220,7 @@ def test_sigterm_saves_and_another_model_is_refused(train, dir):
 def test_a_finished_run_is_refused_for_other_validation_data(train, dir):
     train(dir, BY_EPOCH, epochs=2)
     error = train(dir, BY_EPOCH, exit=1, epochs=2, negates_validation=True)["error"]
-    assert "another fit (validation data from" in error
+    assert "another fit" in error and "validation data" in error
 
 
 @under(*BUT_JAX)

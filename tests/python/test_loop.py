@@ -162,7 +162,9 @@ def test_each_fit_has_a_folder_and_a_finished_one_is_only_its_own(dir):
 
     first, second = fit(dir / "{fit}", depth=1, log_dir="a"), fit(dir / "{fit}", depth=2)
     assert sorted(dir.iterdir()) == sorted([first.dir, second.dir])
-    assert fit(dir / "{fit}", depth=1, log_dir="b").resumed_from == (1, 0)
+    assert fit(first.dir, depth=1, log_dir="b").resumed_from == (1, 0)
+    # This process has finished that fit, so the script must mean another.
+    assert fit(dir / "{fit}", depth=1, log_dir="b").dir.name == f"{first.dir.name}-2"
     with pytest.raises(callbox.ResumeError, match=r"depth.*\{fit\}"):
         fit(first.dir, depth=2)
 

@@ -32,9 +32,9 @@ class Adapted(nn.Sequential):
         return super().load_state_dict(weights, strict=False)
 
 
-def take_steps(dir, model, optimizer=None, **others):
+def take_steps(dir, model, optimizer=None, exclude=(), **others):
     optimizer = optimizer or torch.optim.Adam(model.parameters())
-    with callbox.Run(dir, BACKUP, State(model, optimizer, **others)) as run:
+    with callbox.Run(dir, BACKUP, State(model, optimizer, **others), exclude=exclude) as run:
         for _ in run.steps(2):
             model(torch.ones(2, dtype=model[1].weight.dtype)).backward()
             optimizer.step()
@@ -44,7 +44,7 @@ def take_steps(dir, model, optimizer=None, **others):
 def test_a_load_that_does_not_bring_a_tensor_back_names_it(dir):
     take_steps(dir, Adapted(0))
     with pytest.raises(callbox.Error, match=r"tensors: 0\.weight \(model\), 0\.bias \(model\);"):
-        take_steps(dir, Adapted(1))
+        take_steps(dir, Adapted(1), exclude=["origin"])
     assert take_steps(dir, Adapted(0)).resumed_from == (0, 2)
 
 
@@ -55,7 +55,7 @@ def test_an_optimizer_that_forgets_its_state_is_found_out(dir):
 
     take_steps(dir, Adapted(0))
     with pytest.raises(callbox.Error, match=r"2\.exp_avg \(optimizer 0\)"):
-        take_steps(dir, model := Adapted(0), Forgetful(model.parameters()))
+        take_steps(dir, model := Adapted(0), Forgetful(model.parameters()), ["optimizer"])
 
 
 def test_another_precision_or_a_new_part_gets_a_warning(dir, caplog):

@@ -186,7 +186,7 @@ def test_a_finished_run_is_not_handed_back_for_other_features(dir):
 
     plugins = {"backup": {"use": "backup"}}
     train(X)
-    with pytest.raises(callbox.ResumeError, match="features and weights"):
+    with pytest.raises(callbox.ResumeError, match=r"training data\.features"):
         train(X**2)
 
 

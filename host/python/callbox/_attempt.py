@@ -51,7 +51,6 @@ class Attempt(Run):
         """Whether training has ended, as opposed to being abandoned."""
         framework.warn_if_untested()
         super().__init__(dir, plugins, trainer, **options)
-        self._is_named = "{fit}" in str(dir) or self.dir.name.startswith("fit-")
 
     def plan(self, epochs: int | None, is_done: Callable[[], object] = bool) -> None:
         """Says how many epochs the script asks for. `is_done` tells of any other end of training,
@@ -61,7 +60,8 @@ class Attempt(Run):
     def begin(self, steps_per_epoch: int | None = None) -> None:
         """Begins the training that `plan` has described."""
         # With `{fit}`, the folder is that of this very fit, so its model is the right one.
-        if self._follows_finished and self.resumed_from and self.is_over and not self._is_named:
+        is_named = self._launch.is_named
+        if self._follows_finished and self.resumed_from and self.is_over and not is_named:
             # Opening the run took back what the end of training had done.
             self.train_end()
             raise ResumeError(

@@ -19,10 +19,11 @@ def booster_fit(
     labels: Any,
     *,
     hyperparameters: Mapping[str, object],
-    details: Mapping[str, str],
-    rounds: int,
+    details: Mapping[str, object],
+    extent: Mapping[str, object],
+    first_round: int | None,
 ) -> Fit:
-    """The training data is among the hyperparameters, so that a resume on other data warns."""
+    """The training data is among the hyperparameters too, where people can read what it was."""
     labels = numpy.asarray([] if labels is None else labels, numpy.float32)
     data = f"{shape[0]} rows, labels {zlib.crc32(labels.tobytes()):08x}"
     return Fit(
@@ -30,7 +31,9 @@ def booster_fit(
         structure=f"{kind} on {shape[1]} features",
         hyperparameters={**hyperparameters, "training data": data},
         details=details,
-        length=rounds,
+        extent=extent,
+        rate_is_scheduled=details["schedule"] is not None,
+        first_epoch=first_round,
         boosting=True,
         declares_directions=True,
     )
@@ -79,13 +82,6 @@ def add_to_history(history: dict[str, Any], run: Attempt) -> None:
         if name not in known | {"epoch", "step"}:
             data = next((each for each in history if name.startswith(f"{each}-")), "plugins")
             history.setdefault(data, {})[name.removeprefix(f"{data}-")] = list(values)
-
-
-def checksum(*arrays: Any) -> str:
-    total = 0
-    for array in arrays:
-        total = zlib.crc32(numpy.asarray([] if array is None else array, float).tobytes(), total)
-    return f"{total:08x}"
 
 
 def not_known_exact(

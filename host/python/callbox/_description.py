@@ -17,10 +17,17 @@ class Fit:
     Args:
         framework: The name that plugins see, such as "keras".
         structure: The shape of the model. Resuming another is an error.
-        hyperparameters: Plain values that plugins can read. A resume warns of any that changed.
-        details: Other things that make another fit, such as a digest of the data. A finished run
-            is refused if one has changed.
-        length: How long training is to go on. It counts only for the name of a `{fit}` folder.
+        hyperparameters: The settings that are recorded, and that plugins can read.
+        trained: The live objects that training changes, by name: "model", "optimizer" and others.
+        details: All else that shapes the model, by name, such as the "training data". callbox
+            describes each live object whole, and refuses a launch in which one has changed.
+        origin: What training starts from, such as a seed. It names the fit, and a finished run is
+            refused if it has changed.
+        extent: What may change while a run goes on, such as the number of epochs or the callbacks.
+            It counts only for the name of a `{fit}` folder.
+        rate_is_scheduled: Whether a schedule owns the learning rate, so that a change is refused.
+        first_epoch: How many epochs the model has behind it, by the framework's count. With this,
+            a second fit with other settings can go on from the first, in the same folder.
         boosting: Whether epochs are boosting rounds.
         declares_directions: Whether the adapter may yet say which way a metric improves.
     """
@@ -28,8 +35,12 @@ class Fit:
     framework: str | None
     structure: str | None
     hyperparameters: Mapping[str, object]
-    details: Mapping[str, str]
-    length: object
+    trained: Mapping[str, object]
+    details: Mapping[str, object]
+    origin: object
+    extent: object
+    rate_is_scheduled: bool
+    first_epoch: int | None
     boosting: bool
     declares_directions: bool
 
@@ -39,8 +50,12 @@ class Fit:
         framework: str | None = None,
         structure: str | None = None,
         hyperparameters: Mapping[str, object] | None = None,
-        details: Mapping[str, str] | None = None,
-        length: object = None,
+        trained: Mapping[str, object] | None = None,
+        details: Mapping[str, object] | None = None,
+        origin: object = None,
+        extent: object = None,
+        rate_is_scheduled: bool = False,
+        first_epoch: int | None = None,
         boosting: bool = False,
         declares_directions: bool = False,
     ) -> None:
@@ -49,7 +64,11 @@ class Fit:
             structure=structure,
             hyperparameters=MappingProxyType(dict(hyperparameters or {})),
             details=MappingProxyType(dict(details or {})),
-            length=length,
+            trained=MappingProxyType(dict(trained or {})),
+            origin=origin,
+            extent=extent,
+            rate_is_scheduled=rate_is_scheduled,
+            first_epoch=first_epoch,
             boosting=boosting,
             declares_directions=declares_directions,
         )

@@ -15,6 +15,10 @@ from typing import Any
 _SECRET = re.compile(r"(?i)(.*_)?(token|secret|password|passwd|credentials?|(api|access)?key)")
 
 
+def is_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(_SECRET.fullmatch(name))
+
+
 class WithheldError(Exception):
     """The value is not plain data, or may be a secret."""
 

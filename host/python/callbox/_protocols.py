@@ -38,6 +38,13 @@ class OptionalMethods:
         def describe_fit(self) -> Fit:
             """What tells this fit from another. It is called before anything is loaded."""
 
+    class Adjusting(Protocol):
+        def take_settings(self, has_changes: bool) -> None:
+            """After a resume, sets again what today's script gives otherwise than the checkpoint's.
+
+            Without it, a changed learning rate goes through `get` and `set`.
+            """
+
     class Scoped(Protocol):
         def during_run(self, start: Start) -> AbstractContextManager[object]:
             """A context that is entered before `load`, and left when the run closes."""

@@ -12,7 +12,7 @@ from ._arrays import to_host
 from ._batches import BatchCount
 from ._description import Fit
 from ._errors import UsageError
-from ._fit import fit_name, shaping
+from ._launch import Launch
 from ._log import warn
 from ._trainer import BoundTrainer, Start
 
@@ -34,7 +34,7 @@ class Run(_native.Run):
 
     Args:
         dir: The run folder. It may be None if `plugins` is a config file that gives it. `{fit}` in
-            it stands for a name made from the hyperparameters and the data.
+            it stands for a name made from the fit's settings, code and data.
         plugins: Each plugin's `use` and settings by its name, or the path of a config file.
         trainer: An object with `save(folder)` and `load(folder)`. It may add `export(folder)` and
             the other methods in `callbox.adapter.OptionalMethods`.
@@ -42,7 +42,9 @@ class Run(_native.Run):
             run aside.
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
-        hyperparameters: Plugins can read these, and a resume warns of any that changed.
+        hyperparameters: Plugins can read these. They tell this fit from another.
+        exclude: What does not tell this fit from another, as paths such as "model.cache", or as
+            names that are left out wherever they are.
         validation_data: What plugins get predictions on: a pair of inputs and labels, or batches
             of those. A framework's callback uses the framework's own by default.
         group: The processes that train together: an object with `rank`, `ranks` and
@@ -65,6 +67,7 @@ class Run(_native.Run):
         key: object = None,
         structure: str | None = None,
         hyperparameters: Mapping[str, object] | None = None,
+        exclude: Iterable[str] = (),
         validation_data: object = None,
         group: object = None,
         policy: StrPath | None = None,
@@ -79,20 +82,27 @@ class Run(_native.Run):
         bound = self._trainer = BoundTrainer(trainer, [self._batch_count])
         fit: Fit = bound.describe_fit() if bound.describe_fit else Fit()
         structure = structure or fit.structure
-        hyperparameters = {**fit.hyperparameters, **(hyperparameters or {})}
+        launch = self._launch = Launch(
+            bound,
+            fit,
+            (dir, plugins, keys),
+            key=key,
+            hyperparameters=hyperparameters or {},
+            structure=structure,
+            exclude=exclude,
+        )
+        bound.add_extras(launch.extras)
         handle_signals = handle_signals and _is_main_thread()
         answerer = bound.answerer() if bound.answerer else trainer
         answers = Answers(answerer, validation_data, bound.check_whole)
         if not isinstance(plugins, str | os.PathLike):
             plugins = answers.hand_over(plugins)
         facts: dict[str, object] = {
+            **launch.facts(),
             "answers": answers,
             "framework": fit.framework,
             "boosting": boosting or fit.boosting,
             "structure": structure,
-            "hyperparameters": hyperparameters,
-            "shaping": shaping(hyperparameters),
-            "details": dict(fit.details),
             "declares_directions": fit.declares_directions,
             "policy": policy,
             "handle_signals": handle_signals,
@@ -101,11 +111,8 @@ class Run(_native.Run):
             group = bound.training_group()
         elif group is None and self._has_trainer:
             group = _torch_group(dir or plugins)
-        # A config file may hold the `dir`, and naming a fit takes a moment.
-        if "{fit}" in f"{dir}{keys}{plugins}" or isinstance(plugins, str | os.PathLike):
-            details = dict(fit.details) if bound.describe_fit else None
-            name = fit_name(hyperparameters, structure, key, details, fit.length)
-            facts["fit"] = _rank_zeros(name, group)
+        if launch.is_named:
+            facts["fit"] = _rank_zeros(str(facts["fit"]), group)
 
         file, keys = config(dir, plugins, resume=resume, key=key, **keys)
         self._choose(file, keys, facts, bound if self._has_trainer else None, group or None)
@@ -115,9 +122,11 @@ class Run(_native.Run):
 
                 self._hold(shielded())
             if bound.during_run:
-                start = Start(self._checkpoint, self._may_ask_for_gradients, group or None)
+                start = Start(self._checkpoint, self._may_ask_for_gradients, group or None, True)
                 self._hold(bound.during_run(start))
             self._load()
+            if self.resumed_from:
+                launch.take_settings([])
         except BaseException:
             self.abandon()
             raise
@@ -155,6 +164,7 @@ class Run(_native.Run):
         try:
             self._compare_ranks()
             super().train_end()
+            self._launch.close((self.epoch, self.step))
         finally:
             self._release_if_closed()
 
@@ -262,6 +272,8 @@ class Run(_native.Run):
     def _release_if_closed(self) -> None:
         if self._held is not None and self.closed:
             self._held.close()
+        if self.closed:
+            self._launch.close(None)
 
 
 def config(

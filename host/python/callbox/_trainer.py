@@ -35,13 +35,17 @@ _CHECKPOINT_FOLDER = "trainer"
 class Start:
     """What a trainer's `during_run` is told."""
 
-    def __init__(self, checkpoint: Path | None, wants_gradients: bool, group: object) -> None:
+    def __init__(
+        self, checkpoint: Path | None, wants_gradients: bool, group: object, is_anyway: bool
+    ) -> None:
         self.checkpoint = checkpoint
         """The folder that `load` is about to get, if the run resumes."""
         self.wants_gradients = wants_gradients
         """Whether a plugin may ask for the gradients' norms."""
         self.group = group
         """The processes that train together, or None."""
+        self.is_anyway = is_anyway
+        """Whether `resume` is "anyway", so that the run goes on with changed settings."""
 
 
 class BoundTrainer:
@@ -50,7 +54,7 @@ class BoundTrainer:
     def __init__(self, trainer: object, extras: Sequence[Extra] = ()) -> None:
         """`trainer` may be None, which has no methods. `extras` save beside its `save_local`."""
         _check_groups(trainer)
-        self._extras = extras
+        self._extras = list(extras)
         self._save_local = find_method(trainer, "save_local")
         self._load_local = find_method(trainer, "load_local")
         self._get = find_method(trainer, "get")
@@ -75,6 +79,7 @@ class BoundTrainer:
         self.collect = find_method(trainer, "collect")
 
         self.describe_fit = find_method(trainer, "describe_fit")
+        self.take_settings = find_method(trainer, "take_settings")
         self.during_run = find_method(trainer, "during_run")
         self.training_group = find_method(trainer, "training_group")
         self.answerer = find_method(trainer, "answerer")
@@ -101,6 +106,9 @@ class BoundTrainer:
             if error.args != (name,):
                 raise
             return None
+
+    def add_extras(self, extras: Sequence[Extra]) -> None:
+        self._extras += extras
 
     @property
     def save_local(self) -> Method:

@@ -3,7 +3,6 @@
 from ._adapter import Adapter
 from ._attempt import Attempt, Best
 from ._description import Fit
-from ._fit import digest, plain
 from ._framework import Framework
 from ._log import warn_inexact
 from ._protocols import OptionalMethods, Trainer
@@ -18,7 +17,5 @@ __all__ = [
     "OptionalMethods",
     "Start",
     "Trainer",
-    "digest",
-    "plain",
     "warn_inexact",
 ]

@@ -41,6 +41,10 @@ class Job:
     ticks: int = 0
     die_at_tick: int | None = None
     negates_validation: bool = False
+    changes: dict = field(default_factory=dict)
+    """For one of the `candidates`."""
+    opened: object = bool
+    """The `candidates` call this with each run that they open."""
 
     def tick(self):
         """A set-up calls this for each batch or round that it trains."""

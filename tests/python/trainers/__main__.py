@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 
-from . import VAL_Y, Job, native
+from . import VAL_Y, Job, candidates, native
 from .setups import classifiers, raising, ranks
 
 replies = os.fdopen(os.dup(1), "w")
@@ -35,6 +35,8 @@ def attempt(job, results):
             results.send({"result": program(job.dir, job.tick), "ticks": job.ticks})
         elif job.setup == "classifier":
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
+        elif job.setup in ("candidates", "candidate", "stages"):
+            results.send({"result": candidates.run(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup == "raising":
             raising.train(sys.argv[1], module, job)
         elif job.setup.startswith("ranks."):

@@ -12,7 +12,6 @@ from typing import Any
 import keras
 
 from .. import _random
-from .._fit import digest, validation_detail
 from .._log import warn_inexact
 from ._private import EpochIterator, pipeline_operations
 
@@ -27,19 +26,11 @@ class TrainingData:
         epochs = call.get("epoch_iterator")
         self._epochs = None if epochs is None else EpochIterator(epochs)
         self._first_epoch: int = call.get("initial_epoch", 0)
-        self._batch_size = call.get("batch_size")
         self._given = call.get("x"), call.get("y"), call.get("sample_weight")
-        self._class_weight = call.get("class_weight")
-        self._validation = call.get("validation_data")
         self._loader = self._epochs.torch_loader if self._epochs else None
         self._workers: Any = None
         self.saved: dict[str, Any] = {}
         """What a checkpoint held."""
-
-    def details(self) -> dict[str, str]:
-        rows = getattr(self._loader, "dataset", self._given), self._class_weight
-        details = {"training data": digest(rows), "batch size": str(self._batch_size)}
-        return details | validation_detail(self._validation)
 
     def watching_workers(self) -> contextlib.AbstractContextManager[object]:
         if self._loader is None:

@@ -11,13 +11,14 @@ from typing import Any
 
 import keras
 import numpy
+from keras.callbacks import LearningRateScheduler
 
 from .. import _fingerprints, _random, _stored
 from .._description import Fit
-from .._fit import network_structure, plain
+from .._fit import network_structure, plain, without
 from .._tensors import weight_collection
 from .._trainer import Start
-from . import _files, _optimizers, _private
+from . import _files, _identity, _optimizers, _private
 from ._answers import ModelAnswers, dropout_seeds
 from ._data import TrainingData
 from ._natives import Natives
@@ -45,6 +46,8 @@ class ModelTrainer:
         """`fit` has the variables of `model.fit`, and `others` are the callbacks beside ours."""
         self._callback, self._signatures, self._save_options = callback, signatures, save_options
         self._answers = ModelAnswers(self, fit, callback.params)
+        self._arguments = {name: fit.get(name) for name in _identity.ARGUMENTS}
+        self._others = others
         self.data, self.natives = TrainingData(fit), Natives.among(others)
         self.validated: Weights | None = None
         """The weights that this epoch's validation saw, if a callback swapped in other ones."""
@@ -61,14 +64,30 @@ class ModelTrainer:
     def describe_fit(self) -> Fit:
         model = self.model
         shapes = (weight.shape for weight in model.weights)
+        optimizers = _optimizers.find(model)
+        self._script_rates = _optimizers.rates(model)
+        settings = model.optimizer.get_config() if model.optimizer else {}
+        has_scheduler = any(isinstance(it, LearningRateScheduler) for it in self._others)
         return Fit(
             framework="keras",
             structure=network_structure(shapes) if model.built else None,
-            hyperparameters=plain(_optimizers.first_settings(model.optimizer), ["name"]),
-            details={**self.data.details(), **_layer_details(model)},
-            length=self._callback.params["epochs"],
+            hyperparameters=plain(without(settings, ["name"])),
+            trained={
+                "model": model,
+                "optimizer": optimizers[0] if len(optimizers) == 1 else optimizers,
+            },
+            details=_identity.details(model, self._arguments, self._others),
+            origin=_identity.origin(model),
+            extent=_identity.extent(model, self._arguments, self._others),
+            rate_is_scheduled=has_scheduler,
+            first_epoch=self._arguments["initial_epoch"] or 0,
             declares_directions=True,
         )
+
+    def take_settings(self, has_changes: bool) -> None:
+        """The learning rate is the one setting that a weights file holds."""
+        if has_changes:
+            _optimizers.set_rates(self.model, self._script_rates)
 
     def training_group(self) -> None:
         return None
@@ -291,15 +310,3 @@ def _fingerprint(dtype: str, value: Any) -> str:
         repr(values.tolist()).encode() if values.dtype.hasobject else values.reshape(-1).view("B")
     )
     return f"{dtype} {zlib.crc32(bits):08x}"
-
-
-def _layer_details(model: Any) -> dict[str, str]:
-    """What a search may vary without changing a shape, and what fine-tuning changes."""
-    settings = [
-        (name, getattr(value, "__name__", value))
-        for layer in _private.layers_of(model)
-        for name in ("rate", "activation", "trainable")
-        if isinstance(value := getattr(layer, name, None), float | bool)
-        or hasattr(value, "__name__")
-    ]
-    return {"layers' settings": f"{zlib.crc32(repr(settings).encode()):08x}"}

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from .._log import warn_inexact
-from ._private import layers_of, learned_weights
-
-_first_settings: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+from ._private import given_rate, layers_of, learned_weights
 
 
 def find(model: Any) -> list[Any]:
@@ -24,13 +21,6 @@ def find(model: Any) -> list[Any]:
                 if isinstance(each, keras.Optimizer) and each not in found:
                     found.append(each)
     return found
-
-
-def first_settings(optimizer: Any) -> dict[str, Any]:
-    """As the script gave them, though an earlier `fit` may have lowered the rate since."""
-    if optimizer is None:
-        return {}
-    return _first_settings.setdefault(optimizer, optimizer.get_config())
 
 
 def variables_of_each(model: Any) -> list[list[int | None]]:
@@ -71,6 +61,18 @@ def set_rate(model: Any, rate: float) -> None:
 def stepping(model: Any) -> list[Any]:
     """The optimizers that apply gradients themselves, and do not pass them to one inside."""
     return list(_innermost(find(model)))
+
+
+def rates(model: Any) -> list[float | None]:
+    """Each optimizer's learning rate, or None where a schedule gives it."""
+    given = map(given_rate, _innermost(find(model)))
+    return [None if callable(rate) else float(rate) for rate in given]
+
+
+def set_rates(model: Any, rates: list[float | None]) -> None:
+    for optimizer, rate in zip(_innermost(find(model)), rates, strict=False):
+        if rate is not None:
+            optimizer.learning_rate = rate
 
 
 def _in_use(model: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
+from keras.src.backend.common import global_state
 from keras.src.saving import saving_lib
 from keras.src.trainers import data_adapters
 
@@ -25,6 +26,11 @@ Owner = tuple[str, Any, Any]
 # What `fit` calls on its list of callbacks, and on the model outside the steps.
 _HOOKS = "on_epoch_begin on_train_batch_begin on_train_batch_end on_epoch_end on_train_end"
 _BETWEEN_STEPS = "reset_metrics _get_metrics_result_or_logs evaluate"
+# What a stage of tf.data keeps beside its arguments. Its seeds count the operations made before it.
+_NOT_ARGUMENTS = """
+    graph_attr name num_parallel_calls num_parallel_reads options_attr seed seed2 structure
+    variant_tensor_attr
+"""
 
 
 def check(model: Any) -> None:
@@ -208,3 +214,52 @@ class _Survey(saving_lib.H5IOStore):
             raise KERAS.lacks("_save_state")
         self.owners.append((path, metadata, owner))
         return {}
+
+
+def compiled(model: Any) -> dict[str, Any]:
+    """The arguments of `compile`."""
+    return dict(getattr(getattr(model, "_compile_config", None), "config", {}))
+
+
+def given_rate(optimizer: Any) -> Any:
+    """A number, or the schedule or function that the optimizer was given in its place."""
+    rate = optimizer._learning_rate
+    return keras.ops.convert_to_numpy(rate) if isinstance(rate, keras.Variable) else rate
+
+
+def script_seed() -> int | None:
+    """What the script gave to `set_random_seed`, or to TensorFlow's or torch's own function."""
+    seed: int | None = global_state.get_global_attribute("global_random_seed")
+    if seed is None and keras.backend.backend() == "tensorflow":
+        from tensorflow.python.eager import context
+
+        seed = context.global_seed()
+    return seed
+
+
+def graph_of(model: Any) -> list[object]:
+    """Each call in a functional model: what it calls, its constants, and which calls feed it."""
+    nodes = [node for _, each in sorted(model._nodes_by_depth.items()) for node in each]
+    places = {id(node): place for place, node in enumerate(nodes)}
+    return [
+        [
+            node.operation,
+            node.arguments.args,
+            node.arguments.kwargs,
+            [places.get(id(parent)) for parent in node.parent_nodes],
+        ]
+        for node in nodes
+    ]
+
+
+def pipeline_stage(dataset: Any) -> dict[str, Any]:
+    """The arguments of one stage of a tf.data pipeline, which keeps them in private attributes."""
+    # Names that start with `_self_` are the bookkeeping of TensorFlow's own checkpoints.
+    own = {name: value for name, value in vars(dataset).items() if not name.startswith("_self_")}
+    arguments = {name.lstrip("_"): value for name, value in own.items()}
+    return {name: arguments[name] for name in arguments if name not in _NOT_ARGUMENTS.split()}
+
+
+def mapped_function(wrapper: Any) -> Any:
+    """The Python function that a stage of a tf.data pipeline was given."""
+    return wrapper._func

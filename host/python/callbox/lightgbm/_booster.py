@@ -11,12 +11,12 @@ import lightgbm
 import numpy
 
 from .. import _stored
-from .._boosting import booster_fit, checksum, importance_shares, refuse_other_categories
+from .._boosting import booster_fit, importance_shares, refuse_other_categories
 from .._description import Fit
-from .._fit import describe, plain
-from . import _params, _scores
+from .._fit import describe, without
+from . import _identity, _params, _scores
 from ._answers import BoosterAnswers
-from ._private import aliases
+from ._private import TrainCall, aliases
 
 _FILE = "model.txt"
 _HISTORY = "evaluations.json"
@@ -25,9 +25,9 @@ _INCIDENTAL = ("num_iterations", "num_threads", "verbosity", "device_type")
 
 
 class BoosterTrainer:
-    def __init__(self, env: Any, as_given: Mapping[str, Any]) -> None:
+    def __init__(self, env: Any, call: TrainCall, as_given: Mapping[str, Any]) -> None:
         """`env` has the live settings, and `as_given` those that the script wrote."""
-        self._env, self._as_given = env, as_given
+        self._env, self._call, self._as_given = env, call, as_given
         self.booster, self.params = env.model, env.params
         self.rounds: int = env.end_iteration - env.begin_iteration
         self.loaded: Any = None
@@ -48,21 +48,16 @@ class BoosterTrainer:
         data, params = self.booster.train_set, self._as_given
         objective = describe(_params.get(params, "objective", "regression"))
         kind = f"{_params.get(params, 'boosting', 'gbdt')} for {objective}"
-        # Even a model without trees gives each feature's range.
-        ranges = self.booster.model_to_string().partition("feature_infos=")[2].partition("\n")[0]
-        fields = (data.get_field(name) for name in ("weight", "init_score", "group"))
-        details = {"features and weights": checksum(list(ranges.encode()), *fields)}
-        if others := self.booster.valid_sets:
-            known = (each.get_field(name) for each in others for name in ("label", "weight"))
-            details["validation data"] = checksum(*known)
+        base_rounds = self._env.begin_iteration
         return booster_fit(
             "lightgbm",
             kind,
             (data.num_data(), data.num_feature()),
             data.get_label(),
-            hyperparameters=plain(params, aliases(*_INCIDENTAL)),
-            details=details,
-            rounds=self.rounds,
+            hyperparameters=without(params, aliases(*_INCIDENTAL)),
+            details=_identity.details(self._call, self.booster, has_base=base_rounds > 0),
+            extent={"rounds": self.rounds, **_identity.extent(self._call)},
+            first_round=base_rounds,
         )
 
     def training_group(self) -> None:

@@ -57,7 +57,7 @@ class Callback(Adapter):
         if self not in call.before:
             raise UsageError("put this callback itself in `callbacks`")
         as_given, rows = self._given or (env.params, {})
-        trainer = trainer_for(env.params)(env, as_given)
+        trainer = trainer_for(env.params)(env, call, as_given)
         run = self.open_attempt(trainer)
         refuse_more_rounds(run, trainer.rounds)
         rounds = Rounds(run, trainer, env, list(call.after))

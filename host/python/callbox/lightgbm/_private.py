@@ -31,6 +31,9 @@ class TrainCall:
     after: list[Any]
     given: list[Any]
     """The callbacks as the script listed them."""
+    objective: object
+    metric: object
+    """The script's own functions, or None."""
 
 
 def find_train_call(booster: object) -> TrainCall:
@@ -44,7 +47,9 @@ def find_train_call(booster: object) -> TrainCall:
     LIGHTGBM.require(booster, "_Booster__inner_predict", "_handle")
     LIGHTGBM.require(booster.train_set, "_predictor")
     before, after = (variables[name] for name in _LISTS)
-    return TrainCall(before, after, list(variables["callbacks"]))
+    return TrainCall(
+        before, after, list(variables["callbacks"]), variables.get("fobj"), variables.get("feval")
+    )
 
 
 def stock_name(callback: object) -> str | None:

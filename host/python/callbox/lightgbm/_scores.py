@@ -8,13 +8,13 @@ of the data's own `init_score`.
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import lightgbm
 import numpy
 
-from .._boosting import checksum
 from . import _params, _private
 
 _UNCHANGED = """custom huber fair l1 l2 lambdarank mae mape mean_absolute_error mean_squared_error
@@ -76,7 +76,7 @@ def go_on_from(booster: Any, params: Mapping[str, Any], saved: Any, scores: list
 
 
 def _name(index: int, data: Any) -> str:
-    return f"{index}-{checksum(data.get_label())}"
+    return f"{index}-{zlib.crc32(numpy.asarray(data.get_label(), float).tobytes()):08x}"
 
 
 def _inverse_link(params: Mapping[str, Any]) -> Callable[[Any], Any] | None:

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _random, _stored
+from .._description import Fit
 from .._errors import ConfigError
 from .._fingerprints import Fingerprints, listing
-from .._fit import digest, plain, shaping, validation_detail
 from .._log import warn_inexact
 from .._trainer import Start
 from ..torch import _group, _optimizers, _pruning, _shards, _tensors
 from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
+from ..torch._identity import origin, script_seed
 from ..torch._live import Live
 from ..torch._network import Network, RepeatedEpochStart, unsavable
 from ..torch._optimizers import Gradients
 from ..torch._saving import Files, Writer
-from . import _private
+from . import _identity, _private
 from ._answers import TrainingAnswers
 from ._position import Position
 from ._private import LIGHTNING, is_a
@@ -58,8 +59,6 @@ class _TrainerObjects(Live):
 
 
 class Training(Network):
-    _framework = "lightning"
-
     def __init__(self, trainer: Any) -> None:
         super().__init__(_TrainerObjects(trainer))
         self.trainer = trainer
@@ -78,10 +77,12 @@ class Training(Network):
         self._group_counts: list[int] = []
         self._loaded: dict[str, str] = {}
         """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
+        self._finds_rate = any(is_a(each, "LearningRateFinder") for each in trainer.callbacks)
         self._patiences = [(each, each.patience) for each in self._early_stoppers()]
 
     @contextlib.contextmanager
     def during_run(self, start: Start) -> Iterator[None]:
+        self._is_anyway = start.is_anyway
         with super().during_run(start):
             try:
                 yield
@@ -91,6 +92,24 @@ class Training(Network):
 
     def answerer(self) -> TrainingAnswers:
         return self._answers
+
+    def describe_fit(self) -> Fit:
+        trainer, module = self.trainer, self._live.module
+        sources = _private.training_source(trainer), _private.validation_source(trainer)
+        return Fit(
+            framework="lightning",
+            structure=self.structure(),
+            hyperparameters=module.hparams,
+            trained={"model": module},
+            details=_identity.details(trainer, *(each.instance for each in sources)),
+            origin=origin(module, script_seed()),
+            extent=_identity.extent(trainer),
+            first_epoch=trainer.current_epoch,
+            declares_directions=True,
+        )
+
+    def take_settings(self, has_changes: bool) -> None:
+        """There are no optimizers yet, so `_restore_training` does this."""
 
     def read_checkpoint(self, run: Attempt, read: Callable[..., None]) -> None:
         """Has Lightning read the checkpoint that the run resumes from, by its own `read`."""
@@ -130,6 +149,9 @@ class Training(Network):
         """Call this when the optimizers exist."""
         loop = self.trainer.fit_loop
         self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
+        # The finder has chosen the rate by now, and a resume does not run it again.
+        if not self._finds_rate:
+            self.note_script_settings()
         self._run.patch(loop, "on_advance_start", self._start_epoch)
         self._run.patch(loop.epoch_loop.val_loop, "run", self._validate)
 
@@ -326,11 +348,17 @@ class Training(Network):
         return validate()
 
     def _restore_training(self, restore: Callable[[], None]) -> None:
+        settings, earlier = self._script_settings, self._notes.get("settings")
+        if settings and earlier and not self._is_anyway:
+            settings.refuse_changes(earlier, self._run.dir)
         _pruning.restore(self._live.module, self._notes.get("pruned", {}))
         self.add_late_groups(self._notes)
         if self._reads_alone or self.saves_in_parts():
             self._restore_optimizers()
         restore()
+        if settings and earlier:
+            settings.apply_to_groups(earlier)
+            settings.apply_to_schedulers(earlier)
         if self._mesh():
             self._loaded = _tensors.of_module(self._live.module)
         self.position.settle_loops(self._is_inside_epoch)
@@ -377,24 +405,6 @@ class Training(Network):
 
     def _forget_validated(self) -> None:
         self.validated = self._restored = None
-
-    def _hyperparameters(self) -> dict[str, object]:
-        return plain(self._live.module.hparams)
-
-    def _details(self) -> dict[str, str]:
-        source = _private.training_source(self.trainer).instance
-        if source is self.trainer.datamodule and source is not None:
-            settings = plain(source.hparams)
-            return {f"data's {name}": str(settings[name]) for name in shaping(settings)}
-        if isinstance(source, torch.utils.data.DataLoader):
-            rows = source.dataset, getattr(source.sampler, "indices", None)
-            details = {"training data": digest(rows), "batch size": str(source.batch_size)}
-            held_out = _private.validation_source(self.trainer).instance
-            return details | validation_detail(held_out)
-        return {}
-
-    def _length(self) -> object:
-        return self.trainer.max_epochs, self.trainer.max_steps
 
     def _example_inputs(self) -> Any:
         module = self._live.module

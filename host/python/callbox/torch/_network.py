@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from .. import _fingerprints, _stored
-from .._description import Fit
 from .._errors import UsageError
 from .._fit import network_structure
 from .._log import warn
@@ -24,6 +23,7 @@ from ._differences import Differences
 from ._frozen import FrozenBase
 from ._live import Live
 from ._saving import Saving, Writer
+from ._settings import ScriptSettings
 from ._workers import Workers
 
 WEIGHTS = "model.pt"
@@ -37,11 +37,11 @@ Switches = dict[tuple[str, str, str], bool]
 
 
 class Network(Saving):
-    """A subclass adds `_files`, `load` and `answerer`, and what describes its fit."""
+    """A subclass adds `_files`, `load` and `answerer`, and `describe_fit`."""
 
     checkpoint = Path()
     """The trainer's folder in the checkpoint that this attempt resumes from, if it does."""
-    _framework: str | None = None
+    _script_settings: ScriptSettings | None = None
     _has_warned_of_export = False
 
     def __init__(self, live: Live) -> None:
@@ -71,16 +71,6 @@ class Network(Saving):
     def load(self, folder: Path) -> None:
         raise NotImplementedError
 
-    def _hyperparameters(self) -> dict[str, object]:
-        raise NotImplementedError
-
-    def _details(self) -> dict[str, str]:
-        return {}
-
-    def _length(self) -> object:
-        """How long training is to go on, which a search may vary."""
-        return None
-
     def _example_inputs(self) -> Any:
         return None
 
@@ -95,17 +85,15 @@ class Network(Saving):
         kinds = {type(part).__name__ for part in self._live.module.modules()}
         return unsavable(kinds)
 
-    def describe_fit(self) -> Fit:
+    def structure(self) -> str | None:
         weights = list(self._live.module.parameters())
         is_lazy = any(torch.nn.parameter.is_lazy(weight) for weight in weights)
-        return Fit(
-            framework=self._framework,
-            structure=None if is_lazy else network_structure(each.shape for each in weights),
-            hyperparameters=self._hyperparameters(),
-            details=self._details(),
-            length=self._length(),
-            declares_directions=self._framework is not None,
-        )
+        return None if is_lazy else network_structure(each.shape for each in weights)
+
+    def note_script_settings(self) -> ScriptSettings:
+        """Call this when the optimizers exist, and before anything is loaded into them."""
+        self._script_settings = ScriptSettings(self._live.optimizers, self._live.schedulers)
+        return self._script_settings
 
     def export(self, folder: Path) -> None:
         module, inputs = self._live.module, self._example_inputs()
@@ -163,7 +151,13 @@ class Network(Saving):
             [[names.get(id(weight)) for weight in group["params"]] for group in each.param_groups]
             for each in self._live.optimizers
         ]
-        return {"format": _stored.FORMAT, "fingerprints": fingerprints, "groups": groups}
+        settings = self._script_settings and self._script_settings.notes
+        return {
+            "format": _stored.FORMAT,
+            "fingerprints": fingerprints,
+            "groups": groups,
+            "settings": settings,
+        }
 
     def add_late_groups(self, notes: Mapping[str, Any]) -> None:
         for optimizer, groups in zip(self._live.optimizers, notes.get("groups", ()), strict=False):

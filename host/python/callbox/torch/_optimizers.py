@@ -67,15 +67,18 @@ def set(optimizers: list[Any], schedulers: list[Any], name: str, value: Any) -> 
     if old == value:
         return
     for group in groups:
-        rate = value if old in (0, group["lr"]) else group["lr"] * (value / old)
-        # A compiled step holds on to a rate that is a tensor.
-        group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
+        set_rate_of(group, value if old in (0, group["lr"]) else group["lr"] * (value / old))
         if old and "max_lr" in group:
             for key in group.keys() & {"initial_lr", "max_lr", "min_lr"}:
                 group[key] = group[key] * (value / old)
-    for scheduler in _leaves(schedulers) if old else ():
+    for scheduler in leaf_schedulers(schedulers) if old else ():
         for key in vars(scheduler).keys() & {"base_lrs", "max_lrs"}:
             setattr(scheduler, key, [rate * (value / old) for rate in getattr(scheduler, key)])
+
+
+def set_rate_of(group: dict[str, Any], rate: Any) -> None:
+    # A compiled step holds on to a rate that is a tensor.
+    group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
 
 
 def add_late_groups(optimizer: Any, groups: list[list[Any]], weights: Mapping[str, Any]) -> None:
@@ -172,11 +175,11 @@ def _groups(optimizers: list[Any]) -> list[dict[str, Any]]:
     return list({id(group): group for group in groups}.values())
 
 
-def _leaves(schedulers: Iterable[Any]) -> Iterator[Any]:
+def leaf_schedulers(schedulers: Iterable[Any]) -> Iterator[Any]:
     for scheduler in schedulers:
         scheduler = getattr(scheduler, "scheduler", scheduler)
         inner = inner_schedulers(scheduler)
-        yield from [scheduler] if inner is None else _leaves(inner)
+        yield from [scheduler] if inner is None else leaf_schedulers(inner)
 
 
 def _key(name: str) -> str:

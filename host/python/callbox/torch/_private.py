@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
@@ -130,3 +131,14 @@ def pass_starters() -> Iterator[tuple[type, Callable[[Any], Any]]]:
 
 def set_pass_starter(kind: Any, start: Callable[[Any], Any]) -> None:
     kind._get_iterator = start
+
+
+def loop_variables() -> dict[str, Any]:
+    """Those of the script's function that has called callbox, and the globals that it mentions."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "callbox":
+        frame = frame.f_back
+    if frame is None:
+        return {}
+    mentioned = frame.f_globals.keys() & frame.f_code.co_names
+    return {**{name: frame.f_globals[name] for name in sorted(mentioned)}, **frame.f_locals}

@@ -11,12 +11,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from .. import _random, _stored
+from .._description import Fit
 from .._errors import ConfigError, ResumeError
 from .._fingerprints import Fingerprints
 from .._fit import plain
 from .._log import warn_inexact
 from .._trainer import Start
-from . import _names, _optimizers, _pruning, _shards, _sources
+from . import _identity, _names, _optimizers, _pruning, _shards, _sources
 from ._answers import NetworkAnswers
 from ._differences import own_state
 from ._live import Live
@@ -25,6 +26,7 @@ from ._optimizers import Gradients, with_inner
 from ._private import uncompiled
 from ._reader import Reader, is_stateful
 from ._saving import Files
+from ._settings import ScriptSettings
 
 Batch = TypeVar("Batch")
 TRAINING = "training.pt"
@@ -70,6 +72,7 @@ class State(Network):
         self._answers = NetworkAnswers(self._live, self._base)
         self._reader = Reader(self._workers)
         self._data: Any = None
+        self._earlier_settings: dict[str, Any] | None = None
         self._is_other_stage = False
         """Whether rank 0's files do not fit this rank, until it has loaded its own."""
         self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
@@ -100,12 +103,36 @@ class State(Network):
     def answerer(self) -> NetworkAnswers:
         return self._answers
 
+    def describe_fit(self) -> Fit:
+        live = self._live
+        self.note_script_settings()
+        defaults: dict[str, object] = next(
+            (optimizer.defaults for optimizer in live.optimizers), {}
+        )
+        return Fit(
+            structure=self.structure(),
+            hyperparameters=plain(defaults),
+            trained={"model": live.module, **self._parts},
+            details=_identity.script_data(),
+            origin=_identity.origin(live.module, _identity.script_seed()),
+            rate_is_scheduled=bool(live.schedulers),
+        )
+
+    def take_settings(self, has_changes: bool) -> None:
+        settings, earlier = self._script_settings, self._earlier_settings
+        if settings and earlier:
+            settings.apply_to_schedulers(earlier)
+        if settings and has_changes:
+            # A checkpoint of 0.2.0 has no notes, and what it loaded is then the best guess.
+            settings.apply_to_groups(earlier or ScriptSettings(self._live.optimizers, []).notes)
+
     def load(self, folder: Path) -> None:
         if self._is_other_stage:
             return
         states = torch.load(folder / TRAINING, "cpu", weights_only=False)
         notes = states.get(_NOTES, {})
         _stored.check_format(notes, folder / TRAINING)
+        self._earlier_settings = notes.get("settings")
         _pruning.restore(self._live.module, notes.get("pruned", {}))
         weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
         weights = _names.to_live(self._live.module, weights)
@@ -247,9 +274,6 @@ class State(Network):
         return [
             each for each in with_inner(given) if id(getattr(each, "state", None)) not in states
         ]
-
-    def _hyperparameters(self) -> dict[str, object]:
-        return next((plain(optimizer.defaults) for optimizer in self._live.optimizers), {})
 
     def _example_inputs(self) -> Any:
         return self._inputs

@@ -138,6 +138,7 @@ class Callback(Adapter, transformers.TrainerCallback):
 
     def _load_optimizer(self, load: Callable[..., None], *arguments: object) -> None:
         self._answers.take_up_optimizers()
+        self._training.note_script_settings()
         load(*arguments)
 
     def _go_last(self, begin: Callable[..., Any], *arguments: object) -> Any:

@@ -14,18 +14,19 @@ from transformers.integrations import hp_params
 from transformers.trainer_callback import ExportableState
 
 from .. import _random, _stored
+from .._description import Fit
 from .._errors import ResumeError
 from .._fingerprints import Fingerprints, listing
-from .._fit import digest, plain, validation_detail
 from ..torch import _group, _names, _optimizers, _shards, _tensors
 from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
+from ..torch._identity import origin
 from ..torch._live import Live
 from ..torch._network import WEIGHTS, Network, RepeatedEpochStart, unsavable
 from ..torch._private import bare_name
 from ..torch._reader import Reader
 from ..torch._saving import Files, Writer
-from . import _private, _weights
+from . import _identity, _private, _weights
 from ._answers import TrainingAnswers
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 _HYPERPARAMETERS = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm
 optim lr_scheduler_type warmup_steps per_device_train_batch_size gradient_accumulation_steps seed"""
-_DETAILS = "label_smoothing_factor lr_scheduler_kwargs neftune_noise_alpha optim_args data_seed"
 _NOTES = "callbox.json"
 _OPTIMIZER, _SCHEDULER = "optimizer.pt", "scheduler.pt"
 _BASE, _LEFT_OUT = "frozen_base.pt", "left_out.json"
@@ -62,8 +62,6 @@ class _TrainerObjects(Live):
 
 
 class Training(Network):
-    _framework = "transformers"
-
     def __init__(self, trainer: transformers.Trainer, trial: object) -> None:
         self._trainer, self._trial = trainer, trial
         super().__init__(_TrainerObjects(trainer))
@@ -80,6 +78,25 @@ class Training(Network):
 
     def answerer(self) -> TrainingAnswers:
         return self._answers
+
+    def describe_fit(self) -> Fit:
+        trainer = self._trainer
+        # Not all of the arguments: some are tokens.
+        arguments = trainer.args.to_dict()
+        trial = None if self._trial is None else hp_params(self._trial)
+        return Fit(
+            framework="transformers",
+            structure=self.structure(),
+            hyperparameters={name: arguments.get(name) for name in _HYPERPARAMETERS.split()},
+            trained={"model": trainer.model, "optimizer": trainer.optimizer},
+            details={**_identity.details(trainer), "trial": trial},
+            # The Trainer sets its seed after the script has made the model.
+            origin=origin(trainer.model, seed=None),
+            extent=_identity.extent(trainer),
+            rate_is_scheduled=True,
+            first_epoch=0,
+            declares_directions=True,
+        )
 
     def saves_in_parts(self) -> bool:
         return bool(self._trainer.is_fsdp_enabled) or super().saves_in_parts()
@@ -214,6 +231,9 @@ class Training(Network):
                 # A callback may have changed them as training began, as in the first attempt.
                 self.reload()
             self.check(notes, self.checkpoint)
+            if self._script_settings and notes.get("settings"):
+                self._script_settings.apply_to_groups(notes["settings"])
+                self._script_settings.apply_to_schedulers(notes["settings"])
         self.differences.restore(own_state(local))
         self._restore_callbacks()
         self.reader.restore(local.get("reader"))
@@ -347,33 +367,6 @@ class Training(Network):
             if isinstance(callback, ExportableState):
                 found.setdefault(type(callback).__name__, []).append(callback)
         return found
-
-    def _hyperparameters(self) -> dict[str, object]:
-        # Not all of the arguments: some are tokens.
-        values = self._trainer.args.to_dict()
-        return plain({name: values.get(name) for name in _HYPERPARAMETERS.split()})
-
-    def _details(self) -> dict[str, str]:
-        trainer, model = self._trainer, self._trainer.model
-        details = {name: str(getattr(trainer.args, name, None)) for name in _DETAILS.split()}
-        details["training data"] = digest(trainer.train_dataset)
-        details |= validation_detail(trainer.eval_dataset)
-        configs: list[Any] = [
-            getattr(model, "config", None),
-            *getattr(model, "peft_config", {}).values(),
-        ]
-        for config in (each for each in configs if hasattr(each, "to_dict")):
-            # Saving a model adds names and types to its config, and `Trainer` changes token ids.
-            for name, value in config.to_dict().items():
-                if isinstance(value, float) or name == "lora_alpha":
-                    details[f"the model's {name}"] = str(value)
-        if self._trial is not None:
-            settings = plain(hp_params(self._trial))
-            details.update({f"the trial's {name}": str(each) for name, each in settings.items()})
-        return details
-
-    def _length(self) -> object:
-        return self._trainer.args.num_train_epochs, self._trainer.args.max_steps
 
 
 def _read(path: Path) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import zlib
@@ -14,10 +13,11 @@ import xgboost
 from xgboost import collective
 
 from .. import _stored
-from .._boosting import booster_fit, checksum, refuse_other_categories
+from .._boosting import booster_fit, refuse_other_categories
 from .._description import Fit
-from .._fit import plain, spread
+from .._fit import without
 from .._log import warn
+from . import _identity
 from ._answers import BoosterAnswers
 from ._collections import collect
 from ._model_file import ModelFile, first_rounds, load
@@ -55,16 +55,17 @@ class BoosterTrainer:
         self,
         booster: xgboost.Booster,
         call: TrainCall,
-        first_round: int = 0,
+        first_round: int | None = None,
         data: dict[str, xgboost.DMatrix] | None = None,
     ) -> None:
         """`data` stands in for the call's: the training set under "", and the others by name."""
         self.booster, self._params, self._first_round = booster, call.params, first_round
+        self._call = call
         self._data = data or {"": call.training_data, **call.validation_data}
         self._validation = next(reversed(call.validation_data.values()), None)
         self._values: dict[str, Any] = {}
         """What plugins have set."""
-        self.rounds = first_round + call.rounds
+        self.rounds = (first_round or 0) + call.rounds
         """How many rounds the script asks for."""
         self.history: dict[str, dict[str, list[float]]] = call.container.history
         """Each data set's metrics in every round, as XGBoost gives them to callbacks."""
@@ -77,24 +78,24 @@ class BoosterTrainer:
         classes = f" of {params['num_class']} classes" if params.get("num_class") else ""
         objective = params.get("objective") or "reg:squarederror"
         kind = f"{params.get('booster') or 'gbtree'} for {objective}{classes} (names {names:08x})"
-        details = {"features and weights": _digest(data)}
-        if others := [each for name, each in self._data.items() if name]:
-            details["validation data"] = " ".join(_digest(it, it.get_label()) for it in others)
+        # SageMaker's scripts pass the run's own checkpoint as the model to go on from.
+        base_rounds = self.booster.num_boosted_rounds() if self._first_round is None else None
         return booster_fit(
             "xgboost",
             kind,
             (data.num_row(), data.num_col()),
             data.get_label(),
-            hyperparameters=plain(params, _INCIDENTAL),
-            details=details,
-            rounds=self.rounds,
+            hyperparameters=without(params, _INCIDENTAL),
+            details=_identity.details(self._call, self.booster if base_rounds else None),
+            extent={"rounds": self.rounds, **_identity.extent(self._call)},
+            first_round=base_rounds,
         )
 
     def training_group(self) -> Collective:
         return Collective()
 
     def answerer(self) -> BoosterAnswers:
-        facts = {"first_round": self._first_round, "evals_log": self.history}
+        facts = {"first_round": self._first_round or 0, "evals_log": self.history}
         return BoosterAnswers(self.booster, self._validation, facts)
 
     def save(self, folder: Path) -> None:
@@ -173,20 +174,6 @@ def trainer_for(params: dict[str, Any]) -> type[BoosterTrainer]:
         and not any(params.get(name) for name in ("rate_drop", "one_drop"))
     )
     return TreeTrainer if is_additive else BoosterTrainer
-
-
-def _digest(data: xgboost.DMatrix, *more: Any) -> str:
-    features: tuple[Any, ...] = ()
-    # Ranking data and data in external memory cannot be sliced.
-    with contextlib.suppress(xgboost.core.XGBoostError):
-        if isinstance(data, xgboost.QuantileDMatrix):
-            # It keeps no rows, but the edges of its bins come from them.
-            features = data.get_quantile_cut()
-        else:
-            rows = data.slice(spread(data.num_row())).get_data()
-            features = rows.data, rows.indices
-    fields = data.get_weight(), data.get_base_margin(), data.get_group()
-    return checksum([data.num_nonmissing()], *features, *fields, *more)
 
 
 def _changed_categories(booster: xgboost.Booster, data: xgboost.DMatrix) -> list[str]:

@@ -81,7 +81,7 @@ class Callback(Adapter, Portable, TrainingCallback):
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
         call, first = find_train_call(), self._first_round(model)
         self._trainer: Any = trainer_for(call.params)(model, call, first, self._debugged_data)
-        self.open_attempt(self._trainer).guard(self._start, model, call, first)
+        self.open_attempt(self._trainer).guard(self._start, model, call, first or 0)
         return model
 
     def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
@@ -134,9 +134,9 @@ class Callback(Adapter, Portable, TrainingCallback):
         self._trainer, self._others = None, []
         return model
 
-    def _first_round(self, model: xgboost.Booster) -> int:
-        """How many rounds of the run `num_boost_round` leaves out."""
-        return 0
+    def _first_round(self, model: xgboost.Booster) -> int | None:
+        """How many rounds of the run `num_boost_round` leaves out, if the script counts them."""
+        return None
 
     def _start(self, model: xgboost.Booster, call: TrainCall, first: int) -> None:
         run, params = self.run, call.params

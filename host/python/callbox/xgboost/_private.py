@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .._attempt import Attempt
 
 XGBOOST = Framework("xgboost", "2.1", "3.2")
-_VARIABLES = ("params", "dtrain", "evals", "num_boost_round", "maximize", "cb_container")
+_VARIABLES = ("params", "dtrain", "evals", "num_boost_round", "obj", "maximize", "cb_container")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,7 @@ class TrainCall:
     training_data: xgboost.DMatrix
     validation_data: dict[str, xgboost.DMatrix]
     rounds: int
+    objective: Callable[..., object] | None
     maximize: bool | None
     container: Any
     """XGBoost's `CallbackContainer`, with its `callbacks` and their `history`."""
@@ -38,9 +39,9 @@ def find_train_call() -> TrainCall:
         raise UsageError("this callback is for `xgboost.train` and the estimators, not `cv`")
     if missing := [name for name in _VARIABLES if name not in variables]:
         raise XGBOOST.lacks(missing[0])
-    params, data, evals, rounds, maximize, container = (variables[name] for name in _VARIABLES)
+    params, data, evals, *rest = (variables[name] for name in _VARIABLES)
     validation = {name: each for each, name in evals if each is not data}
-    return TrainCall(dict(params), data, validation, rounds, maximize, container)
+    return TrainCall(dict(params), data, validation, *rest)
 
 
 def close_if_train_raises(attempt: Attempt, call: TrainCall, callback: object) -> None:

@@ -38,6 +38,7 @@ def get_callbacks(
     save_model_on_termination: bool | str | None,
     is_master: bool,
     fold: int | None = None,
+    **options: Any,
 ) -> tuple[xgboost.Booster | None, int, list[Any]]:
     """Prints evaluations, checkpoints, resumes, and stops early keeping the best.
 
@@ -53,6 +54,7 @@ def get_callbacks(
             on SIGTERM.
         is_master: Only the master prints, and writes to the two folders.
         fold: Keeps a fold's checkpoints in `model-<fold>`.
+        options: Those of `callbox.Run`, such as `resume` and `key`.
     """
     plugins: dict[str, dict[str, Any]] = {"log": {"use": "log"}} if is_master else {}
     if early_stopping_data_name and early_stopping_metric and early_stopping_rounds:
@@ -76,7 +78,7 @@ def get_callbacks(
     scratch = None if is_master and folder else Path(tempfile.mkdtemp(prefix="callbox-"))
     if scratch and checkpoint:
         shutil.copytree(checkpoint, scratch.joinpath(*checkpoint.parts[-3:]))
-    callback = ContinuingCallback(scratch or folder, plugins, iteration, group=_Alone())
+    callback = ContinuingCallback(scratch or folder, plugins, iteration, group=_Alone(), **options)
     if scratch:
         weakref.finalize(callback, shutil.rmtree, scratch, ignore_errors=True)
     return model, iteration, [callback]
