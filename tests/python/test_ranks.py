@@ -90,29 +90,6 @@ def test_no_checkpoint_falls_where_fsdp_has_not_synced(train, tmp_path, dir):
 
 
 @under("torch")
-def test_no_question_puts_sharded_ranks_out_of_step(train, tmp_path, dir, script):
-    source = """
-    from callbox_plugin import AnswerError
-
-    class Curious(Plugin):
-        def on_epoch_end(self, epoch, logs):
-            model, self.refused = self.model, 0
-            self.shapes = {each.name: list(each.shape) for each in model.weights}
-            asks = model.gradient_norms, model.get_weights, model.validation
-            for ask in (*asks, lambda: model.predict([[0] * 10])):
-                try:
-                    ask()
-                except AnswerError:
-                    self.refused += 1
-    """
-    plugins = {"mine": script(source, ["data", "predict", "samples", "models", "metrics"])}
-    assert results(train, dir, plugins, "fsdp") == results(train, tmp_path / "bare", {}, "fsdp")
-    state = callbox.read(dir).state()["mine"]
-    assert state["shapes"] == {n: list(each.shape) for n, each in layers().state_dict().items()}
-    assert state["refused"] == 4
-
-
-@under("torch")
 def test_parts_in_ddp_and_compile_are_saved_under_plain_names(train, tmp_path, dir):
     straight, _ = results(train, tmp_path / "straight", {}, "wrapped_parts")
     kill(train, dir, BACKUP | MODELS, "wrapped_parts", 7)

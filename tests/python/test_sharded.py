@@ -176,6 +176,49 @@ def test_what_rank_zero_cannot_do_alone_is_an_error_and_no_hang(launcher, dir, s
     assert "sharded" in outcomes[0]["error"]
 
 
+@pytest.mark.parametrize(
+    ("setup", "variant"),
+    [
+        ("loop", "fsdp noisy"),
+        ("lightning", "fsdp noisy"),
+        pytest.param("loop", "tp", marks=slow),
+        pytest.param("lightning", "zero", marks=slow),
+        pytest.param("transformers", "fsdp", marks=slow),
+    ],
+)
+def test_no_question_puts_the_ranks_out_of_step(train, tmp_path, dir, script, setup, variant):
+    source = """
+    from callbox_plugin import AnswerError
+
+    EVENTS = "on_train_epoch_start on_validation_start on_validation_batch_end on_validation_end"
+    FACTS = "device parameter_names hyperparameters.param_groups trainer.callback_metrics"
+
+    class Curious(Plugin):
+        def __init__(self):
+            for name in EVENTS.split():
+                self.watch_event(f"lightning.{name}")
+            self.watch_event("transformers.on_pre_optimizer_step")
+
+        def ask(self, *_):
+            model, self.refused = self.model, 0
+            self.size = sum(each.size for each in model.weights)
+            for name in FACTS.split():
+                self.facts.get(name)
+            asks = model.gradient_norms, model.get_weights, model.validation
+            for ask in (*asks, lambda: model.predict([[0] * 10])):
+                try:
+                    ask()
+                except AnswerError:
+                    self.refused += 1
+
+        on_event = on_train_batch_end = on_epoch_end = ask
+    """
+    grants = ["data", "predict", "samples", "models", "metrics", "hyperparameters"]
+    bare = train(tmp_path / "bare", setup, variant, {"backup": BACKUP}, epochs=2)
+    assert train(dir, setup, variant, {"mine": script(source, grants)}, epochs=2) == bare
+    assert callbox.read(dir).state()["mine"] == {"refused": 4, "size": len(bare["result"])}
+
+
 def test_a_checkpoint_is_a_distributed_one_in_a_format_of_its_own(train, launcher, dir):
     from trainers.setups.of_shards import network
 

@@ -111,7 +111,7 @@ class Attempt(Run):
         This is for a framework that does not tell its callbacks of an exception, and fits `patch`.
         Only the outermost guard closes, since code between two guards may catch the exception.
         """
-        # This runs several times in each step, and `with self.guarded()` is five times slower.
+        # A guard runs several times in each step, so it avoids the cost of a context manager.
         self._guards += 1
         try:
             return function(*arguments, **keywords)

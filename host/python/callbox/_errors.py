@@ -13,7 +13,7 @@ class PluginError(Error):
     """A plugin failed. The run can be resumed from its last checkpoint."""
 
     plugin: str
-    """Its name in the config."""
+    """The plugin's name in the config."""
     hook: str
     """The function that was running."""
     limit: str | None

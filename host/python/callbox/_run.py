@@ -187,7 +187,7 @@ class Run(_native.Run):
             if self.epoch == epoch:
                 self.epoch_end()
             if self.epoch == epoch:
-                return  # It was cut short.
+                return  # A stop has cut the epoch short.
         if self.batch == 0:
             self.checkpoint()
 

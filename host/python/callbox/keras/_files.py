@@ -41,7 +41,7 @@ class Recording:
             owner.save_own_variables(entry)
 
     def copy_of(self, variable: Any) -> Any:
-        """Its value as it was recorded, or else as it is now."""
+        """The variable's value as it was recorded, or else as it is now."""
         found = self._copies.get(id(variable))
         return numpy.array(variable.numpy()) if found is None else found
 

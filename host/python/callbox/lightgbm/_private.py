@@ -37,7 +37,7 @@ class TrainCall:
 
 
 def find_train_call(booster: object) -> TrainCall:
-    """It also checks for the other private names in this module."""
+    """The call that is going on. Every private name in this module is checked here."""
     variables = caller_variables("lightgbm", "train")
     if variables is None or not isinstance(booster, lightgbm.Booster):
         raise UsageError("this callback works with `train` and the estimators, not with `cv`")

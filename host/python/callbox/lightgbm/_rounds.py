@@ -17,7 +17,7 @@ from . import _params, _scores
 from ._booster import BoosterTrainer, TreeTrainer
 from ._private import stock_name
 
-# These keep nothing but what they were told of each round, so telling them again restores them.
+# These callbacks keep only what they were told of each round, so telling them again restores them.
 _RECORDERS = ("early_stopping", "record_evaluation")
 
 

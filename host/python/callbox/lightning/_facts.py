@@ -13,8 +13,8 @@ validating testing fast_dev_run is_global_zero global_rank local_rank world_size
 num_training_batches num_val_batches is_last_batch accumulate_grad_batches should_stop
 estimated_stepping_batches log_every_n_steps check_val_every_n_epoch val_check_interval"""
 _MODULE = "current_epoch global_step global_rank training"
-# These are otherwise once training has begun, so a record of the sanity check holds them.
-_PASSING = """trainer.sanity_checking trainer.training trainer.validating trainer.callback_metrics
+# These facts change once training begins, so the record of the sanity check keeps their values.
+_CHANGING = """trainer.sanity_checking trainer.training trainer.validating trainer.callback_metrics
 trainer.logged_metrics pl_module.training"""
 
 
@@ -41,7 +41,7 @@ class Facts:
         return module_fact(name, module, trainer.optimizers)
 
     def record(self, hook: str, values: dict[str, Any]) -> None:
-        facts = {name: self.fact(name) for name in _PASSING.split()}
+        facts = {name: self.fact(name) for name in _CHANGING.split()}
         self.sanity_check.append((hook, values, facts))
 
 

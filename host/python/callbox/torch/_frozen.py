@@ -113,7 +113,7 @@ class FrozenBase:
         }
 
     def load_state_dict(self, state: Mapping[str, Any], fill: Callable[[Any, Any], Any]) -> None:
-        """It only adds, since a plugin may load a model from before some weights were thawed."""
+        """Adds to what is known, since a plugin may load a model from before a later thaw."""
         self._leave(set(state.get("thawed", ())))
         self._is_left_out |= state.get("is left out", False)
         if state.get("originals"):

@@ -226,7 +226,7 @@ class Network(Saving):
         return found
 
     def _mesh(self) -> Any:
-        """That of the model's sharded weights, if it has any."""
+        """The device mesh of the model's sharded weights, if it has any."""
         return _shards.mesh_of(_tensors.resharded(self._live.module))
 
     def _fill_weights(self, weights: Any, folder: Path) -> Any:

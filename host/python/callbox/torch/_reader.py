@@ -146,7 +146,7 @@ class Reader:
             return iter(())
         loader.load_state_dict(saved["own"])
         if hasattr(base, "next_iter_state"):
-            # This makes torchdata draw its seed now, before the random state is put back.
+            # `state_dict` makes torchdata draw its seed now, before the random state is put back.
             base.state_dict()
         return iter(data)
 

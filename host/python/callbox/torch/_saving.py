@@ -71,7 +71,7 @@ class Saving:
         processes = None if shards is None else group()
 
         def write() -> None:
-            # This comes first, so that no rank fails while the others wait for it in here.
+            # The shards come first, so that no rank can fail while the others wait for its part.
             if shards is not None:
                 _shards.write(shards, folder, processes)
             self._write(files, folder)

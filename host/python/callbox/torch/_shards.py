@@ -63,7 +63,7 @@ def gather(weights: Mapping[str, Any]) -> Any:
 
 
 def optimizer_state(optimizer: Any) -> Any:
-    """Its `state_dict`. ZeRO's own would first need all of the state on one rank."""
+    """An optimizer's `state_dict`. ZeRO's own would first gather all the state on one rank."""
     if not is_zero(optimizer):
         return optimizer.state_dict()
 
@@ -183,7 +183,7 @@ def _call(function: Callable[..., object], *arguments: object, **keywords: objec
     try:
         function(*arguments, **keywords)
     except CheckpointException as error:
-        # It is no `Exception`, and would pass for an interrupt.
+        # torch's error is not an `Exception`, so it would pass for an interrupt.
         rank, (cause, _) = min(error.failures.items())
         raise RuntimeError(f"on rank {rank}: {cause}") from error
 

@@ -181,7 +181,7 @@ class State(Network):
         for name, state in local.get("loaders", {}).items():
             if name in self._loaders:
                 self._loaders[name].load_state_dict(state)
-                # This makes torchdata draw its seed now, before the random state is put back.
+                # `state_dict` has torchdata draw its seed before the random state is put back.
                 self._loaders[name].state_dict()
         self._reader.restore(local.get("reader") or self._reader_of_first_release(local))
         self._epoch_start = local.get("epoch_start")

@@ -36,7 +36,7 @@ def resharded(module: Any) -> Any:
 
 
 def live_tensors(module: Any) -> dict[str, Any]:
-    """Its weights and lasting buffers, whatever its `state_dict` renames or leaves out."""
+    """A module's weights and lasting buffers, whatever its `state_dict` renames or leaves out."""
     return tensors_in_place(resharded(module))
 
 

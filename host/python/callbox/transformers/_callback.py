@@ -197,7 +197,7 @@ class Callback(Adapter, transformers.TrainerCallback):
     def _get_batches(
         self, get: Callable[..., Any], batches: Iterator[Any], *arguments: object
     ) -> Any:
-        """This comes when a step is wholly over, and before a collator draws random numbers."""
+        """The Trainer calls this between steps, before a collator draws random numbers."""
         run = self.run
         if run.step > self._first_step or self._trainer.state.global_step > run.step:
             self._end_iteration()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# These would differ between an interrupted run and a straight one.
+# Timings would differ between an interrupted run and a straight one.
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "_compilation_time")
 
 

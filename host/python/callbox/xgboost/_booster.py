@@ -25,7 +25,7 @@ from ._private import TrainCall
 
 FILE = "model.ubj"
 _HISTORY = "evaluations.json"
-# These differ from machine to machine without changing the model.
+# These settings differ from machine to machine without changing the model.
 _INCIDENTAL = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
 _LINEAR = (
     "eta",
@@ -106,7 +106,7 @@ class BoosterTrainer:
         refuse_other_categories(_changed_categories(self.booster, self._data[""]))
         self.restored = self.booster.num_boosted_rounds()
         if self._params.get("booster") == "gblinear":
-            # Its updater ignores a loaded config.
+            # The linear updater ignores a loaded config.
             for name, value in {**self._params, **self._values}.items():
                 if name in _LINEAR and value is not None:
                     self.booster.set_param(name, value)

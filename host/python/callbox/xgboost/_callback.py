@@ -14,9 +14,9 @@ from .._errors import ConfigError
 from .._log import report, warn_inexact
 from .._portable import Portable
 from ._booster import TreeTrainer, trainer_for
-from ._companions import Companion
 from ._exact import SAMPLING, inexact_settings
 from ._private import XGBOOST, TrainCall, close_if_train_raises, find_train_call
+from ._resumed import ResumedCallback
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
@@ -72,7 +72,7 @@ class Callback(Adapter, Portable, TrainingCallback):
         """For `add_debugging`. Returns False, and adds nothing, if the plugins are in a file."""
         if not isinstance(self._plugins, Mapping):
             return False
-        # It goes first, so that at the end it sees the last round and not a restored best.
+        # As the first plugin, it sees the last round at the end, and not a restored best.
         self._plugins, self._debugged_data = {"debug": plugin, **self._plugins}, data
         given = self._options.get("hyperparameters") or {}
         self._options["hyperparameters"] = {**hyperparameters, **given}
@@ -87,7 +87,7 @@ class Callback(Adapter, Portable, TrainingCallback):
     def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
         if epoch == 0 and self.run.resumed_from:
             # Not before now, since the others have only just had `before_training`.
-            others = [each for each in self._others if isinstance(each, Companion)]
+            others = [each for each in self._others if isinstance(each, ResumedCallback)]
             stops = [each.catch_up(model, evals_log) for each in others]
             self._had_stopped_early = any(stops)
             self._trainer.set_again()
@@ -150,7 +150,7 @@ class Callback(Adapter, Portable, TrainingCallback):
         self._maximize = call.maximize
         placed = self._take_places(call.container.callbacks, run.epoch - first)
         close_if_train_raises(run, call, self)
-        # This is a new list, since XGBoost is going through the old one.
+        # The list is replaced and not reordered, since XGBoost is going through the old one.
         call.container.callbacks = placed
         refuse_more_rounds(run, self._trainer.rounds)
         run.plan(self._trainer.rounds, lambda: self._had_stopped_early)
@@ -165,8 +165,8 @@ class Callback(Adapter, Portable, TrainingCallback):
         others = [each for each in callbacks if each is not self]
         self._stops_natively = any(isinstance(each, EarlyStopping) for each in others)
         if self.run.resumed_from:
-            ours = Callback | _First | _Last | Companion
-            others = [c if isinstance(c, ours) else Companion(c, rounds_done) for c in others]
+            ours = Callback | _First | _Last | ResumedCallback
+            others = [c if isinstance(c, ours) else ResumedCallback(c, rounds_done) for c in others]
         self._others = others
         return [_First(self), *others, _Last(self)]
 

@@ -50,7 +50,7 @@ def _head(data: xgboost.DMatrix, rows: int) -> xgboost.DMatrix:
         return data
     if not isinstance(data, xgboost.QuantileDMatrix):
         return data.slice(range(rows), allow_groups=True)
-    # It cannot be sliced, and gives each value as its bin's, which the trees treat alike.
+    # A quantile matrix cannot be sliced. It gives each value as its bin's, which trees treat alike.
     names, types = data.feature_names, data.feature_types
     head = data.get_data()[:rows]
     return xgboost.DMatrix(head, feature_names=names, feature_types=types, enable_categorical=True)

@@ -155,7 +155,7 @@ def _with_categories(model: bytes, categories: bytes) -> bytes:
 
 
 def _split(model: bytes, first_id: int) -> _Split | None:
-    """It numbers the trees from `first_id`. None if the layout is not the one that it knows."""
+    """A file's rounds, with the trees numbered from `first_id`. None if its layout is unknown."""
     layout, end = _LAYOUT.search(model), model.rfind(_TREES_END)
     if not layout or end < layout.end():
         return None

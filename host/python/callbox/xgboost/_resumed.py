@@ -19,7 +19,7 @@ _STOCK = (
 )
 
 
-class Companion(stock.TrainingCallback):
+class ResumedCallback(stock.TrainingCallback):
     """Gives XGBoost's own callbacks the rounds of the whole run.
 
     One of the user's own may count on what XGBoost does, so it is left as it is, and watched.
@@ -31,7 +31,7 @@ class Companion(stock.TrainingCallback):
         self._is_watched = not self._is_stock
 
     def catch_up(self, model: xgboost.Booster, history: dict[str, dict[str, Any]]) -> bool:
-        """Brings it to where it was at the checkpoint. Returns whether it had stopped training."""
+        """Replays the rounds before the checkpoint. Returns whether the callback had stopped."""
         callback, done = self._callback, self._done
         if isinstance(callback, stock.LearningRateScheduler) and done:
             callback.after_iteration(model, done - 1, history)
