@@ -57,9 +57,11 @@ def close_if_train_raises(attempt: Attempt, call: TrainCall, callback: object) -
     attempt.patch(call.container, "after_iteration", attempt.guard)
     attempt.patch(call.container, "after_training", attempt.guard)
     # XGBoost is going through this list, and has yet to give the later ones `before_training`.
+    # Early releases of 2.1 keep a set, which cannot be changed meanwhile.
     listed = call.container.callbacks
-    later = listed.index(callback) + 1 if callback in listed else len(listed)
-    listed[later:] = [_GuardedStart(attempt, each) for each in listed[later:]]
+    if isinstance(listed, list) and callback in listed:
+        later = listed.index(callback) + 1
+        listed[later:] = [_GuardedStart(attempt, each) for each in listed[later:]]
 
 
 def resume_checkpointer(callback: Any, first_round: int, rounds_done: int) -> None:
