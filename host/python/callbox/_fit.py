@@ -6,7 +6,8 @@ import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Container, Iterable, Mapping
+    from typing import Any
 
 
 class Summary(str):
@@ -17,7 +18,7 @@ def plain(values: Mapping[str, object]) -> dict[str, object]:
     return {str(name): describe(value) for name, value in values.items() if value is not None}
 
 
-def without(values: Mapping[str, object], names: Iterable[str]) -> dict[str, object]:
+def without(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: values[name] for name in values if name not in names}
 
 

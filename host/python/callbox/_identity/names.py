@@ -6,7 +6,7 @@ _INCIDENTAL = """
     output_dir output_path results_dir run_dir save_dir save_path tmp_dir work_dir
     exp_name experiment_name job_id job_name run_id run_name wandb wandb_entity wandb_project
     device devices gpu gpus local_rank master_port n_jobs nthread num_threads num_workers workers
-    persistent_workers pin_memory prefetch_factor
+    persistent_workers pin_memory prefetch_factor world_size
     log_every log_every_n_steps log_interval log_level logging_steps print_freq verbose verbosity
     save_every save_freq save_interval save_steps resume resume_from_checkpoint
 """

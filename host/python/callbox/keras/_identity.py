@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy
 
+from .._fit import without
 from .._identity import arrays, code
 from .._identity.parts import (
     Label,
@@ -116,12 +117,12 @@ def _loaded_weights(model: Any, *, is_seeded: bool) -> Iterator[Any]:
 
 
 def _of_layer(layer: Any) -> object:
-    settings = {**constructor_settings(layer), **script_attributes(layer)}
+    own = without(script_attributes(layer), ["history"])
+    held = {name: each for name, each in own.items() if _is_part(each)}
+    settings = {**constructor_settings(layer), **layer_settings(own), **held}
     # Keras numbers the names of layers as the process makes them.
-    for name in ("name", "dtype", "inputs", "outputs", "layers"):
-        settings.pop(name, None)
-    held = {name: each for name, each in settings.items() if _is_part(each)}
-    parts = {**layer_settings(settings), **held, "dtype_policy": Label(layer.dtype_policy.name)}
+    parts = without(settings, ["name", "dtype", "inputs", "outputs", "layers"])
+    parts["dtype_policy"] = Label(layer.dtype_policy.name)
     if isinstance(layer, keras.Sequential):
         parts["layers"] = _numbered(layer.layers)
     elif isinstance(layer, keras.Function):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._fit import without
 from .._identity import code
 from .._identity.parts import (
     callback_settings,
@@ -13,6 +14,7 @@ from .._identity.parts import (
     steering,
 )
 from ..torch import _identity as of_torch
+from ..torch._private import MODULE_BOOKKEEPING
 
 _SETTINGS = """
     accumulate_grad_batches gradient_clip_algorithm gradient_clip_val limit_train_batches
@@ -34,7 +36,7 @@ def stand_in(value: Any) -> object:
         # The optimizers that come of these attributes are compared once they exist.
         return of_torch.of_module(value, _read_only_by(type(value), "configure_optimizers"))
     if is_a(value, "LightningDataModule"):
-        own = {**value.hparams, **script_attributes(value)}
+        own = {**value.hparams, **without(script_attributes(value), MODULE_BOOKKEEPING)}
         return {**layer_settings(own), **_data_in(value)}
     if is_a(value, "Callback"):
         return callback_settings(value)

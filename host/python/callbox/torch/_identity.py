@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from .._fit import without
 from .._identity import arrays, code
 from .._identity.parts import (
     Label,
@@ -63,10 +64,13 @@ def of_module(module: Any, unsure: tuple[str, ...] = ()) -> object:
     is_parallel = is_a(module, "DataParallel", "DistributedDataParallel")
     for name in children.keys() & {*_WRAPPED, *(["module"] if is_parallel else [])}:
         return children[name]
-    own = {**constructor_settings(module), **script_attributes(module)}
+    own = without(script_attributes(module), _private.MODULE_BOOKKEEPING)
     # A matrix is most likely drawn at random, and a vector chosen, as the weights of classes are.
     own = {n: each for n, each in own.items() if not torch.is_tensor(each) or each.ndim < 2}
-    parts = layer_settings(own)
+    parts = {
+        **without(constructor_settings(module), ["modules", "parameters"]),
+        **layer_settings(own),
+    }
     parts.update((name, Loose(own[name], has_settings=False)) for name in own.keys() & set(unsure))
     if is_a(module, "_Loss") or type(module).__name__.endswith("Loss"):
         parts.update(module.named_buffers(recurse=False))

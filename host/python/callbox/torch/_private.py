@@ -15,6 +15,8 @@ from torch.utils.data import DataLoader
 from .._framework import Framework
 
 TORCH = Framework("torch", "2.6", "2.16")
+MODULE_BOOKKEEPING = frozenset((*vars(torch.nn.Module()), "_hparams_initial", "_hparams_name"))
+"""The attributes that torch and Lightning give to a module without an assignment."""
 
 
 def check() -> None:

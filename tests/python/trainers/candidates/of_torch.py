@@ -38,6 +38,7 @@ class Net(nn.Module):
         self.layers, self.temperature = nn.Sequential(*hidden, nn.Linear(4, 1)), temperature
         self.loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor([pos_weight]))
         self.noise = torch.randn(8, 10)
+        self.register_buffer("projection", torch.randn(10))
         nn.init.constant_(self.layers[1].bias, bias)
 
     def forward(self, batch):
