@@ -113,9 +113,9 @@ def test_predictions_are_the_models_own_and_leave_training_as_it_was(train, tmp_
         numpy.testing.assert_allclose(state[name], expected[:count], atol=1e-5)
     sums = run.metrics["sum"]
     assert len(sums) == 5 and sums[-1] == pytest.approx(expected.sum(), abs=1e-3)
-    # Lightning keeps only the last value, and Keras only those of one attempt.
+    # Lightning keeps only the last value.
     for history in (each["history"]["sum"] for each in (result, resumed) if train.name != "torch"):
-        is_whole = not train.name.startswith(("keras", "lightning"))
+        is_whole = train.name != "lightning"
         assert history == pytest.approx(sums if is_whole else sums[-len(history) :])
 
 

@@ -41,7 +41,13 @@ def boost(rounds, callbacks=(), model=None, **options):
 def fit(root, total=100, *, metric=None, after=None, is_master=True, fold=None, **options):
     stopping = "validation", metric, 12
     model, iteration, callbacks = get_callbacks(
-        root / "model", root / "saved", *stopping, "true", is_master, fold
+        root / "model",
+        root / "saved",
+        *stopping,
+        "true",
+        is_master,
+        fold,
+        maximize=options.pop("up", None),
     )
     try:
         return iteration, boost(
@@ -76,10 +82,12 @@ def test_resumes_and_stops_in_the_right_direction(tmp_path, metric):
     assert fit(tmp_path, metric=metric)[1].get_dump() == native.get_dump()
 
 
-def test_an_unknown_metric_is_minimised(tmp_path, caplog):
-    scores = iter(numpy.repeat([3, 2, 1, *[5] * 50], 2))
-    _, model = fit(tmp_path, metric="cost", custom_metric=lambda *_: ("cost", next(scores)))
-    assert model.num_boosted_rounds() == 3 and "so it is minimised" in caplog.text
+def test_a_metric_of_the_script_s_own_needs_a_direction(tmp_path):
+    scores = iter(numpy.repeat([1, 2, 3, *[0] * 50], 2))
+    options = {"metric": "gain", "custom_metric": lambda *_: ("gain", next(scores))}
+    with pytest.raises(callbox.ConfigError, match="maximize=True"):
+        fit(tmp_path, **options)
+    assert fit(tmp_path, up=True, **options)[1].num_boosted_rounds() == 3
 
 
 @pytest.mark.parametrize("name", ["xgboost-checkpoint.{}", "xgboost-checkpoint_{}.ubj"])

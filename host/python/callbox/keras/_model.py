@@ -11,7 +11,7 @@ from typing import Any
 
 import keras
 import numpy
-from keras.callbacks import LearningRateScheduler
+from keras.callbacks import History, LearningRateScheduler
 
 from .. import _fingerprints, _random, _stored
 from .._description import Fit
@@ -21,6 +21,7 @@ from .._trainer import Start
 from . import _files, _identity, _optimizers, _private
 from ._answers import ModelAnswers, dropout_seeds
 from ._data import TrainingData
+from ._history import KeptHistory
 from ._natives import Natives
 
 WEIGHTS = "model.weights.h5"
@@ -48,6 +49,8 @@ class ModelTrainer:
         self._answers = ModelAnswers(self, fit, callback.params)
         self._arguments = {name: fit.get(name) for name in _identity.ARGUMENTS}
         self._others = others
+        history = next((each for each in others if isinstance(each, History)), None)
+        self._history = KeptHistory(history, self._arguments["initial_epoch"] or 0)
         self.data, self.natives = TrainingData(fit), Natives.among(others)
         self.validated: Weights | None = None
         """The weights that this epoch's validation saw, if a callback swapped in other ones."""
@@ -167,13 +170,14 @@ class ModelTrainer:
 
     def save_local(self, folder: Path) -> None:
         seeds = [keras.ops.convert_to_numpy(seed) for seed in dropout_seeds(self.model)]
-        _random.save(folder, seeds=seeds, **self.data.capture())
+        _random.save(folder, seeds=seeds, history=self._history.capture(), **self.data.capture())
         self.natives.save(folder, self.model.stop_training)
 
     def load_local(self, folder: Path) -> None:
         local = self.data.saved = _random.load(folder)
         for seed, value in zip(dropout_seeds(self.model), local["seeds"], strict=False):
             seed.assign(value)
+        self._history.restore(local.get("history", {}))
         self.natives.load(folder)
 
     def export(self, folder: Path) -> None:

@@ -38,6 +38,8 @@ def get_callbacks(
     save_model_on_termination: bool | str | None,
     is_master: bool,
     fold: int | None = None,
+    *,
+    maximize: bool | None = None,
     **options: Any,
 ) -> tuple[xgboost.Booster | None, int, list[Any]]:
     """Prints evaluations, checkpoints, resumes, and stops early keeping the best.
@@ -54,12 +56,13 @@ def get_callbacks(
             on SIGTERM.
         is_master: Only the master prints, and writes to the two folders.
         fold: Keeps a fold's checkpoints in `model-<fold>`.
+        maximize: Whether a higher metric is better. A metric of your own needs it.
         options: Those of `callbox.Run`, such as `resume` and `key`.
     """
     plugins: dict[str, dict[str, Any]] = {"log": {"use": "log"}} if is_master else {}
     if early_stopping_data_name and early_stopping_metric and early_stopping_rounds:
         monitor = f"{early_stopping_data_name}-{early_stopping_metric}"
-        plugins["stop"] = _early_stop(monitor, int(early_stopping_rounds))
+        plugins["stop"] = _early_stop(monitor, int(early_stopping_rounds), maximize)
     if is_master and str(save_model_on_termination).lower() == "true":
         name = "xgboost-model" if fold is None else f"xgboost-model-{fold}"
         latest = {"use": "latest-model", "name": name, "single_file": True}
@@ -84,14 +87,18 @@ def get_callbacks(
     return model, iteration, [callback]
 
 
-def _early_stop(monitor: str, rounds: int) -> dict[str, Any]:
+def _early_stop(monitor: str, rounds: int, maximize: bool | None) -> dict[str, Any]:
     plugin = {"use": "early-stop", "monitor": monitor, "patience": rounds, "restore_best": True}
+    if maximize is not None:
+        return {**plugin, "mode": "max" if maximize else "min"}
     try:
         with tempfile.TemporaryDirectory() as scratch:
             _native.hooks(None, {"dir": scratch, "plugins": {"stop": {**plugin, "patience": 0}}})
     except ConfigError:
-        warn(f"cannot tell whether a lower or a higher {monitor!r} is better, so it is minimised")
-        return {**plugin, "mode": "min"}
+        raise ConfigError(
+            f"cannot tell whether a lower or a higher {monitor!r} is better; give `get_callbacks` "
+            "`maximize=True` or `maximize=False`"
+        ) from None
     return plugin
 
 

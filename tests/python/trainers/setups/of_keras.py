@@ -25,8 +25,8 @@ def fit(job, model, data=(X, Y), others=(), **options):
     tick = stock.LambdaCallback(on_epoch_end=lambda *_: job.tick())
     # Ours comes first, which is the worst place.
     callbacks = [*job.callbacks(callbox.keras.Callback), tick, *others]
-    model.fit(*data, **{"epochs": EPOCHS, "verbose": 0, **options}, callbacks=callbacks)
-    return digest(model.get_weights())
+    done = model.fit(*data, **{"epochs": EPOCHS, "verbose": 0, **options}, callbacks=callbacks)
+    return digest(model.get_weights()), done.epoch, done.history
 
 
 def pipeline():
