@@ -19,6 +19,7 @@ SUBJECTS = (
     "isolation",
     "scaling",
     "checkpoints",
+    "state",
     "background",
     "records",
 )

@@ -115,6 +115,7 @@ def test_every_public_python_name_is_in_the_manual():
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     python = ROOT / "host/python"
     sources = [*python.glob("callbox/**/*.py"), *python.glob("callbox_plugin/*.py")]
+    sources = [source for source in sources if not source.parent.name.startswith("_")]
     names = {name for source in sources for name in public_names(source) if name[0] != "_"}
     names.update(name for name in dir(callbox.Run) if name[0] != "_")
     assert len(names) > 100 and names - words == set()

@@ -36,7 +36,7 @@ EXACT = {
         permutation_and_scheduler_at_the_top accumulation_by_batch accumulation_by_step accelerate
         accelerate_seedable accelerate_stateful scaler_and_average gan thawing_into_a_new_group
         optimizer_inside_another lbfgs_by_steps steps_over_a_stateful_loader
-        sparse_embeddings_and_a_lazy_layer pruning
+        sparse_embeddings_and_a_lazy_layer pruning state_outside_the_state_dicts
     """,
     "lightning": """
         plain under_its_other_name endless_stream stream_of_several_passes
@@ -45,32 +45,33 @@ EXACT = {
         backbone_finetuning thawing_in_the_module partial_checkpoint weight_averaging
         stochastic_weight_averaging own_early_stopping own_early_stopping_inside_an_epoch
         gan_by_hand layers_made_late after_the_tuner step_that_takes_the_iterator pruning
+        state_outside_the_state_dicts
     """,
     "transformers": """
         lora lora_beside_batch_norm_and_a_thawed_layer adapter_added_to_the_model p_tuning
         masked_words masked_words_with_a_seed stream_of_several_passes shuffled_stream_of_datasets
         grouped_by_length augmenting_workers loader_and_optimizer_of_its_own
         own_early_stopping_and_best_model two_evaluation_sets_and_a_plateau generation
-        model_init_and_thawing
+        model_init_and_thawing state_outside_the_state_dicts
     """,
     "xgboost": """
         rate_schedule own_early_stopping classifier_with_early_stopping offsets_and_weights
         objective_and_metric_of_its_own categories quantiles several_outputs survival constraints
-        ranker from_an_earlier_model linear external_memory
+        ranker from_an_earlier_model linear external_memory schedule_of_its_own callback_that_counts
     """,
     "lightgbm": """
         initial_scores constructed binary_file text_file subsets sequence sparse_with_weights
         categories rate_schedule own_early_stopping objective_and_metric_of_its_own
-        from_an_earlier_model classifier_with_early_stopping ranker forest
+        from_an_earlier_model classifier_with_early_stopping ranker forest callback_that_counts
     """,
     "keras": """
         own_callbacks schedules swapped_average average_swapped_each_epoch
         loss_scale_and_accumulation shuffled_pipeline pipeline_of_unknown_length repeated_pipeline
         generator dataset_that_shuffles_itself gan subclass_with_a_frozen_base
-        fine_tuning_in_two_fits
+        fine_tuning_in_two_fits own_callback_over_a_stateful_lstm
     """,
     "keras-jax": "shuffled_pipeline",
-    "keras-torch": "torch_loader repeated_pipeline",
+    "keras-torch": "torch_loader repeated_pipeline own_callback_over_a_stateful_lstm",
 }
 # One of each kind: an encoder, a decoder, experts, both halves, images, and running statistics.
 ARCHITECTURES = "bert llama mixtral t5 vit resnet"
@@ -81,7 +82,6 @@ INEXACT = [
     ("torch", "slices_of_one_iterator", "cannot be rewound"),
     ("xgboost", "dart", "booster=dart, rate_drop=0.3"),
     ("xgboost", "sampled_pairs", "lambdarank_pair_method=mean"),
-    ("xgboost", "schedule_of_its_own", "Decay sets parameters"),
     ("lightgbm", "dart", "boosting=dart"),
     ("lightgbm", "goss", "data_sample_strategy=goss"),
     ("lightgbm", "extra_trees", "extra_trees=True"),
@@ -141,6 +141,7 @@ def assert_set_up_resumes(train, dir, **job):
     result, said = kill_and_resume(train, dir, bare["ticks"], **job)
     assert result == bare["result"]
     assert "not identical" not in said and "diverged" not in said
+    assert "no checkpoint can hold" not in said
     assert train(dir, BY_EPOCH, **job) == {**bare, "ticks": 0}, "a relaunch trains no further"
 
 

@@ -62,7 +62,7 @@ def test_a_second_fit_neither_skips_epochs_nor_gives_the_old_model(model, dir):
     callback = Callback(dir, {"backup": {"use": "backup"}})
     assert (fit(model, [callback], 2), fit(model, [callback], 3), callback.run.step) == (
         [0, 1],
-        [2],
+        [0, 1, 2],
         6,
     )
     with pytest.raises(callbox.ResumeError, match="would give the old model"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import callbox
-from toy import Killed, SnapshotToy, Toy, finish, start, tree
+from toy import Killed, SnapshotToy, Toy, tree
 
 PLUGINS = {
     "stop": {"use": "early-stop", "patience": 2, "restore_best": True},
@@ -167,29 +167,3 @@ def test_each_fit_has_a_folder_and_a_finished_one_is_only_its_own(dir):
     assert fit(dir / "{fit}", depth=1, log_dir="b").dir.name == f"{first.dir.name}-2"
     with pytest.raises(callbox.ResumeError, match=r"depth.*\{fit\}"):
         fit(first.dir, depth=2)
-
-
-def test_the_manual_s_trainer_for_jax(tmp_path):
-    from test_docs import blocks
-
-    [trainer] = [text for _, text in blocks("frameworks.md") if "jax.tree" in text]
-    loop = """
-for epoch in run.epochs(3):
-    for x in run.batches(jax.random.permutation(jax.random.fold_in(key, epoch), 4)):
-        if run.step == int(sys.argv[2]):
-            os._exit(0)
-        noise, rest = jax.random.split(jax.random.wrap_key_data(training.tree["key"]))
-        weight = training.tree["weight"] / 2 + x * jax.random.normal(noise)
-        training.tree = {"weight": weight, "key": jax.random.key_data(rest)}
-        run.iteration_end({"loss": weight})
-print(training.tree["weight"], run.resumed_from)
-"""
-    source = f"""import os, callbox, jax, numpy
-{trainer}
-key = jax.random.key(0)
-training = Training({{"weight": jax.numpy.zeros(()), "key": jax.random.key_data(key)}})
-run = callbox.Run(sys.argv[1], {{"backup": {{"use": "backup", "every_steps": 1}}}}, training)
-{loop}"""
-    launches = ("straight", 99), ("killed", 6), ("killed", 99)
-    said = [finish(start(source, tmp_path / name, step))[0] for name, step in launches]
-    assert said[2] == said[0].replace("None", "(1, 6)")

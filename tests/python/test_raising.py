@@ -11,7 +11,7 @@ PLACES = {
     "keras": "callback data validation",
     "keras-jax": "data",
     "keras-torch": "data step",
-    "xgboost": "callback start objective metric",
+    "xgboost": "callback objective metric",
     "lightgbm": "callback start objective metric",
     "lightning": "callback",
     "transformers": "callback",

@@ -74,7 +74,7 @@ def test_stops_where_xgboost_does(dir):
 @pytest.mark.filterwarnings("ignore:.*Parameters", "ignore:(?s).*are not used")
 def test_interruptions_change_nothing(tmp_path, dir, params, options):
     expected = fit(ours(tmp_path / "straight", **options), 60, **params)
-    attempts = [fit(ours(dir, **options), 60, after=11, **params) for _ in range(12)]
+    attempts = [fit(ours(dir, **options), 60, after=n, **params) for n in range(11, 80, 9)]
     assert attempts[0] is None
     assert attempts[-1].save_raw() == expected.save_raw()
     assert tree(dir) == tree(tmp_path / "straight")

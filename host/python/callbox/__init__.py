@@ -38,6 +38,7 @@ __all__ = [
 _MODULES = (
     "adapter",
     "debug",
+    "jax",
     "keras",
     "lightgbm",
     "lightning",

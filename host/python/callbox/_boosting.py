@@ -1,7 +1,7 @@
 """What the adapters for boosted trees share."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -37,6 +37,16 @@ def booster_fit(
         boosting=True,
         declares_directions=True,
     )
+
+
+def callback_roots(callbacks: Iterable[object]) -> dict[str, object]:
+    """The callbacks of the user's own. Most fits have none, and then import nothing for them."""
+    known = ("builtins", "callbox", "functools", "lightgbm", "xgboost")
+    if not (own := [c for c in callbacks if type(c).__module__.partition(".")[0] not in known]):
+        return {}
+    from ._extra import by_class
+
+    return by_class(own)
 
 
 def importance_shares(kinds: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Launch:
         """What a checkpoint must hold for a later launch to be the same fit."""
         self.is_named = _has_mark(*config)
         """Whether a folder has `{fit}` in it."""
-        exclude = _paths(exclude)
+        exclude = self.exclude = _paths(exclude)
         # Describing a fit takes longer than opening a run that has nothing to describe.
         if not (self.is_named or self._recorded or trainer.describe_fit):
             return

@@ -45,6 +45,17 @@ class OptionalMethods:
             Without it, a changed learning rate goes through `get` and `set`.
             """
 
+    class Rooted(Protocol):
+        def state_roots(self) -> Mapping[str, object]:
+            """The live objects that training may change, by paths that every launch gives them.
+
+            callbox saves what changes on them. The model's path is "model".
+            """
+
+    class PartlySaved(Rooted, Protocol):
+        def saved_parts(self) -> Mapping[str, object]:
+            """The layers, tensors and optimizers below those roots that `save` writes, by path."""
+
     class Scoped(Protocol):
         def during_run(self, start: Start) -> AbstractContextManager[object]:
             """A context that is entered before `load`, and left when the run closes."""

@@ -68,12 +68,41 @@ def differing(one: State, other: State) -> set[str]:
 
 def is_same(one: Any, other: Any) -> bool:
     """Compares generators' states, which may hold arrays."""
-    return bool(_comparable(one) == _comparable(other))
+    return bool(comparable(one) == comparable(other))
 
 
-def _comparable(state: Any) -> object:
+def is_generator(value: object) -> bool:
+    return is_generator_class(type(value))
+
+
+def is_generator_class(kind: type) -> bool:
+    kinds: tuple[type, ...] = (random.Random,)
+    if numpy := sys.modules.get("numpy"):
+        kinds += (numpy.random.Generator, numpy.random.RandomState)
+    if torch := sys.modules.get("torch"):
+        kinds += (torch.Generator,)
+    return issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom)
+
+
+def state_of(generator: Any) -> Any:
+    """That of a generator of `random`, NumPy or torch."""
+    if hasattr(generator, "bit_generator"):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if hasattr(generator, "bit_generator"):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def comparable(state: Any) -> object:
     if isinstance(state, dict):
-        return {name: _comparable(value) for name, value in state.items()}
+        return {name: comparable(value) for name, value in state.items()}
     if isinstance(state, tuple):
         return [each.tolist() if hasattr(each, "tolist") else each for each in state]
     return state.tolist() if hasattr(state, "tolist") else state

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager, ExitStack
     from typing import Any, Literal, TypeVar
 
+    from ._extra import Carrier, ExtraState
+
     Batch = TypeVar("Batch")
     Self = TypeVar("Self", bound="Run")
     StrPath = str | os.PathLike[str]
@@ -43,8 +45,8 @@ class Run(_native.Run):
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
         hyperparameters: Plugins can read these. They tell this fit from another.
-        exclude: What does not tell this fit from another, as paths such as "model.cache", or as
-            names that are left out wherever they are.
+        exclude: What neither tells this fit from another nor is saved as its state, as paths such
+            as "model.cache", or as names that are left out wherever they are.
         validation_data: What plugins get predictions on: a pair of inputs and labels, or batches
             of those. A framework's callback uses the framework's own by default.
         group: The processes that train together: an object with `rank`, `ranks` and
@@ -115,6 +117,7 @@ class Run(_native.Run):
             facts["fit"] = _rank_zeros(str(facts["fit"]), group)
 
         file, keys = config(dir, plugins, resume=resume, key=key, **keys)
+        extra_state, carrier = _find_extra_state(bound, launch.exclude, fit, group)
         self._choose(file, keys, facts, bound if self._has_trainer else None, group or None)
         try:
             if handle_signals and "torch" in sys.modules:
@@ -122,9 +125,15 @@ class Run(_native.Run):
 
                 self._hold(shielded())
             if bound.during_run:
-                start = Start(self._checkpoint, self._may_ask_for_gradients, group or None, True)
+                start = Start(
+                    self._checkpoint, self._may_ask_for_gradients, group or None, True, extra_state
+                )
                 self._hold(bound.during_run(start))
+            if carrier:
+                carrier.checkpoint = self._checkpoint
             self._load()
+            if extra_state and not extra_state.is_postponed:
+                extra_state.restore()
             if self.resumed_from:
                 launch.take_settings([])
         except BaseException:
@@ -286,6 +295,17 @@ def config(
     if isinstance(plugins, str | os.PathLike):
         return plugins, keys
     return None, {**keys, "plugins": plugins}
+
+
+def _find_extra_state(
+    trainer: BoundTrainer, exclude: Iterable[str], fit: Fit, group: Any
+) -> tuple[ExtraState | None, Carrier | None]:
+    if not (trainer.state_roots and trainer.state_roots()):
+        return None, None
+    from ._extra import Carrier, ExtraState
+
+    state = ExtraState(trainer.state_roots, trainer.saved_parts or dict, exclude, fit.extent)
+    return state, Carrier(state, trainer, group.rank if group else 0)
 
 
 def _skip_batches(data: Iterable[Batch], count: int) -> Iterator[Batch]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
+    from ._extra import ExtraState
     from ._protocols import Extra
 
     Method = Callable[..., Any] | None
@@ -24,6 +25,7 @@ _NEEDS = {
     "load_local": ("save_local",),
     "write_held": ("read_held",),
     "read_held": ("write_held",),
+    "saved_parts": ("state_roots",),
     "save_part": ("saves_in_parts",),
     "compare_ranks": ("check_whole",),
     "check_whole": ("compare_ranks",),
@@ -36,7 +38,12 @@ class Start:
     """What a trainer's `during_run` is told."""
 
     def __init__(
-        self, checkpoint: Path | None, wants_gradients: bool, group: object, is_anyway: bool
+        self,
+        checkpoint: Path | None,
+        wants_gradients: bool,
+        group: object,
+        is_anyway: bool,
+        extra_state: ExtraState | None,
     ) -> None:
         self.checkpoint = checkpoint
         """The folder that `load` is about to get, if the run resumes."""
@@ -46,6 +53,8 @@ class Start:
         """The processes that train together, or None."""
         self.is_anyway = is_anyway
         """Whether `resume` is "anyway", so that the run goes on with changed settings."""
+        self.extra_state = extra_state
+        """What is found from the trainer's `state_roots`, if it has any."""
 
 
 class BoundTrainer:
@@ -80,6 +89,8 @@ class BoundTrainer:
 
         self.describe_fit = find_method(trainer, "describe_fit")
         self.take_settings = find_method(trainer, "take_settings")
+        self.state_roots = find_method(trainer, "state_roots")
+        self.saved_parts = find_method(trainer, "saved_parts")
         self.during_run = find_method(trainer, "during_run")
         self.training_group = find_method(trainer, "training_group")
         self.answerer = find_method(trainer, "answerer")
@@ -117,7 +128,8 @@ class BoundTrainer:
         return self._save_with_extras if has_state else None
 
     def load_local(self, folder: Path) -> None:
-        names = {path.name for path in folder.iterdir()}
+        # An extra's JSON file may have its arrays beside it.
+        names = {path.name for path in folder.iterdir()} - {"extra_state.safetensors"}
         extras = [extra for extra in self._extras if extra.name in names]
         # The trainer of the attempt that wrote the checkpoint may have had no `save_local`.
         if self._load_local and not (extras and len(extras) == len(names)):

@@ -9,22 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from .. import _stored
 from .._errors import ConfigError, ResumeError
+from .._extra import by_class
 from .._log import warn
 from ._callback import Callback
 from ._model import ModelTrainer
-from ._natives import Natives, Numbers
+from ._natives import Numbers, load_earlier, put_back, settings_of
 
 if TYPE_CHECKING:
     from .._run import StrPath
+
+_STOP = "stop.json"
 
 
 def add_backup_callback(
     callbacks: Mapping[str, keras.callbacks.Callback], backup_dir: StrPath, **backup_settings: Any
 ) -> list[keras.callbacks.Callback]:
-    """The callbacks, and after them one that checkpoints the model and their numeric attributes.
+    """The callbacks, and after them one that checkpoints the model and their state.
 
-    Their settings always come from today's code. A `callbacks.json` in `backup_dir`, as
+    A stop by one of them stands until their settings change. A `callbacks.json` in `backup_dir`, as
     bob.learn.tensorflow writes it, gives their state until there is a checkpoint.
 
     Args:
@@ -43,40 +47,50 @@ def add_backup_callback(
 
 
 class _Backup(Callback):
-    def __init__(self, natives: dict[str, Any], dir: StrPath, settings: dict[str, Any]) -> None:
+    def __init__(self, named: dict[str, Any], dir: StrPath, settings: dict[str, Any]) -> None:
         super().__init__(dir, {"backup": {"use": "backup", **settings}})
-        self._named = Natives(natives)
+        self._named = named
 
     def _make_trainer(self, fit: dict[str, Any], others: list[Any]) -> ModelTrainer:
-        self._named.had_stopped = False
-        unnamed = [each for each in others if each not in self._named.callbacks.values()]
-        return _WithNatives(self, fit, unnamed, self._named)
+        return _KeepingStops(self, fit, others, self._named)
 
     def _begin(self, fit: dict[str, Any]) -> None:
         super()._begin(fit)
         legacy = self.run.dir / "callbacks.json"
         if not self.run.resumed_from and legacy.exists():
-            self._named.put_back(_read_legacy(legacy), is_ours=False)
+            put_back(_read_legacy(legacy), self._named, is_ours=False)
             warn(f"took the callbacks' state from {legacy}; it holds no model")
 
     def _had_stopped_early(self) -> bool:
-        return self._named.had_stopped or super()._had_stopped_early()
+        assert isinstance(self._trainer, _KeepingStops)
+        return self._trainer.had_stopped or super()._had_stopped_early()
 
 
-class _WithNatives(ModelTrainer):
+class _KeepingStops(ModelTrainer):
+    """Notes in a checkpoint the settings with which a callback has stopped training."""
+
     def __init__(
-        self, callback: Callback, fit: dict[str, Any], others: list[Any], named: Natives
+        self, callback: Callback, fit: dict[str, Any], others: list[Any], named: dict[str, Any]
     ) -> None:
-        super().__init__(callback, fit, others)
-        self._named = named
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        self._named.save(folder, self.model.stop_training)
+        unnamed = [each for each in others if each not in named.values()]
+        roots = by_class(unnamed) | {f"callbacks.{name}": each for name, each in named.items()}
+        super().__init__(callback, fit, unnamed, roots=roots)
+        self._named, self._settings = named, settings_of(named)
+        self.had_stopped = False
 
     def load(self, folder: Path) -> None:
         super().load(folder)
-        self._named.load(folder)
+        self.had_stopped = load_earlier(folder, self._named) == self._settings
+
+    def save_local(self, folder: Path) -> None:
+        super().save_local(folder)
+        if self.model.stop_training:
+            _stored.write_json(folder / _STOP, {"settings": self._settings})
+
+    def load_local(self, folder: Path) -> None:
+        super().load_local(folder)
+        if (folder / _STOP).exists():
+            self.had_stopped = _stored.read_json(folder / _STOP)["settings"] == self._settings
 
 
 def _read_legacy(path: Path) -> Numbers:

@@ -133,8 +133,10 @@ class Callback(Adapter, keras.callbacks.Callback):
         if run.wants_gradients:
             run.hold(self._trainer.answerer().watching_gradients())
         run.plan(epochs, self._had_stopped_early)
+        self._trainer.extra_state.restore(is_early=True)
         if run.resumed_from and not run.is_over:
             self._trainer.data.catch_up(run.epoch)
+        self._trainer.extra_state.restore()
         run.warn_if_steps_are_wanted("Keras resumes only from an epoch's end")
         run.begin(self.params.get("steps"))
         # `stop_training` alone would still train a batch.
@@ -161,7 +163,10 @@ class Callback(Adapter, keras.callbacks.Callback):
                 logs.update({name: added[name] for name in added if name not in logs})
 
     def _had_stopped_early(self) -> bool:
-        return self._trainer.natives.had_stopped_early()
+        """Keras's own early stop stands, until the script gives it more patience."""
+        others = self._trainer.state_roots().values()
+        stoppers = (each for each in others if isinstance(each, keras.callbacks.EarlyStopping))
+        return any(each.stopped_epoch and each.wait >= each.patience for each in stoppers)
 
     def _updates(self) -> int:
         """Stands in for the number of steps, where Keras does not know it."""

@@ -40,7 +40,7 @@ class GradientNorms:
         if keras.backend.backend() == "jax":
             import jax
 
-            jax.effects_barrier()  # type: ignore[no-untyped-call]
+            jax.effects_barrier()
         return {key: float(keras.ops.convert_to_numpy(norm)) for key, norm in self._norms.items()}
 
     def _apply(

@@ -15,14 +15,14 @@ from keras.callbacks import History, LearningRateScheduler
 
 from .. import _fingerprints, _random, _stored
 from .._description import Fit
+from .._extra import by_class
 from .._fit import network_structure, plain, without
 from .._tensors import weight_collection
 from .._trainer import Start
-from . import _files, _identity, _optimizers, _private
+from . import _files, _identity, _natives, _optimizers, _private
 from ._answers import ModelAnswers, dropout_seeds
 from ._data import TrainingData
 from ._history import KeptHistory
-from ._natives import Natives
 
 WEIGHTS = "model.weights.h5"
 BUILD = "build.json"
@@ -43,15 +43,19 @@ class ModelTrainer:
         others: list[Any],
         signatures: object = None,
         save_options: object = None,
+        roots: Mapping[str, Any] | None = None,
     ) -> None:
-        """`fit` has the variables of `model.fit`, and `others` are the callbacks beside ours."""
+        """`fit` has the variables of `model.fit`. `others` are the callbacks beside ours.
+
+        `roots` has those by path, where their classes are not to name them.
+        """
         self._callback, self._signatures, self._save_options = callback, signatures, save_options
         self._answers = ModelAnswers(self, fit, callback.params)
         self._arguments = {name: fit.get(name) for name in _identity.ARGUMENTS}
-        self._others = others
         history = next((each for each in others if isinstance(each, History)), None)
         self._history = KeptHistory(history, self._arguments["initial_epoch"] or 0)
-        self.data, self.natives = TrainingData(fit), Natives.among(others)
+        self.data, self.others = TrainingData(fit), others
+        self._callback_roots = by_class(others) if roots is None else roots
         self.validated: Weights | None = None
         """The weights that this epoch's validation saw, if a callback swapped in other ones."""
         self._recorder = _files.Recorder(with_optimizers=True)
@@ -70,7 +74,7 @@ class ModelTrainer:
         optimizers = _optimizers.find(model)
         self._script_rates = _optimizers.rates(model)
         settings = model.optimizer.get_config() if model.optimizer else {}
-        has_scheduler = any(isinstance(it, LearningRateScheduler) for it in self._others)
+        has_scheduler = any(isinstance(it, LearningRateScheduler) for it in self.others)
         return Fit(
             framework="keras",
             structure=network_structure(shapes) if model.built else None,
@@ -79,9 +83,9 @@ class ModelTrainer:
                 "model": model,
                 "optimizer": optimizers[0] if len(optimizers) == 1 else optimizers,
             },
-            details=_identity.details(model, self._arguments, self._others),
+            details=_identity.details(model, self._arguments, self.others),
             origin=_identity.origin(model),
-            extent=_identity.extent(model, self._arguments, self._others),
+            extent=_identity.extent(model, self._arguments, self.others),
             rate_is_scheduled=has_scheduler,
             first_epoch=self._arguments["initial_epoch"] or 0,
             declares_directions=True,
@@ -92,6 +96,27 @@ class ModelTrainer:
         if has_changes:
             _optimizers.set_rates(self.model, self._script_rates)
 
+    def state_roots(self) -> dict[str, object]:
+        model = self.model
+        losses = keras.tree.flatten(getattr(model, "loss", None))
+        return {
+            "model": model,
+            **{f"loss.{n}": each for n, each in enumerate(losses)},
+            **self._callback_roots,
+        }
+
+    def saved_parts(self) -> dict[str, object]:
+        model = self.model
+        optimizers = _optimizers.find(model)
+        variables = [*model.variables, *(v for each in optimizers for v in each.variables)]
+        parts = {
+            "layers": _private.layers_of(model)[1:],
+            "torch modules": [part for each in _torch_modules(model) for part in each.modules()],
+            "variables": variables,
+            "values": [each.value for each in variables],
+        }
+        return {f"model.{kind}.{n}": part for kind in parts for n, part in enumerate(parts[kind])}
+
     def training_group(self) -> None:
         return None
 
@@ -100,6 +125,9 @@ class ModelTrainer:
 
     @contextlib.contextmanager
     def during_run(self, start: Start) -> Iterator[None]:
+        assert start.extra_state
+        self.extra_state = start.extra_state
+        self.extra_state.postpone()
         try:
             with self.data.watching_workers():
                 yield
@@ -163,7 +191,7 @@ class ModelTrainer:
             if self.is_ending:
                 return
             self.validated = self.weights()
-            model.set_weights(_stored.read_pickle(folder / _TRAINING_WEIGHTS))
+            self._set_weights(_stored.read_pickle(folder / _TRAINING_WEIGHTS))
         saved = notes.get("fingerprints", {})
         live = _fingerprint_all(self._values(saved, _read))
         _fingerprints.check(saved, live, folder)
@@ -171,14 +199,13 @@ class ModelTrainer:
     def save_local(self, folder: Path) -> None:
         seeds = [keras.ops.convert_to_numpy(seed) for seed in dropout_seeds(self.model)]
         _random.save(folder, seeds=seeds, history=self._history.capture(), **self.data.capture())
-        self.natives.save(folder, self.model.stop_training)
 
     def load_local(self, folder: Path) -> None:
         local = self.data.saved = _random.load(folder)
         for seed, value in zip(dropout_seeds(self.model), local["seeds"], strict=False):
             seed.assign(value)
         self._history.restore(local.get("history", {}))
-        self.natives.load(folder)
+        _natives.load_earlier(folder, _natives.by_earlier_name(self.others))
 
     def export(self, folder: Path) -> None:
         with self._validated_in_place():
@@ -199,7 +226,15 @@ class ModelTrainer:
             archive.write_out(str(folder), options=self._save_options, verbose=False)
 
     def weights(self) -> Weights:
-        return [weight.numpy().copy() for weight in self.model.weights]
+        """Those of Keras, and then the buffers of wrapped torch modules, which it does not list."""
+        buffers = map(keras.ops.convert_to_numpy, _torch_buffers(self.model))
+        return [each.copy() for each in (*(w.numpy() for w in self.model.weights), *buffers)]
+
+    def _set_weights(self, weights: Weights) -> None:
+        count = len(self.model.weights)
+        self.model.set_weights(weights[:count])
+        for buffer, values in zip(_torch_buffers(self.model), weights[count:], strict=False):
+            buffer.copy_(keras.ops.convert_to_tensor(values))
 
     def forget_validated_if_same(self) -> None:
         if self.validated and all(map(numpy.array_equal, self.validated, self.weights())):
@@ -212,7 +247,7 @@ class ModelTrainer:
         training, self.validated = snapshot
         if self.is_ending:
             training, self.validated = self.validated or training, None
-        self.model.set_weights(training)
+        self._set_weights(training)
 
     def write_held(self, snapshot: tuple[Weights, Weights | None], folder: Path) -> Writer:
         """As `save` does, without the optimizers."""
@@ -221,11 +256,11 @@ class ModelTrainer:
         is_live = all(map(numpy.array_equal, shown, live))
         try:
             if not is_live:
-                model.set_weights(shown)
+                self._set_weights(shown)
             recording = self._held_recorder.record(model)
         finally:
             if not is_live:
-                model.set_weights(live)
+                self._set_weights(live)
 
         def write() -> None:
             recording.write(folder / WEIGHTS)
@@ -276,11 +311,11 @@ class ModelTrainer:
             yield
             return
         training = self.weights()
-        self.model.set_weights(self.validated)
+        self._set_weights(self.validated)
         try:
             yield
         finally:
-            self.model.set_weights(training)
+            self._set_weights(training)
 
 
 @contextlib.contextmanager
@@ -290,6 +325,20 @@ def _taken_as_built(model: Any) -> Iterator[None]:
         yield
     finally:
         model.built = is_built
+
+
+def _torch_modules(model: Any) -> list[Any]:
+    layers = _private.layers_of(model)
+    return [each.module for each in layers if isinstance(each, keras.layers.TorchModuleWrapper)]
+
+
+def _torch_buffers(model: Any) -> list[Any]:
+    """Those that a weights file holds."""
+    found = []
+    for module in _torch_modules(model):
+        saved = module.state_dict()
+        found += [buffer for name, buffer in module.named_buffers() if name in saved]
+    return found
 
 
 def _read(variable: Any) -> Any:

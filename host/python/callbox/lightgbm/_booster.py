@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import lightgbm
 import numpy
 
 from .. import _stored
-from .._boosting import booster_fit, importance_shares, refuse_other_categories
+from .._boosting import booster_fit, callback_roots, importance_shares, refuse_other_categories
 from .._description import Fit
 from .._fit import describe, without
+from .._trainer import Start
 from . import _identity, _params, _scores
 from ._answers import BoosterAnswers
 from ._private import TrainCall, aliases
@@ -28,6 +30,7 @@ class BoosterTrainer:
     def __init__(self, env: Any, call: TrainCall, as_given: Mapping[str, Any]) -> None:
         """`env` has the live settings, and `as_given` those that the script wrote."""
         self._env, self._call, self._as_given = env, call, as_given
+        self._roots = callback_roots(call.given)
         self.booster, self.params = env.model, env.params
         self.rounds: int = env.end_iteration - env.begin_iteration
         self.loaded: Any = None
@@ -59,6 +62,19 @@ class BoosterTrainer:
             extent={"rounds": self.rounds, **_identity.extent(self._call)},
             first_round=base_rounds,
         )
+
+    def state_roots(self) -> dict[str, object]:
+        return self._roots
+
+    def brings_back(self, callback: object) -> bool:
+        """Whether the checkpoint had all that a callback set up, and all that it has counted."""
+        paths = (path for path, root in self._roots.items() if root is callback)
+        return any(self.extra_state and self.extra_state.brings_back(path) for path in paths)
+
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        self.extra_state = start.extra_state
+        yield
 
     def training_group(self) -> None:
         return None

@@ -36,6 +36,9 @@ class Rounds:
         self._stop: EarlyStopException | None = None
         """What another callback has raised to end training."""
         self._is_idle = False
+        self._restored = [
+            each for each in trainer.state_roots().values() if trainer.brings_back(each)
+        ]
 
     def start(self, rows: list[Any]) -> None:
         trainer = self._trainer
@@ -66,6 +69,7 @@ class Rounds:
         begin = env.begin_iteration
         # One that has not been told of the earlier rounds sets itself up in its first.
         is_told = stock_name(callback) in _RECORDERS and self._has_history()
+        is_told |= any(each is callback for each in self._restored)
         if not (is_told or stock_name(callback) == "reset_parameter"):
             begin += self._done_before
         iteration = env.iteration + self._skipped
@@ -103,6 +107,9 @@ class Rounds:
             if _trees(self._regrown) != _trees(env.model):
                 warn_inexact("the trees that were grown again differ from the saved ones")
             self._regrown = None
+            if self._trainer.extra_state:
+                # The callbacks that come before a round have had the first ones twice.
+                self._trainer.extra_state.restore()
 
     def _report(self, env: CallbackEnv) -> None:
         trainer, run = self._trainer, self._run

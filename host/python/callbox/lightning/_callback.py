@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from .._adapter import Adapter, relayed
 from .._framework import Patch
 from . import _private
+from ._best import BestModel
 from ._private import is_a
 from ._relay import HOOKS, Relay
 from ._training import Training
@@ -44,9 +45,15 @@ class Callback(Adapter, _Base):
     _relay: Relay | None = None
     _opener: Patch | None = None
     """Waits, from `setup` on, for the moment to open the run."""
+    _best: BestModel | None = None
 
     def setup(self, trainer: Any, pl_module: object, stage: str) -> None:
         self._release()
+        if self._best and stage != "fit":
+            self._best.load_if_wanted()
+        elif self._best:
+            self._best.remove()
+            self._best = None
         if stage != "fit" or trainer.fast_dev_run or _private.is_tuning(trainer):
             return
         _private.check(trainer)
@@ -153,6 +160,7 @@ class Callback(Adapter, _Base):
         if self._training:
             self._training.end()
             self.run.train_end()
+            self._best = BestModel.find(self._training, self.run.dir)
 
     def teardown(self, trainer: Any, pl_module: object, stage: str) -> None:
         self._release()
@@ -161,7 +169,7 @@ class Callback(Adapter, _Base):
         self._release()
 
     def __getstate__(self) -> dict[str, Any]:
-        live = "_training", "_answers", "_relay", "_opener"
+        live = "_training", "_answers", "_relay", "_opener", "_best"
         return {**super().__getstate__(), **dict.fromkeys(live)}
 
     def _open_run(
@@ -189,6 +197,9 @@ class Callback(Adapter, _Base):
         trainer = self._training.trainer
         trainer.should_stop |= self.run.has_stopped or self._training.had_stopped_early()
         self.run.plan(_epochs(trainer), functools.partial(_is_over, trainer))
+        if trainer.reload_dataloaders_every_n_epochs:
+            # How the loaders are made may depend on what training has changed.
+            self._training.extra_state.restore(is_early=True)
         self._training.position.rebuild_loaders()
         run_loop()
         if not self._has_begun and self.run.resumed_from:

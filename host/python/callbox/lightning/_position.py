@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torchmetrics
 
 from .. import _random
 from .._attempt import Attempt
@@ -46,6 +45,9 @@ class Position:
             self._loaders.replace(each.loader for each in self._tracked)
         self._tracked = []
 
+    def loaders(self) -> list[Any]:
+        return [each.loader for each in self._tracked]
+
     def can_resume_inside_epochs(self) -> bool:
         return bool(self._tracked) and hasattr(self._loaders.fetcher, "batches")
 
@@ -66,10 +68,6 @@ class Position:
             "exhausted": self._loaders.exhausted,
             "accumulation": self._trainer.accumulate_grad_batches,
             "sums": {**self._sums, **sums},
-            "metrics": {
-                name: _to(_private.metric_sums(each), "cpu")
-                for name, each in self._metrics().items()
-            },
             "shown": _to(_private.shown_metrics(self._trainer), "cpu"),
             "validated at": self.validated_at,
         }
@@ -107,7 +105,8 @@ class Position:
             self._loaders.note_made_in(saved["built"]["epoch"])
         if not self._loaders.are_due_to_be_made_again():
             self._workers.restore(saved.get("workers", {}))
-        for name, metric in self._metrics().items():
+        # 0.2.0 kept the sums of torchmetrics here, which are now found as extra state.
+        for name, metric in self._trainer.lightning_module.named_modules():
             for key, value in saved.get("metrics", {}).get(name, {}).items():
                 setattr(metric, key, _to(value, device))
         _private.shown_metrics(self._trainer).update(_to(saved.get("shown", {}), device))
@@ -164,10 +163,6 @@ class Position:
         load_states()
         self._tracked = [Tracked(each, Reader(self._workers)) for each in self._loaders.each()]
         self._loaders.replace(self._tracked)
-
-    def _metrics(self) -> dict[str, Any]:
-        parts = self._trainer.lightning_module.named_modules()
-        return {name: part for name, part in parts if isinstance(part, torchmetrics.Metric)}
 
 
 def _to(value: Any, device: object) -> Any:

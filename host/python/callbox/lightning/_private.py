@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import csv
+import shutil
 import signal
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
-
-import torch
 
 from .._framework import Framework
 
@@ -14,6 +16,9 @@ LIGHTNING = Framework("lightning", "2.6", "2.6", other_name="pytorch_lightning")
 
 LOADERS_MADE = "_load_combined_loader_states"
 """The method of the fit loop that comes between making the loaders and starting them."""
+
+CHOOSE_CHECKPOINT = "_parse_ckpt_path"
+"""The method of the checkpoint connector that turns "best" into a path."""
 
 _FIT_LOOP = """_combined_loader _combined_loader_states_to_load _data_fetcher _data_source
 _last_train_dl_reload_epoch _restarting _resuming_from_checkpoint"""
@@ -128,9 +133,25 @@ def directions(results: Any) -> dict[str, bool]:
     return found
 
 
-def metric_sums(metric: torch.nn.Module) -> dict[str, Any]:
-    """The attributes that a torchmetrics metric leaves out of the module's `state_dict`."""
-    return {name: getattr(metric, name) for name in (*metric._defaults, "_update_count")}
+def has_newest_version(logger: Any) -> bool:
+    """Whether it has the last numbered folder, as it does when it has chosen one for itself."""
+    return bool(logger.version == logger._get_next_version() - 1)
+
+
+def set_version(logger: Any, version: int) -> None:
+    """Has a logger that is already open write to the folder of another version."""
+    logger.finalize("success")
+    logger._version, logger._experiment = version, None
+
+
+def replace_rows(logger: Any, rows: Path) -> None:
+    """Has a `CSVLogger` add to a copy of these rows. Opening its folder deletes the file there."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Experiment logs directory")
+        writer = logger.experiment
+    shutil.copyfile(rows, writer.metrics_file_path)
+    with rows.open(newline="") as file:
+        writer.metrics_keys = next(csv.reader(file), [])
 
 
 class TrainingLoaders:

@@ -13,21 +13,24 @@ import torch
 from .. import _random, _stored
 from .._description import Fit
 from .._errors import ConfigError
+from .._extra import by_class, read_model
 from .._fingerprints import Fingerprints, listing
 from .._log import warn_inexact
 from .._trainer import Start
 from ..torch import _group, _optimizers, _pruning, _shards, _tensors
+from ..torch._copies import saved_tensors
 from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
 from ..torch._identity import origin, script_seed
 from ..torch._live import Live
-from ..torch._network import Network, RepeatedEpochStart, unsavable
+from ..torch._network import Network, RepeatedEpochStart, passing_over_own_keys, unsavable
 from ..torch._optimizers import Gradients
 from ..torch._saving import Files, Writer
 from . import _identity, _private
 from ._answers import TrainingAnswers
 from ._position import Position
 from ._private import LIGHTNING, is_a
+from ._records import Records
 
 if TYPE_CHECKING:
     from .._attempt import Attempt
@@ -63,6 +66,7 @@ class Training(Network):
         super().__init__(_TrainerObjects(trainer))
         self.trainer = trainer
         self.position = Position(trainer, self._workers)
+        self._records = Records(trainer)
         self._answers = TrainingAnswers(
             self._live, self._base, trainer, self.position, self._forget_validated
         )
@@ -84,11 +88,23 @@ class Training(Network):
     def during_run(self, start: Start) -> Iterator[None]:
         self._is_anyway = start.is_anyway
         with super().during_run(start):
+            self.extra_state.postpone()
             try:
                 yield
             finally:
                 self._gradients.close()
                 self.position.untrack()
+
+    def state_roots(self) -> dict[str, object]:
+        trainer = self.trainer
+        others = {"datamodule": trainer.datamodule, "trainer": trainer}
+        return {**super().state_roots(), **others, **by_class(trainer.callbacks)}
+
+    def saved_parts(self) -> dict[str, object]:
+        parts = super().saved_parts()
+        for path, callback in by_class(self.trainer.callbacks).items():
+            parts.update(saved_tensors(path, callback))
+        return parts
 
     def answerer(self) -> TrainingAnswers:
         return self._answers
@@ -129,9 +145,10 @@ class Training(Network):
 
     def follow(self, run: Attempt) -> None:
         """Hooks into the fit, once Lightning has read any checkpoint."""
-        trainer, self._run = self.trainer, run
+        trainer, self._run, self._run_dir = self.trainer, run, run.dir
         if run.resumable:
             self.position.track(run)
+        run.patch(trainer.fit_loop, "on_run_start", self._start_training)
         if not run.resumed_from:
             return
         self._is_inside_epoch = run.batch > 0
@@ -139,11 +156,12 @@ class Training(Network):
         self._notes = checkpoint.pop(_NOTES, {})
         _stored.check_format(self._notes, self.checkpoint / FILE)
         checkpoint["state_dict"] = self._notes.pop("state_dict", checkpoint["state_dict"])
+        self._records.go_on(run.dir, checkpoint.get("callbacks", {}))
         self._prune_to_fit(self._notes, checkpoint["state_dict"])
         self._load_base(self._notes.get("base", {}), self.checkpoint)
         connector = _private.checkpoint_connector(trainer)
         run.patch(connector, "restore_training_state", self._restore_training)
-        run.patch(trainer.fit_loop, "on_run_start", self._resume)
+        run.patch(connector, "restore_model", self._restore_model)
 
     def start(self) -> None:
         """Call this when the optimizers exist."""
@@ -199,6 +217,22 @@ class Training(Network):
 
     def reload(self) -> None:
         self._load_file(self.checkpoint)
+
+    def has_restored_weights(self) -> bool:
+        """Whether a plugin has put back earlier weights at the end of training."""
+        return self._restored is not None
+
+    def load_best(self, folder: Path | None) -> None:
+        """After training, loads a saved model or held weights, or else those that were put back."""
+        if folder is None:
+            assert self._restored is not None
+            super().restore(self._restored)
+            return
+        if "training" in self._read(folder)[_NOTES]:
+            self.restore(self.read_held(folder))
+        else:
+            self._load_file(folder)
+        self.extra_state.restore_model(read_model(folder))
 
     def _load_file(self, folder: Path) -> None:
         checkpoint = self._read(folder)
@@ -265,9 +299,11 @@ class Training(Network):
             switches=self.changed_switches(),
             own=self._capture_own(folder),
         )
+        self._records.save(folder, self._run_dir)
 
     def load_local(self, folder: Path) -> None:
         self._local = _random.load(folder)
+        self._records.load(folder)
         self.position.saved = self._local.get("position", {})
 
     def set(self, name: str, value: Any) -> None:
@@ -333,7 +369,8 @@ class Training(Network):
         module, checkpoint = self._live.module, {**checkpoint, "state_dict": dict(weights)}
         self._prune_to_fit(checkpoint.get(_NOTES, {}), weights)
         module.on_load_checkpoint(checkpoint)
-        module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
+        with passing_over_own_keys(module):
+            module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
 
     def _prune_to_fit(self, notes: dict[str, Any], weights: Weights) -> None:
         """ModelPruning saves the products, which load before pruning. Other weights load after."""
@@ -347,32 +384,51 @@ class Training(Network):
             self._before_validation = _tensors.of_module(self._live.module)
         return validate()
 
+    def _restore_model(self, restore: Callable[[], None]) -> None:
+        with passing_over_own_keys(self._live.module):
+            restore()
+
     def _restore_training(self, restore: Callable[[], None]) -> None:
         settings, earlier = self._script_settings, self._notes.get("settings")
         if settings and earlier and not self._is_anyway:
             settings.refuse_changes(earlier, self._run.dir)
         _pruning.restore(self._live.module, self._notes.get("pruned", {}))
         self.add_late_groups(self._notes)
-        if self._reads_alone or self.saves_in_parts():
-            self._restore_optimizers()
-        restore()
+        with self.keeping_types(self._notes):
+            if self._reads_alone or self.saves_in_parts():
+                self._restore_optimizers()
+            restore()
         if settings and earlier:
             settings.apply_to_groups(earlier)
             settings.apply_to_schedulers(earlier)
+        self._loaded_groups = [
+            (group, {name: value for name, value in group.items() if isinstance(value, bool)})
+            for optimizer in self._live.optimizers
+            for group in optimizer.param_groups
+        ]
         if self._mesh():
             self._loaded = _tensors.of_module(self._live.module)
         self.position.settle_loops(self._is_inside_epoch)
 
-    def _resume(self, start_training: Callable[[], None]) -> None:
+    def _start_training(self, start_training: Callable[[], None]) -> None:
         start_training()
+        self.extra_state.begin(self.position.loaders())
+        if self._run.resumed_from:
+            self._resume()
+
+    def _resume(self) -> None:
         saved = self._loaded or self._notes.get("fingerprints", {}).get("model")
         if saved and saved != _tensors.of_module(self._live.module):
             # A hook at the start of training has changed them, as it did in the first attempt.
             self.reload()
+            # A schedule-free optimizer notes in its groups which weights are in the model.
+            for group, loaded in self._loaded_groups:
+                group.update(loaded)
         self.check(self._notes, self.checkpoint)
         self.differences.restore(own_state(self._local))
         if "switches" in self._local:
             self.set_switches(self._local["switches"])
+        self.extra_state.restore()
         self._gradients.restore(self._local.get("gradients", {}))
         self.position.restore(self._is_inside_epoch)
         if _private.resets_to_lottery_ticket(self.trainer):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ._tensors import is_dense, local
+from ._tensors import identity, is_dense, local
 
 
 class Copy:
@@ -36,7 +36,7 @@ class Copy:
 
     def of(self, tensor: Any) -> Any:
         """The copy of a live tensor, if the state held it."""
-        place = self._places.get(_identity(tensor))
+        place = self._places.get(identity(tensor))
         return None if place is None else self._tensors[place]
 
     def open(self) -> Any:
@@ -45,7 +45,7 @@ class Copy:
         return reader.load()
 
     def _add(self, tensor: Any) -> int:
-        place = self._places.setdefault(_identity(tensor), len(self._tensors))
+        place = self._places.setdefault(identity(tensor), len(self._tensors))
         if place == len(self._tensors):
             self._originals.append(tensor)
             self._tensors.append(_copy(tensor, self._spare.pop() if self._spare else None))
@@ -60,9 +60,9 @@ def copy_weights(weights: Mapping[str, Any]) -> dict[str, Any]:
         if not torch.is_tensor(value):
             result[name] = copy.deepcopy(value)
             continue
-        if _identity(value) not in copies:
-            copies[_identity(value)] = value.detach().to("cpu", copy=True)
-        result[name] = copies[_identity(value)]
+        if identity(value) not in copies:
+            copies[identity(value)] = value.detach().to("cpu", copy=True)
+        result[name] = copies[identity(value)]
     return result  # type: ignore[no-any-return]
 
 
@@ -73,6 +73,22 @@ def tensors_in(state: object) -> list[Any]:
     return found
 
 
+def saved_tensors(path: str, owner: Any) -> dict[str, Any]:
+    """The tensors in an object's state dict, by path."""
+    try:
+        return _tensors_by_path(f"{path}.state_dict()", owner.state_dict())
+    except Exception:
+        return {}  # Before training begins, it may have nothing to give.
+
+
+def _tensors_by_path(path: str, state: object) -> dict[str, Any]:
+    if isinstance(state, Mapping | list | tuple):
+        pairs = state.items() if isinstance(state, Mapping) else enumerate(state)
+        found = (_tensors_by_path(f"{path}.{key}", each).items() for key, each in pairs)
+        return dict(pair for each in found for pair in each)
+    return {path: state} if torch.is_tensor(state) else {}
+
+
 def _pickle(state: object, set_aside: Callable[[Any], int]) -> bytes:
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: object) -> int | None:
@@ -81,14 +97,6 @@ def _pickle(state: object, set_aside: Callable[[Any], int]) -> bytes:
     file = io.BytesIO()
     Pickler(file, pickle.HIGHEST_PROTOCOL).dump(state)
     return file.getvalue()
-
-
-def _identity(tensor: Any) -> Hashable:
-    """The same for a weight and for its entry in a state dict."""
-    part = local(tensor)
-    if not is_dense(part) or not part.numel():
-        return id(tensor)
-    return part.device, part.data_ptr(), part.dtype, part.shape, part.stride(), tensor.shape
 
 
 def _copy(tensor: Any, spare: Any) -> Any:

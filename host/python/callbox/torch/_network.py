@@ -54,7 +54,8 @@ class Network(Saving):
 
     @contextlib.contextmanager
     def during_run(self, start: Start) -> Iterator[None]:
-        self.checkpoint = start.checkpoint or Path()
+        assert start.extra_state
+        self.checkpoint, self.extra_state = start.checkpoint or Path(), start.extra_state
         self.differences.join(start.group)
         with self._workers.watching(), self._base.watching_optimizers():
             yield
@@ -64,6 +65,23 @@ class Network(Saving):
 
     def check_whole(self) -> None:
         self.differences.check_whole()
+
+    def state_roots(self) -> dict[str, object]:
+        return dict(self._live.modules)
+
+    def saved_parts(self) -> dict[str, object]:
+        parts: dict[str, object] = {}
+        for owner, module in self._live.modules.items():
+            found = {**dict(module.named_modules()), **_tensors.live_tensors(module)}
+            for name, part in found.items():
+                # A wrapper and the module inside it have one name, and the inner one counts.
+                parts[_private.bare_name(f"{owner}.{name}.").rstrip(".")] = part
+        for kind, each in (
+            ("optimizer", self._live.optimizers),
+            ("scheduler", self._live.schedulers),
+        ):
+            parts.update({f"{kind}.{number}": part for number, part in enumerate(each)})
+        return parts
 
     def training_group(self) -> _group.Group | None:
         return _group.current_group()
@@ -124,7 +142,8 @@ class Network(Saving):
 
     def restore(self, weights: dict[str, Any]) -> None:
         module = self._live.module
-        module.load_state_dict(self._base.put_back(weights, module.state_dict))
+        with passing_over_own_keys(module):
+            module.load_state_dict(self._base.put_back(weights, module.state_dict))
 
     def write_held(self, weights: dict[str, Any], folder: Path) -> Writer:
         return self._writer({WEIGHTS: _shards.mark_weights(weights)}, folder, _group.for_writing)
@@ -162,6 +181,19 @@ class Network(Saving):
     def add_late_groups(self, notes: Mapping[str, Any]) -> None:
         for optimizer, groups in zip(self._live.optimizers, notes.get("groups", ()), strict=False):
             _optimizers.add_late_groups(optimizer, groups, self._weights())
+
+    def keeping_types(self, notes: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+        """A context in which to load the optimizers of the checkpoint that has these notes."""
+        saved, live = (
+            notes.get("fingerprints", {}).get("model", {}),
+            self._checked_tensors()["model"],
+        )
+        # If today's script trains in another precision, the optimizers' state must follow it.
+        is_converted = any(
+            f"torch.{saved[name].split()[0]}" != str(live[name].dtype)
+            for name in saved.keys() & live.keys()
+        )
+        return _optimizers.keeping_types([] if is_converted else self._live.optimizers)
 
     def check(self, notes: Mapping[str, Any], folder: Path) -> None:
         live = self.fingerprints()
@@ -275,6 +307,20 @@ class RepeatedEpochStart:
         if self._network.fingerprints() != self._fingerprints:
             self._network.reload()
             self._network.differences.restore(self._own)
+        self._network.extra_state.restore()
+
+
+@contextlib.contextmanager
+def passing_over_own_keys(module: Any) -> Iterator[None]:
+    """Lets a module load its own state dict. bitsandbytes' layers save keys that they refuse."""
+
+    def forgive(_: object, keys: Any) -> None:
+        if keys.unexpected_keys:
+            own = module.state_dict()
+            keys.unexpected_keys[:] = [key for key in keys.unexpected_keys if key not in own]
+
+    with module.register_load_state_dict_post_hook(forgive):
+        yield
 
 
 def unsavable(kinds: Iterable[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from ._private import (
     fsdp_parts,
     holds_unreduced_gradients,
     inner_schedulers,
+    takes_load_hooks,
     takes_step_hooks,
     write_count,
 )
@@ -44,6 +46,42 @@ def load(optimizer: Any, state: dict[str, Any]) -> None:
     if is_zero(optimizer):
         # ZeRO would keep a second copy of this rank's state, which it never uses.
         optimizer.state.clear()
+
+
+@contextlib.contextmanager
+def keeping_types(optimizers: list[Any]) -> Iterator[None]:
+    """Undoes torch's cast of loaded state to its weight's type, such as of float32 to bfloat16."""
+    loading: dict[int, Any] = {}
+
+    def note(optimizer: Any, state: dict[str, Any]) -> None:
+        loading[id(optimizer)] = state
+
+    def cast_back(optimizer: Any) -> None:
+        saved = loading.pop(id(optimizer))
+        indices = (index for group in saved["param_groups"] for index in group["params"])
+        for index, weight in zip(indices, weights_of(optimizer), strict=False):
+            state, loaded = saved["state"].get(index), optimizer.state.get(weight)
+            for key in state.keys() & loaded.keys() if isinstance(loaded, dict) and state else ():
+                if torch.is_tensor(state[key]) and state[key].dtype != loaded[key].dtype:
+                    loaded[key] = state[key].to(loaded[key].device, copy=True)
+
+    with contextlib.ExitStack() as hooks:
+        for each in with_inner(optimizers):
+            # torch's own optimizers count on the cast.
+            if takes_load_hooks(each) and not type(each).__module__.startswith("torch."):
+                hooks.enter_context(each.register_load_state_dict_pre_hook(note))
+                hooks.enter_context(each.register_load_state_dict_post_hook(cast_back))
+        yield
+
+
+def load_in_place(part: Any, state: dict[str, Any]) -> None:
+    """Loads an optimizer and keeps its very groups, which a wrapper may count on sharing."""
+    groups = getattr(part, "param_groups", None)
+    load(part, state)
+    if groups is not None:
+        for group, loaded in zip(groups, part.param_groups, strict=True):
+            group.update(loaded)
+        part.param_groups = groups
 
 
 def _is_new_optimizer(value: object, found: Mapping[int, object]) -> bool:

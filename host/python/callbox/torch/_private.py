@@ -75,6 +75,10 @@ def takes_step_hooks(optimizer: object) -> bool:
     return hasattr(optimizer, "_optimizer_step_post_hooks")
 
 
+def takes_load_hooks(optimizer: object) -> bool:
+    return hasattr(optimizer, "_optimizer_load_state_dict_post_hooks")
+
+
 def inner_schedulers(scheduler: object) -> list[Any] | None:
     """Those that a `SequentialLR` or a `ChainedScheduler` is made of."""
     return getattr(scheduler, "_schedulers", None)

@@ -6,15 +6,13 @@ import collections
 import copy
 import functools
 import gc
-import random
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .._random import is_same
+from .._random import is_generator, is_same, set_state, state_of
 
 State = dict[str, Any]
 
@@ -56,7 +54,7 @@ class Sources:
             if path in state:
                 saved, live = state[path], members[name]
                 if is_generator(live) and type(live) is type(saved):
-                    set_state(live, get_state(saved))
+                    set_state(live, state_of(saved))
                 else:
                     members[name] = _copy(saved)
 
@@ -66,35 +64,13 @@ def unchanged(one: State, other: State) -> set[str]:
     return {path for path in one if path in other and _is_equal(one[path], other[path])}
 
 
-def is_generator(value: object) -> bool:
-    kinds: tuple[type, ...] = (torch.Generator, random.Random)
-    if numpy := sys.modules.get("numpy"):
-        kinds += (numpy.random.Generator, numpy.random.RandomState)
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
-
-
-def get_state(generator: Any) -> Any:
-    if hasattr(generator, "bit_generator"):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def set_state(generator: Any, state: Any) -> None:
-    if hasattr(generator, "bit_generator"):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
-
-
 def _copy(value: Any) -> Any:
     return value.clone_state() if isinstance(value, torch.Generator) else copy.deepcopy(value)
 
 
 def _is_equal(one: object, other: object) -> bool:
     if is_generator(one) and is_generator(other):
-        return is_same(get_state(one), get_state(other))
+        return is_same(state_of(one), state_of(other))
     return one == other
 
 

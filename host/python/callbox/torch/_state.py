@@ -12,13 +12,15 @@ from torch.utils.data import DataLoader
 
 from .. import _random, _stored
 from .._description import Fit
-from .._errors import ConfigError, ResumeError
+from .._errors import ConfigError, ResumeError, UsageError
+from .._extra.roles import can_be_root
 from .._fingerprints import Fingerprints
 from .._fit import plain
 from .._log import warn_inexact
 from .._trainer import Start
-from . import _identity, _names, _optimizers, _pruning, _shards, _sources
+from . import _identity, _names, _optimizers, _pruning, _shards
 from ._answers import NetworkAnswers
+from ._copies import saved_tensors
 from ._differences import own_state
 from ._live import Live
 from ._network import WEIGHTS, Network, RepeatedEpochStart, Switches
@@ -44,8 +46,8 @@ class State(Network):
     Args:
         optimizer: One, or a list or dict of them. So may `scheduler` and each of `others` be.
         example_inputs: With these, an export is a `torch.export` program and not a state dict.
-        others: Anything else with `state_dict` and `load_state_dict`, such as a gradient scaler or
-            an averaged model, or a random generator.
+        others: Any other object or tensor that training changes, such as a gradient scaler, a loss,
+            an averaged model or a random generator.
     """
 
     def __init__(
@@ -60,13 +62,16 @@ class State(Network):
         self._inputs = example_inputs
         parts = dict(_each({"optimizer": optimizer, "scheduler": scheduler, **others}))
         # Each rank has its own generators, and its own place in the data.
-        self._generators = {n: part for n, part in parts.items() if _sources.is_generator(part)}
+        self._generators = {n: part for n, part in parts.items() if _random.is_generator(part)}
         self._loaders = {n: part for n, part in parts.items() if isinstance(part, DataLoader)}
         self._parts = {n: p for n, p in parts.items() if n not in self._generators | self._loaders}
-        for name, part in (self._parts | self._loaders).items():
-            if not is_stateful(part):
+        self._plain = {n: part for n, part in self._parts.items() if not is_stateful(part)}
+        self._parts = {n: part for n, part in self._parts.items() if n not in self._plain}
+        for name, part in (self._plain | self._loaders).items():
+            if not (is_stateful(part) or can_be_root(part)):
                 raise ConfigError(
-                    f"`{name}`, a {type(part).__name__}, needs `state_dict` and `load_state_dict`"
+                    f"`{name}`, a {type(part).__name__}, needs `state_dict` and `load_state_dict`, "
+                    "or attributes to hold its state"
                 )
         super().__init__(_Given(model, self._parts))
         self._answers = NetworkAnswers(self._live, self._base)
@@ -99,6 +104,17 @@ class State(Network):
             if start.wants_gradients:
                 held.enter_context(self._answers.watching_gradients())
             yield
+
+    def state_roots(self) -> dict[str, object]:
+        return {**super().state_roots(), **self._parts, **self._plain}
+
+    def saved_parts(self) -> dict[str, object]:
+        parts = {f"inner optimizer.{n}": each for n, each in enumerate(self._inner_optimizers())}
+        for name, part in self._parts.items():
+            parts[name] = part
+            if not (isinstance(part, torch.nn.Module) or hasattr(part, "param_groups")):
+                parts.update(saved_tensors(name, part))
+        return {**super().saved_parts(), **parts}
 
     def answerer(self) -> NetworkAnswers:
         return self._answers
@@ -140,18 +156,14 @@ class State(Network):
         self._load_base(notes.get("base", {}), folder)
         self.add_late_groups(notes)
         inner = self._inner_optimizers()
-        for name, part in (self._parts | self._loaders).items():
-            if name in states:
-                _load_part(part, self._fill(part, states[name], folder))
-            elif name in self._parts:
-                warn_inexact(f"the checkpoint has no `{name}`")
-        for optimizer, state in zip(inner, notes.get("inner", ()), strict=False):
-            # The wrapper may count on sharing these very groups.
-            groups = optimizer.param_groups
-            _optimizers.load(optimizer, self._fill(optimizer, state, folder))
-            for group, loaded in zip(groups, optimizer.param_groups, strict=True):
-                group.update(loaded)
-            optimizer.param_groups = groups
+        with self.keeping_types(notes):
+            for name, part in (self._parts | self._loaders).items():
+                if name in states:
+                    _load_part(part, self._fill(part, states[name], folder))
+                elif name in self._parts:
+                    warn_inexact(f"the checkpoint has no `{name}`")
+            for optimizer, state in zip(inner, notes.get("inner", ()), strict=False):
+                _optimizers.load_in_place(optimizer, self._fill(optimizer, state, folder))
         self.check(notes, folder)
 
     def save_local(self, folder: Path) -> None:
@@ -219,6 +231,11 @@ class State(Network):
             (start, now), self._repeated = self._repeated, None
             start.undo()
             self._restore_random(now)
+        if any(part is data for part in self._plain.values()):
+            raise UsageError(
+                "`run.batches` finds its own place in the data, so give `State` this loader only "
+                "if it has `state_dict` and `load_state_dict`"
+            )
         self._data = data
         return self._reader.read(data, count)
 
@@ -258,14 +275,14 @@ class State(Network):
         return {"marks": {"start": start}, "own": next(pending, None), "workers draw": None}
 
     def _capture_random(self) -> dict[str, Any]:
-        states = {name: _sources.get_state(each) for name, each in self._generators.items()}
+        states = {name: _random.state_of(each) for name, each in self._generators.items()}
         return {"random": _random.capture(), "generators": states}
 
     def _restore_random(self, state: Mapping[str, Any]) -> None:
         _random.restore(state["random"])
         for name, saved in state.get("generators", {}).items():
             if name in self._generators:
-                _sources.set_state(self._generators[name], saved)
+                _random.set_state(self._generators[name], saved)
 
     def _inner_optimizers(self) -> list[Any]:
         """Wrapped optimizers with a state of their own, which a wrapper like SAM does not save."""

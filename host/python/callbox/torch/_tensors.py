@@ -1,7 +1,7 @@
 """A model's live tensors, and their fingerprints, which are taken on their own device."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
@@ -26,6 +26,14 @@ def local(tensor: Any) -> Any:
 def is_dense(tensor: Any) -> bool:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_plain and not (tensor.is_quantized or tensor.is_meta or tensor.itemsize > 8)
+
+
+def identity(tensor: Any) -> Hashable:
+    """The same for a weight and for its entry in a state dict."""
+    part = local(tensor)
+    if not is_dense(part) or not part.numel():
+        return id(tensor)
+    return part.device, part.data_ptr(), part.dtype, part.shape, part.stride(), tensor.shape
 
 
 def resharded(module: Any) -> Any:

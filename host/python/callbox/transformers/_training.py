@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterator
@@ -16,7 +17,9 @@ from transformers.trainer_callback import ExportableState
 from .. import _random, _stored
 from .._description import Fit
 from .._errors import ResumeError
+from .._extra import by_class
 from .._fingerprints import Fingerprints, listing
+from .._trainer import Start
 from ..torch import _group, _names, _optimizers, _shards, _tensors
 from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
@@ -76,6 +79,17 @@ class Training(Network):
         self._write_weights: Callable[[Any], None] | None = None
         self._has_begun = False
 
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        with super().during_run(start):
+            self.extra_state.postpone()
+            yield
+
+    def state_roots(self) -> dict[str, object]:
+        trainer = self._trainer
+        others = {"trainer": trainer, "loss": getattr(trainer, "compute_loss_func", None)}
+        return {**super().state_roots(), **others, **by_class(trainer.callback_handler.callbacks)}
+
     def answerer(self) -> TrainingAnswers:
         return self._answers
 
@@ -120,6 +134,7 @@ class Training(Network):
             run.patch(self._trainer, _private.LOAD_MODEL, lambda *_: None)
         if str(self._trainer.args.device).startswith("cpu:"):
             _let_torch_load_onto_numbered_cpus()
+        run.patch(self._trainer, _private.LOAD_OPTIMIZER, self._load_optimizer)
 
     def save(self, folder: Path) -> None:
         """Writes one of the Trainer's own checkpoints, without the barriers around it."""
@@ -221,12 +236,12 @@ class Training(Network):
         trainer, local = self._trainer, self._local
         self._first_step: int = trainer.state.global_step
         self._has_begun = True
+        self.extra_state.begin([trainer.callback_handler.train_dataloader])
         if not run.resumed_from:
             return
         if (self.checkpoint / _BASE).exists():
             self._load_base(_read(self.checkpoint / _BASE), self.checkpoint)
-        if (self.checkpoint / _NOTES).exists():
-            notes = _stored.read_json(self.checkpoint / _NOTES)
+        if notes := self._read_notes():
             if (self._loaded or notes["fingerprints"]["model"]) != self.fingerprints()["model"]:
                 # A callback may have changed them as training began, as in the first attempt.
                 self.reload()
@@ -236,6 +251,7 @@ class Training(Network):
                 self._script_settings.apply_to_schedulers(notes["settings"])
         self.differences.restore(own_state(local))
         self._restore_callbacks()
+        self.extra_state.restore()
         self.reader.restore(local.get("reader"))
         self._workers.restore(local.get("workers", {}))
         if "switches" in local:
@@ -347,6 +363,14 @@ class Training(Network):
         optimizer = self._trainer.optimizer
         is_wrapped = type(optimizer).__name__ == "AcceleratedOptimizer"
         return optimizer.optimizer if is_wrapped else optimizer
+
+    def _read_notes(self) -> dict[str, Any]:
+        path = self.checkpoint / _NOTES
+        return _stored.read_json(path) if path.exists() else {}
+
+    def _load_optimizer(self, load: Callable[..., None], *arguments: object) -> None:
+        with self.keeping_types(self._read_notes()):
+            load(*arguments)
 
     def _restore_callbacks(self) -> None:
         """Their state comes from the checkpoint, and their settings from today's script."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ import xgboost
 from xgboost import collective
 
 from .. import _stored
-from .._boosting import booster_fit, refuse_other_categories
+from .._boosting import booster_fit, callback_roots, refuse_other_categories
 from .._description import Fit
 from .._fit import without
 from .._log import warn
+from .._trainer import Start
 from . import _identity
 from ._answers import BoosterAnswers
+from ._changes import ChangedParameters
 from ._collections import collect
 from ._model_file import ModelFile, first_rounds, load
 from ._private import TrainCall
@@ -69,6 +72,8 @@ class BoosterTrainer:
         """How many rounds the script asks for."""
         self.history: dict[str, dict[str, list[float]]] = call.container.history
         """Each data set's metrics in every round, as XGBoost gives them to callbacks."""
+        self._roots = callback_roots(call.container.callbacks)
+        self._changed = ChangedParameters(booster) if self._roots else None
         self.restored: int | None = None
         """The number of rounds in the model that a plugin last put back."""
 
@@ -91,6 +96,14 @@ class BoosterTrainer:
             first_round=base_rounds,
         )
 
+    def state_roots(self) -> dict[str, object]:
+        return self._roots
+
+    @contextlib.contextmanager
+    def during_run(self, start: Start) -> Iterator[None]:
+        self.extra_state = start.extra_state
+        yield
+
     def training_group(self) -> Collective:
         return Collective()
 
@@ -112,10 +125,16 @@ class BoosterTrainer:
                     self.booster.set_param(name, value)
 
     def save_local(self, folder: Path) -> None:
-        _stored.write_json(folder / _HISTORY, {"history": self.history})
+        saved: dict[str, object] = {"history": self.history}
+        if self._changed:
+            saved["parameters"] = self._changed.find()
+        _stored.write_json(folder / _HISTORY, saved)
 
     def load_local(self, folder: Path) -> None:
-        self.history.update(_stored.read_json(folder / _HISTORY)["history"])
+        saved = _stored.read_json(folder / _HISTORY)
+        self.history.update(saved["history"])
+        if self._changed:
+            self.booster.set_param(saved.get("parameters", {}))
 
     def get(self, name: str) -> object:
         # A scheduler may have changed it since a plugin did. If not, the plugin's has every digit.

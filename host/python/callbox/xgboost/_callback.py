@@ -80,6 +80,13 @@ class Callback(Adapter, Portable, TrainingCallback):
 
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
         call, first = find_train_call(), self._first_round(model)
+        listed = call.container.callbacks
+        is_alone = not any(isinstance(each, Callback) and each is not self for each in listed)
+        if is_alone and self in listed and listed[-1] is not self:
+            # The others must begin with the model that they began with in the first attempt. So
+            # this joins the end of the list that XGBoost is going through, and opens the run there.
+            listed.append(self)
+            return model
         self._trainer: Any = trainer_for(call.params)(model, call, first, self._debugged_data)
         self.open_attempt(self._trainer).guard(self._start, model, call, first or 0)
         return model
@@ -91,6 +98,9 @@ class Callback(Adapter, Portable, TrainingCallback):
             stops = [each.catch_up(model, evals_log) for each in others]
             self._had_stopped_early = any(stops)
             self._trainer.set_again()
+            if self._trainer.extra_state:
+                # Catching up has called a subclass of one of XGBoost's own for the rounds so far.
+                self._trainer.extra_state.restore()
         if self.run.wants_events and not self.run.is_over:
             # Unlike one from `epoch_begin`, a stop from here comes before the round.
             self.run.announce("xgboost.before_iteration")

@@ -202,3 +202,44 @@ def several_rates(job):
 def declared_direction(job):
     model = net(metrics=[keras.metrics.R2Score(name="fit")])
     fit(job, model, epochs=1, validation_data=(VAL_X, VAL_Y))
+
+
+def own_callback_over_a_stateful_lstm(job):
+    """A callback in the manner of Keras's guide, which keeps the weights of the lowest loss."""
+
+    class KeepLowest(stock.Callback):
+        def on_train_begin(self, logs=None):
+            self.best, self.best_weights = numpy.inf, None
+
+        def on_epoch_end(self, epoch, logs=None):
+            if logs["loss"] < self.best:
+                self.best, self.best_weights = logs["loss"], self.model.get_weights()
+
+        def on_train_end(self, logs=None):
+            self.model.set_weights(self.best_weights)
+
+    keras.utils.set_random_seed(0)
+    recurrent = layers.LSTM(3, stateful=True, unroll=True)
+    model = keras.Sequential([keras.Input([2, 5], batch_size=32), recurrent, layers.Dense(1)])
+    model.compile(optimizers.SGD(0.05), "mse")
+    others = [KeepLowest(), stock.LearningRateScheduler(lambda epoch: 0.05 if epoch < 3 else 0.9)]
+    return fit(job, model, (X.reshape(-1, 2, 5), Y), others, batch_size=32, shuffle=False)
+
+
+def best_beside_a_torch_module(job):
+    """The loss of the weights that training leaves, and of the best model's file."""
+    import torch
+
+    def make():
+        keras.utils.set_random_seed(0)
+        inner = torch.nn.Sequential(torch.nn.Linear(10, 4), torch.nn.BatchNorm1d(4))
+        wrapped = layers.TorchModuleWrapper(inner, output_shape=(None, 4))
+        model = keras.Sequential([keras.Input([10]), wrapped, layers.Dense(1)])
+        model.compile(optimizers.Adam(0.03), "mse")
+        return model
+
+    model, loaded = make(), make()
+    worsen = stock.LearningRateScheduler(lambda epoch: 0.03 if epoch < 3 else 3.0)
+    fit(job, model, others=[worsen], validation_data=(VAL_X, VAL_Y))
+    loaded.load_weights(callbox.read(job.dir).best_model / "model.weights.h5")
+    return [each.evaluate(VAL_X, VAL_Y, verbose=0) for each in (model, loaded)]

@@ -160,3 +160,13 @@ def search(job):
 
 def declared_direction(job):
     train(job, {}, feval=lambda *_: ("negated_rmse", 1, True))
+
+
+def callback_that_counts(job):
+    class Record:
+        def __call__(self, env):
+            if env.iteration == env.begin_iteration:
+                self.rounds = []
+            self.rounds.append(env.iteration)
+
+    return train(job, {}, others=[record := Record()]), record.rounds

@@ -1,10 +1,12 @@
 import os
+from pathlib import Path
 
 import lightning.pytorch as pl
 import pytorch_lightning
 import torch
 import torchmetrics
 from lightning.pytorch import callbacks as stock
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch.nn.functional import mse_loss
 from torch.optim import Adam, lr_scheduler
 from torch.utils.data import DataLoader, Subset
@@ -305,3 +307,89 @@ def declared_direction(job):
             self.log("val_fit", self.score)
 
     fit(job, Scored())
+
+
+def state_outside_the_state_dicts(job):
+    class Curriculum(pl.LightningDataModule):
+        size = 12
+
+        def train_dataloader(self):
+            return DataLoader(rows(self.size), 4, shuffle=True)
+
+        def val_dataloader(self):
+            return DataLoader(rows(8, 2), 4)
+
+    class Module(Net):
+        def __init__(self):
+            super().__init__()
+            self.losses, self.means, self.heat = [], [], 2.0
+
+        def on_train_epoch_start(self):
+            self.heat *= 0.8
+
+        def training_step(self, batch, index):
+            self.losses.append((loss := self.loss(batch) / self.heat).detach())
+            return loss
+
+        def on_train_epoch_end(self):
+            self.means.append(torch.stack(self.losses).mean().item())
+            self.losses.clear()
+            self.trainer.datamodule.size += 8
+
+    class WarmAverage(pl.Callback):
+        average, steps = None, 0
+
+        def on_train_start(self, trainer, module):
+            self.first_rate = trainer.optimizers[0].param_groups[0]["lr"]
+
+        def on_train_batch_end(self, trainer, module, *_):
+            self.steps += 1
+            trainer.optimizers[0].param_groups[0]["lr"] = self.first_rate * min(self.steps / 20, 1)
+            self.average = self.average or torch.optim.swa_utils.AveragedModel(module.backbone)
+            self.average.update_parameters(module.backbone)
+
+    module, average = Module(), WarmAverage()
+    result = fit(job, module, [average], Curriculum(), reload_dataloaders_every_n_epochs=1)
+    return result, module.means, digest(average.average.parameters())
+
+
+class Worsening(Net):
+    """Its best epoch is the second, and it predicts with a number that training changes."""
+
+    shift = 0.0
+
+    def loss(self, batch):
+        return mse_loss(self.head(self.backbone(batch[0])) + self.shift, batch[1])
+
+    def on_train_epoch_start(self):
+        self.shift = [3.0, 0.0, 5.0, 9.0][self.current_epoch]
+
+    def test_step(self, batch, index):
+        self.log("test_loss", self.loss(batch))
+
+
+def records_of_its_own(job):
+    """The logger's folders and rows, and the best of `ModelCheckpoint`, with its test loss."""
+    root = Path(f"{job.dir or os.getpid()}-logs").resolve()
+    logger = CSVLogger(root, version="fixed" if job.variant == "fixed" else None)
+    loggers = [logger, TensorBoardLogger(root, "board")]
+    keeper = stock.ModelCheckpoint(monitor="val_loss")
+    options = {"logger": loggers, "log_every_n_steps": 2, "enable_checkpointing": True}
+    trainer = trainer_for(job, [keeper], max_epochs=4, **options)
+    held_out = DataLoader(rows(8, 2), 4)
+    trainer.fit(Net(), DataLoader(rows(), 4, shuffle=True), held_out)
+    logged = Path(logger.log_dir, "metrics.csv").read_text()
+    (best,) = trainer.validate(dataloaders=held_out, ckpt_path="best", verbose=False)
+    folders = sorted(str(path.relative_to(root)) for path in root.glob("*/*"))
+    return folders, logged, str(Path(keeper.best_model_path).relative_to(root)), best
+
+
+def tested_with_the_best(job):
+    """The test loss without a module, of the last checkpoint, and with `ckpt_path="best"`."""
+    root = f"{job.dir}-logs"
+    trainer = trainer_for(job, max_epochs=4, enable_checkpointing=True, default_root_dir=root)
+    held_out = DataLoader(rows(8, 2), 4)
+    trainer.fit(module := Worsening(), DataLoader(rows(), 4, shuffle=True), held_out)
+    last = trainer.checkpoint_callback.best_model_path
+    ways = (None, None), (module, last), (module, "best")
+    return [trainer.test(given, held_out, path, False)[0]["test_loss"] for given, path in ways]

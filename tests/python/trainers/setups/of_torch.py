@@ -355,3 +355,49 @@ def sparse_embeddings_and_a_lazy_layer(job):
             for batch in run.batches(loader):
                 run.iteration_end(learn(job, model, optimizer, batch))
     return digest(model.state_dict().values())
+
+
+class WideMomentum(torch.optim.Optimizer):
+    """Keeps float32 momentum whatever the weights' type, and counts outside its state dict."""
+
+    def __init__(self, weights):
+        super().__init__(weights, {"lr": 0.02})
+        self.steps = 0
+
+    @torch.no_grad()
+    def step(self):
+        self.steps += 1
+        for weight in self.param_groups[0]["params"]:
+            speed = self.state[weight].setdefault("speed", torch.zeros(weight.shape))
+            weight.sub_(speed.mul_(0.9).add_(weight.grad) * 0.02 / self.steps**0.5)
+
+
+def state_outside_the_state_dicts(job):
+    """A bfloat16 model whose last layer trains through master copies, with a loss that adapts."""
+
+    class Centred:
+        mean = 0.0
+
+        def __call__(self, output, target):
+            self.mean = 0.9 * self.mean + 0.1 * target.mean()
+            return mse_loss(output, target - self.mean)
+
+    seed()
+    model, centred, data = net().bfloat16(), Centred(), DataLoader(rows(), 4, shuffle=True)
+    masters = [each.detach().float().requires_grad_() for each in model[-1].parameters()]
+    optimizers = [WideMomentum(model[:-1].parameters()), Adam(masters, 0.02)]
+    with start(job, model, optimizers, loss=centred) as run:
+        for _ in run.epochs(3):
+            model[3].p *= 1.5
+            for x, y in run.batches(data):
+                job.tick()
+                model.zero_grad()
+                (loss := centred(model(x.bfloat16()).float(), y)).backward()
+                for master, weight in zip(masters, model[-1].parameters(), strict=True):
+                    master.grad = weight.grad.float()
+                for optimizer in optimizers:
+                    optimizer.step()
+                for master, weight in zip(masters, model[-1].parameters(), strict=True):
+                    weight.data.copy_(master)
+                run.iteration_end({"loss": loss})
+    return digest([*model.state_dict().values(), *masters]), model[3].p

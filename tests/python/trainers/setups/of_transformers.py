@@ -315,3 +315,34 @@ def without_a_private_hook(job):
 def declared_direction(job):
     parts = {"eval_dataset": texts(4, 2), "compute_metrics": lambda _: {"fit": 1}}
     train(job, parts=parts, **evaluated(metric_for_best_model="fit", greater_is_better=True))
+
+
+def state_outside_the_state_dicts(job):
+    class Anchored(hf.Trainer):
+        """Its second model follows the first, as the reference of TRL's DPO can."""
+
+        tokens = 0
+
+        def compute_loss(self, model, inputs, **_):
+            self.tokens += inputs["input_ids"].numel()
+            with torch.no_grad():
+                for slow, fast in zip(self.slow.parameters(), model.parameters(), strict=True):
+                    slow.lerp_(fast, 0.3)
+                anchor = self.slow(inputs["input_ids"]).logits
+            output = model(**inputs, output_hidden_states=True)
+            gap = (output.logits - anchor).square().mean()
+            return output.loss + gap * len(output.hidden_states)
+
+    class Epochs(hf.TrainerCallback):
+        def __init__(self):
+            self.begun = []
+
+        def on_epoch_begin(self, args, state, control, **_):
+            if state.global_step < state.max_steps:
+                self.begun.append(int(state.epoch))
+
+    trainer = trainer_for(job, callbacks=[epochs := Epochs()], kind=Anchored)
+    trainer.slow = llama().eval()
+    trainer.train()
+    models = trainer.model, trainer.slow
+    return [digest(each.parameters()) for each in models], trainer.tokens, epochs.begun

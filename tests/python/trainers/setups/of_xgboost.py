@@ -157,3 +157,17 @@ def search(job):
 
 def declared_direction(job):
     train(job, {}, custom_metric=lambda *_: ("negated_rmse", 1), maximize=True)
+
+
+def callback_that_counts(job):
+    class Deepen(stock.TrainingCallback):
+        def before_training(self, model):
+            self.first_round, self.rounds = model.num_boosted_rounds(), []
+            return model
+
+        def before_iteration(self, model, epoch, evals_log):
+            self.rounds.append(self.first_round + epoch)
+            if len(self.rounds) == 3:
+                model.set_param("max_depth", 5)
+
+    return train(job, {}, others=[deepen := Deepen()]), deepen.rounds
