@@ -69,6 +69,7 @@ EXACT = {
         loss_scale_and_accumulation shuffled_pipeline pipeline_of_unknown_length repeated_pipeline
         generator dataset_that_shuffles_itself gan subclass_with_a_frozen_base
         fine_tuning_in_two_fits own_callback_over_a_stateful_lstm
+        layers_made_in_build_and_a_loss_that_changes
     """,
     "keras-jax": "shuffled_pipeline",
     "keras-torch": "torch_loader repeated_pipeline own_callback_over_a_stateful_lstm",

@@ -5,13 +5,21 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import clocks, code, roles
 from .roles import Role
 from .survey import MISSING, At, Change, Known, Saved, Survey, is_same
 
 _SECRET = re.compile(r"passw|secret|credential|api_?key|(^_?|access_|auth_|hub_)token$", re.I)
+
+
+class _Script(NamedTuple):
+    """The objects as the script made them, before any hook or load."""
+
+    survey: Survey
+    taken_at: clocks.Readings
+    settings: dict[str, dict[str, Any]]
 
 
 class Baseline:
@@ -36,28 +44,28 @@ class Baseline:
         self.changed_contents: set[str] = set()
         """The paths of the arrays and generators that are saved without another look."""
         self._clocks: dict[str, set[str]] = collections.defaultdict(set)
-        self._opened_at: clocks.Readings = earlier._opened_at if earlier else self.taken_at
-        self._script: Survey = earlier._script if earlier else self.survey
-        self._settings: dict[str, dict[str, Any]] = earlier._settings if earlier else {}
+        self.script: _Script = (
+            earlier.script if earlier else _Script(self.survey, self.taken_at, {})
+        )
         for known in self.survey.known.values():
             if earlier:
-                self._compare(known, self._script.known.get(known.path))
+                self._compare(known, self.script.survey.known.get(known.path))
             elif known.marks:
-                self._settings[known.path] = _settings(known)
+                self.script.settings[known.path] = _settings(known)
 
     def settings(self, path: str) -> dict[str, Any]:
         """The numbers that today's script gave an object's constructor."""
-        return self._settings.get(path, {})
+        return self.script.settings.get(path, {})
 
     def is_clock(self, known: Known, holder: object, change: Change) -> bool:
         name = change.steps[0]
         is_read = len(change.steps) == 1 and name in self.clock_names(known, holder)
-        return is_read or clocks.is_recent(change.value, self._opened_at)
+        return is_read or clocks.is_recent(change.value, self.script.taken_at)
 
     def clock_names(self, known: Known, holder: object) -> set[str]:
         """The attributes that hold a reading of a clock, whether or not training changes them."""
         marks = (known.marks or {}).items()
-        recent = {name for name, mark in marks if clocks.is_recent(mark, self._opened_at)}
+        recent = {name for name, mark in marks if clocks.is_recent(mark, self.script.taken_at)}
         in_source = code.clock_readings(roles.own_classes(type(holder)))
         return recent | in_source | self._clocks.get(known.path, set())
 
@@ -92,7 +100,7 @@ class Baseline:
                 value = members.get(name)
                 if is_same(then.get(name, MISSING), mark) or not _is_floats(value):
                     continue
-                is_clock = clocks.was_read_between(value, self._opened_at, self.taken_at)
+                is_clock = clocks.was_read_between(value, self.script.taken_at, self.taken_at)
                 (self._clocks if is_clock else self.set_at_start)[known.path].add(name)
 
 

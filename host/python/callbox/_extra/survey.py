@@ -156,7 +156,8 @@ class Survey:
 
     def forget(self, value: object) -> None:
         """From now on, nothing on it or below it counts as changed."""
-        if (path := self.path_of(value)) is not None and self.known[path].role is Role.OBJECT:
+        path = self.path_of(value)
+        if path in self.known and self.known[path].role is Role.OBJECT:
             for each in self.known.values():
                 if f"{each.path}.".startswith(f"{path}."):
                     each.marks, each.is_saved = None, True
@@ -210,8 +211,8 @@ class Survey:
                 weights = (weight for group in value.param_groups for weight in group["params"])
                 for index, weight in enumerate(weights):
                     self._mark(weight, f"{known.path}.params.{index}")
-                    if known.is_saved and (path := self.path_of(weight)):
-                        self.trained.add(path)
+                    if known.is_saved and (path := self.path_of(weight)) in self.known:
+                        self.trained.add(str(path))
         except Exception:
             # This runs in every job, on classes of every kind, and must never end one.
             known.marks = known.content = None
@@ -232,8 +233,11 @@ class Survey:
         if role is Role.ARRAY or not is_walking:
             # A framework may replace a weight, as it does when it shards or moves one.
             found = self._saved.path_of(value)
-        if found is None and is_walking:
+        if is_walking and found is None:
             found = self._add(value, path).path
+        elif is_walking and found:
+            # A checkpoint that knows it again need not list all that the framework saves.
+            self._by_id[id(value)] = Known(found, _reference(value), role, is_saved=True)
         return object() if found is None else At(found)
 
     def _contents(self, container: Any, path: str, room: int, depth: int) -> Any:

@@ -22,14 +22,14 @@ class Leaves:
         self._plain = jax.tree.map(_variables, tree, is_leaf=_is_outer_leaf)
         if like is not None:
             try:
-                values = like._structure.flatten_up_to(self._plain)
+                values = like.structure.flatten_up_to(self._plain)
             except ValueError:
                 pass  # A node has other children now.
             else:
-                self._structure: Any = like._structure
+                self.structure: Any = like.structure
                 self.by_path: dict[str, Any] = dict(zip(like.by_path, values, strict=True))
                 return
-        pairs, self._structure = jax.tree_util.tree_flatten_with_path(self._plain, _may_grow)
+        pairs, self.structure = jax.tree_util.tree_flatten_with_path(self._plain, _may_grow)
         self.by_path = {}
         for keys, leaf in pairs:
             path = _path(keys)
@@ -46,7 +46,7 @@ class Leaves:
     def replaced(self, leaves: Mapping[str, Any]) -> Any:
         """The tree with these leaves. Its nnx objects are the same ones, and are updated."""
         values = [leaves.get(path, leaf) for path, leaf in self.by_path.items()]
-        plain = self._structure.unflatten(values)
+        plain = self.structure.unflatten(values)
         return jax.tree.map(_updated, self._tree, plain, is_leaf=_is_outer_leaf)
 
     def of_training(self) -> set[str]:

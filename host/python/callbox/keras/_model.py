@@ -110,7 +110,7 @@ class ModelTrainer:
         optimizers = _optimizers.find(model)
         variables = [*model.variables, *(v for each in optimizers for v in each.variables)]
         parts = {
-            "layers": _private.layers_of(model)[1:],
+            "layers": _private.layers_of(model),
             "torch modules": [part for each in _torch_modules(model) for part in each.modules()],
             "variables": variables,
             "values": [each.value for each in variables],
@@ -181,9 +181,11 @@ class ModelTrainer:
         notes = _stored.read_json(folder / _NOTES) if (folder / _NOTES).exists() else {}
         configs = [json.loads((folder / BUILD).read_text()), *notes.get("layers", ())]
         # A model with a `train_step` of its own may never be called, though its parts are.
-        for layer, config in zip(_private.layers_of(model), configs, strict=False):
-            if config and not layer.built:
-                layer.build_from_config(keras.saving.deserialize_keras_object(config))
+        layers = _private.layers_of(model)
+        for index, config in enumerate(configs):
+            if config and index < len(layers) and not layers[index].built:
+                layers[index].build_from_config(keras.saving.deserialize_keras_object(config))
+                layers = _private.layers_of(model)  # Its `build` may have made more of them.
         _optimizers.build(model, notes.get("optimizers"))
         with _taken_as_built(model):
             model.load_weights(folder / WEIGHTS)

@@ -243,3 +243,26 @@ def best_beside_a_torch_module(job):
     fit(job, model, others=[worsen], validation_data=(VAL_X, VAL_Y))
     loaded.load_weights(callbox.read(job.dir).best_model / "model.weights.h5")
     return [each.evaluate(VAL_X, VAL_Y, verbose=0) for each in (model, loaded)]
+
+
+def layers_made_in_build_and_a_loss_that_changes(job):
+    class Annealed(keras.losses.Loss):
+        def __init__(self):
+            super().__init__()
+            self.weight = keras.Variable(1.0, trainable=False)
+
+        def call(self, labels, outputs):
+            return keras.ops.square(labels - outputs) + self.weight * keras.ops.abs(outputs)
+
+    class Late(keras.Model):
+        def build(self, shape):
+            self.stack = [layers.Dense(3), layers.Dense(1)]
+
+        def call(self, x):
+            return self.stack[1](self.stack[0](x))[:, 0]
+
+    keras.utils.set_random_seed(0)
+    model, loss = Late(), Annealed()
+    model.compile("adam", loss)
+    anneal = stock.LambdaCallback(on_epoch_end=lambda *_: loss.weight.assign(loss.weight / 2))
+    return fit(job, model, others=[anneal])

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import types
 
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
@@ -401,3 +402,14 @@ def state_outside_the_state_dicts(job):
                     weight.data.copy_(master)
                 run.iteration_end({"loss": loss})
     return digest([*model.state_dict().values(), *masters]), model[3].p
+
+
+def counter_on_each_rank(job):
+    torch.distributed.init_process_group("gloo")
+    model, optimizer = parts()
+    tally = types.SimpleNamespace(total=0)
+    with start(job, model, optimizer, tally=tally) as run:
+        for _ in run.epochs(4):
+            job.tick()
+            tally.total += job.rank + 1
+    return tally.total
