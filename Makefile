@@ -18,14 +18,14 @@ PYTEST := pytest -n auto
 
 .PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy snapshots fuzz release-check \
 	install build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
-	interpreters test-programs prepared rust-tests quick-tests other-tests
+	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests
 
 demo: .venv/group-demo install
 	python examples/demo.py
 
 # Testing
 
-quick: format-check quick-tests
+quick: format-check light-tests quick-tests
 
 # Downloads and builds run side by side, so that no core waits for the network. Tests have
 # deadlines, so they start when the builds are over.
@@ -35,6 +35,10 @@ test: tools format-check
 
 $(ADAPTERS:%=test-%): test-%: .venv/group-test $(NATIVE) numpy
 	$(PYTEST) --needs $*
+
+# The crates that need no wasmtime, Arrow or tokio. Unoptimized, they build in a fraction of the time.
+light-tests:
+	cargo test --locked --quiet $(addprefix --package callbox-,core records store engine)
 
 quick-tests: .venv/group-test $(NATIVE)
 	$(PYTEST) --needs nothing

@@ -151,7 +151,7 @@ enum CallboxStatus callbox_close(struct CallboxRun *run);
 // Where training is. After `callbox_open`, where it is to go on from.
 enum CallboxStatus callbox_position(struct CallboxRun *run, struct CallboxPosition *out);
 
-// Whether a plugin has asked to stop. An epoch that is left because of it does not count.
+// Whether a plugin has asked to stop. Asking changes nothing.
 enum CallboxStatus callbox_should_stop(struct CallboxRun *run, bool *out);
 
 // Each plugin's state as a JSON object, valid until the next call on this run.

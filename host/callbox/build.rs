@@ -1,7 +1,6 @@
-//! Tells the crate what it is made from.
+//! Builds the sources of the Python interpreter into the crate.
 
 use std::fmt::Write;
-use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -12,38 +11,8 @@ const FOLDERS: [(&str, &str); 3] = [
     ("host/python/callbox_plugin", "callbox_plugin"),
 ];
 
-fn main() -> io::Result<()> {
-    hash_sources()?;
-    list_interpreter_sources()
-}
-
-/// Sets `CALLBOX_SOURCES` to a hash of the sources, by which an isolated plugin's process and its
-/// parent know that they are of one build. A version number stays the same between releases.
-fn hash_sources() -> io::Result<()> {
-    let mut hasher = DefaultHasher::new();
-    for folder in ["src", "../../wit"] {
-        println!("cargo::rerun-if-changed={folder}");
-        hash(Path::new(folder), &mut hasher)?;
-    }
-    println!("cargo::rustc-env=CALLBOX_SOURCES={:016x}", hasher.finish());
-    Ok(())
-}
-
-fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
-    if path.is_dir() {
-        let entries = path.read_dir()?.map(|entry| Ok(entry?.path()));
-        let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
-        entries.sort();
-        return entries.iter().try_for_each(|entry| hash(entry, hasher));
-    }
-    if path.extension().is_some_and(|extension| extension == "rs" || extension == "wit") {
-        hasher.write(&fs::read(path)?);
-    }
-    Ok(())
-}
-
 /// Lists the files that the Python interpreter is made from, so that nobody keeps a list by hand.
-fn list_interpreter_sources() -> io::Result<()> {
+fn main() -> io::Result<()> {
     let root = PathBuf::from("../..");
     let mut list = String::from("&[\n");
     for (folder, place) in FOLDERS {

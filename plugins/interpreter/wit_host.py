@@ -3,6 +3,7 @@
 The functions are found in the generated bindings, so one that is added to the WIT needs no entry.
 """
 
+import dataclasses
 import enum
 import importlib
 import inspect
@@ -84,9 +85,16 @@ def _converter(name: str, hint: Any) -> Callable[[Any], Any]:
 
     if _is_value(hint):
         return lambda value: None if value is NOTHING else _flatten(value)
+    if record := next(filter(dataclasses.is_dataclass, typing.get_args(hint)), None):
+        return lambda fields: None if fields is None else _record(record, fields)
     if isinstance(hint, enum.EnumType):
         return choose
     return count if hint is int else text if hint is str else lambda argument: argument
+
+
+def _record(kind: Any, fields: dict[str, object]) -> object:
+    hints = typing.get_type_hints(kind)
+    return kind(**{name: _converter(name, hints[name])(each) for name, each in fields.items()})
 
 
 def _flatten(value: object) -> list[Any]:

@@ -344,6 +344,6 @@ fn nested_components_cannot_multiply() {
     let root = TempDir::new().unwrap();
     let file = root.path().join("bomb.wasm");
     fs::write(&file, wat::parse_str((0..12).fold("(component)".into(), nest)).unwrap()).unwrap();
-    let error = callbox::inspect(file.to_str().unwrap(), &quiet()).unwrap_err();
+    let error = callbox::inspect(file.to_str().unwrap(), &[], &quiet()).unwrap_err();
     assert!(error.to_string().contains("nested components could make more than"), "{error}");
 }

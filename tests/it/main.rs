@@ -3,10 +3,9 @@ mod failure;
 mod header;
 mod hostile;
 mod isolation;
-mod layers;
-mod model;
 mod policy;
 mod process;
+mod shape;
 
 /// Runs a test in a process of its own, so that its memory is its own, and returns true there.
 fn is_alone(test: &str) -> bool {

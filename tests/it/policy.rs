@@ -27,7 +27,7 @@ fn refusals_name_the_policy() {
     let root = TempDir::new().unwrap();
     let root = root.path();
     let file = Fixture::new("(loop $again (br $again))").write(&root.join("spin.wasm"));
-    let digest = callbox::inspect(file.to_str().unwrap(), &quiet()).unwrap().sha256;
+    let digest = callbox::inspect(file.to_str().unwrap(), &[], &quiet()).unwrap().sha256;
     let allow_it = format!("digests = ['{digest}']\nlimits.timeout = '20ms'");
     let roots = format!("output_roots = [{:?}]", root.join("run"));
     std::fs::create_dir(root.join("run")).unwrap();

@@ -134,7 +134,7 @@ def test_only_the_outermost_guard_closes_the_attempt(dir):
 
 def test_an_attempt_knows_its_end_and_its_best_round(dir):
     attempt = ToyAdapter(dir, {"stop": {"use": "early-stop", "patience": 2}}).fit([3, 1, 2, 2, 0])
-    assert attempt.is_over and attempt.has_stopped and attempt.epoch == 4
+    assert attempt.is_over and attempt.should_stop and attempt.epoch == 4
     assert (attempt.best.epoch, attempt.best.value) == (1, 1)
 
 

@@ -28,7 +28,7 @@ MISTAKES = [
     ),
     (
         {"use": "empty.wasm"},
-        "plugin `p`: it does not export `describe` of `callbox:plugin/lifecycle@0.1.0`; build it "
+        "plugin `p`: it does not export `describe` of `callbox:plugin/lifecycle@0.1.1`; build it "
         "against callbox's WIT",
     ),
     (

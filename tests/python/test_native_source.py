@@ -153,7 +153,7 @@ def test_the_grants_that_the_source_shows(framework, body, grants):
         ("transformers", "args.learning_rate = 1", "setting `args.learning_rate`", "setting"),
         ("transformers", "[b for b in kwargs['eval_dataloader']]", "`eval_dataloader`", "predict"),
         ("transformers", "open('checkpoint-1/a', 'w')", "the folder of the Trainer's", "own"),
-        ("xgboost", "model.best_iteration = 1", "setting `model.best_iteration`", "best_epoch"),
+        ("xgboost", "model.set_attr(best_score=1)", "`model.set_attr`", "model.best_score"),
         ("lightgbm", "env.model.predict(1)", "`env.model.predict`", "self.model.predict"),
     ],
 )

@@ -11,6 +11,7 @@ NOT_FOR_PYTHON = {
     "collections.request-if-any": "a script asks for what its own trainer has",
     "metrics.get": "`logs` has every metric",
     "metrics.declares-directions": "it is for the Rust SDK's `Monitor`",
+    "metrics.reported": "it is for the Rust SDK's `Monitor`",
     "log.fail": "an exception does that",
     "log.info": "there is `print`",
     "run.now": "there is `time.time`",

@@ -16,10 +16,10 @@ const WASI: &str = "
 const WORLD: &str = "
     package test:fixture;
     world fixture {
-        include callbox:plugin/base@0.1.0;
+        include callbox:plugin/base@0.1.1;
         import wasi:cli/stdout@0.2.3;
         import wasi:cli/exit@0.2.3;
-        export callbox:plugin/on-epoch@0.1.0;
+        export callbox:plugin/on-epoch@0.1.1;
     }";
 
 /// Each import's interface, name, name in a body, and parameters.
@@ -84,12 +84,12 @@ impl Fixture {
         let Self { epoch_end, describe, configure, snapshot, items } = self;
         let import = |(interface, name, local, params): &(&str, &str, &str, &str)| {
             format!(
-                r#"(import "callbox:plugin/{interface}@0.1.0" "{name}" (func ${local} (param {params})))"#
+                r#"(import "callbox:plugin/{interface}@0.1.1" "{name}" (func ${local} (param {params})))"#
             )
         };
         let imports: String = IMPORTS.iter().map(import).collect();
         let export =
-            |interface, name| format!(r#"func (export "callbox:plugin/{interface}@0.1.0#{name}")"#);
+            |interface, name| format!(r#"func (export "callbox:plugin/{interface}@0.1.1#{name}")"#);
         let [describe_, configure_, snapshot_, restore] =
             ["describe", "configure", "snapshot", "restore"].map(|name| export("lifecycle", name));
         let [begin, end] = ["epoch-begin", "epoch-end"].map(|name| export("on-epoch", name));

@@ -5,9 +5,9 @@
 #include <stdint.h>
 
 #define IMPORT(interface, name) \
-    __attribute__((import_module("callbox:plugin/" interface "@0.1.0"), import_name(name)))
+    __attribute__((import_module("callbox:plugin/" interface "@0.1.1"), import_name(name)))
 #define EXPORT(interface, name) \
-    __attribute__((export_name("callbox:plugin/" interface "@0.1.0#" name)))
+    __attribute__((export_name("callbox:plugin/" interface "@0.1.1#" name)))
 #define TEXT(literal) literal, sizeof literal - 1
 
 enum { INTEGER = 2, REAL = 4 };  // Cases of `types.part`.

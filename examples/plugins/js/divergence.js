@@ -1,8 +1,8 @@
 // Stops training once the loss has risen three epochs in a row.
-import { subscribe } from "callbox:plugin/manifest@0.1.0";
-import * as metrics from "callbox:plugin/metrics@0.1.0";
-import * as state from "callbox:plugin/state@0.1.0";
-import * as stop from "callbox:plugin/stop@0.1.0";
+import { subscribe } from "callbox:plugin/manifest@0.1.1";
+import * as metrics from "callbox:plugin/metrics@0.1.1";
+import * as state from "callbox:plugin/state@0.1.1";
+import * as stop from "callbox:plugin/stop@0.1.1";
 
 const saved = { last: Infinity, rises: 0 };
 

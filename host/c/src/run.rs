@@ -114,7 +114,7 @@ pub unsafe extern "C" fn callbox_position(
     unsafe { with(run, |open| put(out, || Ok(convert(open.run.position())))) }
 }
 
-/// Whether a plugin has asked to stop. An epoch that is left because of it does not count.
+/// Whether a plugin has asked to stop. Asking changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn callbox_should_stop(
     run: *mut CallboxRun,

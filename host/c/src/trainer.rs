@@ -57,14 +57,11 @@ impl CallboxTrainer {
         }
         // SAFETY: it is not null, and `size` comes first in every release.
         let size = unsafe { pointer.cast::<usize>().read() };
-        // A program that was built against release 0.1.0 has the fields before `answer`.
-        if size < size_of::<Self>() && size != std::mem::offset_of!(Self, answer) {
+        if size < size_of::<Self>() {
             return Err(Error::Usage("the trainer's `size` must be sizeof(CallboxTrainer)".into()));
         }
-        let mut trainer = Self::default();
-        let known = size.min(size_of::<Self>());
-        // SAFETY: the caller's struct has that many bytes, which are whole fields of ours.
-        unsafe { pointer.cast::<u8>().copy_to((&raw mut trainer).cast(), known) };
+        // SAFETY: the caller's struct is at least as large as ours, and starts with the same fields.
+        let trainer = unsafe { pointer.read() };
         match trainer {
             Self { save: Some(_), load: Some(_), .. } => Ok(trainer),
             _ => Err(Error::Usage("the trainer needs `save` and `load`".into())),

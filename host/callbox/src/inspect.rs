@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
+use callbox_core::config::{Grants, PluginConfig, grant_names};
+use callbox_core::plugin::Profile;
+use callbox_core::text::printable;
+use callbox_core::{Config, HOOKS, IoContext, Map, Options, Policy, Result, Setting};
+use callbox_store::storage::create_dirs;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::config::{Grants, PluginConfig};
-use crate::model::{HOOKS, IoContext};
-use crate::plugin::{Instance, STANDARD};
-use crate::run::RunPlan;
-use crate::storage::create_dirs;
-use crate::{Config, Map, Options, Policy, Result, Setting};
+use crate::standard::{SANDBOX, backends};
 
 /// What a plugin says of itself.
 #[derive(Debug, Clone, Serialize)]
@@ -32,36 +32,34 @@ pub struct Description {
 
 /// The names of the plugins that ship with callbox.
 pub fn standard_plugins() -> impl Iterator<Item = &'static str> {
-    STANDARD.iter().map(|standard| standard.name)
+    SANDBOX.standard.iter().map(|standard| standard.name)
 }
 
 /// Has a plugin, given by standard name or path, describe itself inside the sandbox.
-pub fn inspect(source: &str, options: &Options) -> Result<Description> {
-    inspect_with_packages(source, &[], options)
-}
-
-/// As [`inspect`], for a Python plugin that imports packages, as `sandbox.packages` names them.
-pub fn inspect_with_packages(
-    source: &str,
-    packages: &[String],
-    options: &Options,
-) -> Result<Description> {
+/// `packages` are those that a Python plugin imports, as `sandbox.packages` names them.
+pub fn inspect(source: &str, packages: &[String], options: &Options) -> Result<Description> {
     let name = Path::new(source).file_stem().and_then(|stem| stem.to_str()).unwrap_or(source);
-    let mut config = PluginConfig::alone(&crate::printable(name), source, Map::new())?;
+    let mut config = PluginConfig::alone(&printable(name), source, Map::new())?;
     config.sandbox.packages = packages.into();
     let policy = Policy::in_force(options.policy.as_ref())?;
-    let instance = Instance::describe(&config, &policy, options)?;
-    Ok(describe(source, &instance, instance.declared.needed))
+    let profile = SANDBOX.describe(&config, &policy, options)?;
+    Ok(describe(source, &profile, profile.declared.needed))
+}
+
+/// Makes one component of a Python plugin, its `packages` and its interpreter, for machines that
+/// cannot build that. `path` is what `use` takes: a `.py` file or a package folder, and maybe `:Class`.
+pub fn bundle_script(
+    path: impl AsRef<Path>,
+    packages: &[String],
+    options: &Options,
+) -> Result<Vec<u8>> {
+    SANDBOX.bundle(path.as_ref(), packages, options)
 }
 
 /// Does every check that opening a run would do on its config, and writes nothing to the run.
 pub fn check(config: &Config, options: &Options) -> Result<Vec<Description>> {
-    let plan = RunPlan::new(config, options)?;
-    let described = plan.members.iter().filter_map(|member| {
-        let instance = member.instance.as_ref()?;
-        Some(describe(&member.name, instance, instance.declared.granted))
-    });
-    Ok(described.collect())
+    let plugins = callbox_engine::check(config, options, &backends())?;
+    Ok(plugins.iter().map(|(name, it)| describe(name, it, it.declared.granted)).collect())
 }
 
 /// A temporary folder for a run that is only a trial, in a place that the policy allows outputs in.
@@ -71,14 +69,14 @@ pub fn scratch_dir(options: &Options) -> Result<impl AsRef<Path> + use<>> {
     tempfile::Builder::new().prefix("callbox-").tempdir_in(&root).to("create a folder in", &root)
 }
 
-fn describe(name: &str, instance: &Instance, grants: Grants) -> Description {
-    let hooks = HOOKS.iter().map(|&(hook, _, name)| (name, instance.every(hook)));
+fn describe(name: &str, profile: &Profile, grants: Grants) -> Description {
+    let hooks = HOOKS.iter().map(|&(hook, _, name)| (name, profile.every(hook)));
     Description {
         name: name.into(),
-        about: instance.declared.about.clone(),
-        sha256: instance.digest.clone(),
+        about: profile.declared.about.clone(),
+        sha256: profile.digest.clone(),
         hooks: hooks.filter(|(_, every)| *every > 0).collect(),
-        grants: grants.names(),
-        settings: instance.declared.settings.clone(),
+        grants: grant_names(grants),
+        settings: profile.declared.settings.clone(),
     }
 }

@@ -23,60 +23,36 @@
 
 #![deny(missing_docs)]
 
-#[cfg(not(unix))]
-compile_error!("callbox needs a Unix system");
-
 mod batch;
-mod branch;
-mod checkpoint;
-mod config;
-mod effects;
-mod folder;
 mod inspect;
-mod model;
-mod options;
-mod plugin;
-mod process;
-mod ranks;
 mod reader;
 mod record_writer;
-mod records;
-mod remote;
 mod run;
-mod steer;
-mod storage;
+mod standard;
 mod tracker;
-mod trainer;
 
-pub use batch::Tensor;
-pub use branch::{fork, rewind};
-pub use config::{Config, Policy};
-pub use folder::Evaluation;
-pub use inspect::{
-    Description, check, inspect, inspect_with_packages, scratch_dir, standard_plugins,
+pub use batch::tensor_from_arrow;
+pub use callbox_core::data::{Shared, Strings, Values};
+pub use callbox_core::text::{decode as decode_text, printable};
+pub use callbox_core::{
+    Array, Best, Command, Condition, Config, Decision, Error, Failure, Form, Group, Hook, Level,
+    Likeness, Map, Options, Policy, Position, Result, Setting, Snapshot, Stop, Tensor, Topic,
+    Trainer, TrainerError, Usage, Value, Verdict, Writer,
 };
-pub use model::text::{decode as decode_text, printable};
-pub use model::{
-    Array, Command, Condition, Decision, Error, Failure, Form, Hook, Level, Likeness, Map,
-    Position, Result, Setting, Stop, Topic, Usage, Value, Verdict,
-};
-pub use options::Options;
-#[cfg(feature = "fuzz")]
-#[doc(hidden)]
-pub use plugin::fuzz_parent;
-pub use plugin::{bundle_script, bundle_with_packages, serve_if_sandbox};
-pub use ranks::Group;
+pub use callbox_sandbox::serve_if_sandbox;
+pub use callbox_store::folder::Evaluation;
+pub use callbox_store::{fork, rewind, steer};
+pub use inspect::{Description, bundle_script, check, inspect, scratch_dir, standard_plugins};
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,
     Status, find_runs,
 };
 pub use run::Run;
-pub use steer::steer;
 pub use tracker::{Delivery, sync};
-pub use trainer::{Snapshot, Trainer, TrainerError, Writer};
 
 /// TFRecord files outside a run: write Arrow data through the `tfrecord` plugin, and read it back.
 pub mod tfrecord {
+    pub use callbox_records::Reader;
+
     pub use crate::record_writer::{Writer, Written};
-    pub use crate::records::Reader;
 }

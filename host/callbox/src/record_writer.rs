@@ -7,16 +7,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
+use callbox_core::config::{Place, PluginConfig, Url};
+use callbox_core::data::Compression;
+use callbox_core::paths::real_path;
+use callbox_core::plugin::{Call, FileRequest, Input, Loader, Plugin, Request};
+use callbox_core::{Error, Failure, Halt, Hook, IoContext, Map, Options, Policy, Result};
+use callbox_records::{Packer, Workers};
+use callbox_remote::Outbox;
+use callbox_store::storage::{Folder, Slot, create_dirs};
 use tempfile::TempPath;
 
 use crate::batch::Chunks;
-use crate::config::{Place, PluginConfig, Url};
-use crate::model::{Halt, IoContext};
-use crate::plugin::{Call, FileRequest, Input, Instance, Request};
-use crate::records::{Compression, Packer, Workers};
-use crate::remote::Outbox;
-use crate::storage::{Folder, Slot, create_dirs, real_path};
-use crate::{Error, Failure, Hook, Map, Options, Policy, Result};
+use crate::standard::SANDBOX;
 
 /// What a [`Writer`] wrote.
 #[derive(Debug, Clone)]
@@ -32,7 +34,7 @@ pub struct Written {
 ///
 /// Nothing appears, and no existing file changes, until [`Writer::finish`].
 pub struct Writer {
-    plugin: Instance,
+    plugin: Box<dyn Plugin>,
     input: Box<Input>,
     sink: Sink,
     outbox: Option<Outbox>,
@@ -90,7 +92,7 @@ impl Writer {
         options: &Options,
     ) -> Result<Self> {
         let is_set =
-            |key: &str| settings.get(key).is_some_and(|value| *value != crate::Value::Null);
+            |key: &str| settings.get(key).is_some_and(|value| *value != callbox_core::Value::Null);
         if is_set("shard_rows") || is_set("shard_bytes") {
             return Err(Error::Usage("a stream cannot be sharded; give a path".into()));
         }
@@ -109,8 +111,8 @@ impl Writer {
     ) -> Result<Self> {
         settings.extend([("metrics".into(), "none".into()), ("records_file".into(), name.into())]);
         let config = PluginConfig::alone("tfrecord", "tfrecord", settings)?;
-        let readable = folder.map(|folder| Folder::new(folder.into()));
-        let plugin = Instance::start(&config, readable, policy, options)?;
+        let readable = folder.map(|folder| Box::new(Folder::new(folder.into())) as _);
+        let (_, plugin) = SANDBOX.start(&config, readable, policy, options)?;
         let sink = Sink {
             folder: folder.unwrap_or(Path::new("")).into(),
             stream: None,

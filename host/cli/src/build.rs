@@ -39,7 +39,7 @@ pub fn run(
         (componentize(&source, wit.as_deref())?, source.with_extension("component.wasm"))
     } else {
         let script = find_script(&source)?;
-        let component = callbox::bundle_with_packages(&script, &packages, options)?;
+        let component = callbox::bundle_script(&script, &packages, options)?;
         try_out(&component, &script, options)?;
         (component, named(&script)?.with_extension("wasm"))
     };
@@ -55,7 +55,7 @@ fn try_out(component: &[u8], script: &Path, options: &Options) -> Result<()> {
     let file = scratch.path().join(named(script)?.file_name().unwrap_or_default());
     let file = file.with_extension("wasm");
     std::fs::write(&file, component)?;
-    callbox::inspect(&file.to_string_lossy(), options)?;
+    callbox::inspect(&file.to_string_lossy(), &[], options)?;
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub struct CheckArgs {
 }
 
 pub fn list(args: ListArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let plugins = callbox::standard_plugins().map(|name| callbox::inspect(name, options));
+    let plugins = callbox::standard_plugins().map(|name| callbox::inspect(name, &[], options));
     let plugins = plugins.collect::<Result<Vec<_>, _>>()?;
     if args.json {
         return crate::write_json(out, &plugins);
@@ -52,7 +52,7 @@ pub fn list(args: ListArgs, options: &Options, out: &mut dyn Write) -> Result<()
 }
 
 pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let plugin = callbox::inspect_with_packages(&args.plugin, &args.packages, options)?;
+    let plugin = callbox::inspect(&args.plugin, &args.packages, options)?;
     if args.json {
         return crate::write_json(out, &plugin);
     }

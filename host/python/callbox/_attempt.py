@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ._errors import ResumeError
 from ._framework import Framework
@@ -15,21 +15,14 @@ if TYPE_CHECKING:
     from ._run import Plugins, StrPath
 
 
-class Best(NamedTuple):
-    """The best round, by its index."""
-
-    epoch: int
-    step: int
-    value: float | None
-    """The value of the metric that it was chosen by, if the plugin gave one."""
-
-
 class Attempt(Run):
     """One call of a framework's training function, from opening the run to closing it.
 
     However the attempt closes, it takes out its patches and leaves the contexts that it holds.
     `Adapter.open_attempt` makes one.
     """
+
+    _ends_only_whole_epochs = True
 
     def __init__(
         self,
@@ -76,25 +69,10 @@ class Attempt(Run):
         self.has_finished = True
 
     @property
-    def has_stopped(self) -> bool:
-        """Whether a plugin has asked to stop."""
-        return self.stop_reason is not None
-
-    @property
     def is_over(self) -> bool:
         """Whether nothing is left to train, by a plugin's stop or by the plan."""
         has_all_epochs = self._epochs is not None and self.epoch >= self._epochs
-        return has_all_epochs or self.has_stopped or bool(self._is_done())
-
-    @property
-    def best(self) -> Best | None:
-        """The best round, from the first plugin in the config that has one."""
-        for state in self.state().values():
-            if raised := state.get("__stand_in__", {}).get("lightgbm.best"):
-                return Best(raised["best"], raised["best"] + 1, None)
-            if isinstance(state.get("best_epoch"), int) and isinstance(state.get("best"), float):
-                return Best(state["best_epoch"], state["best_epoch"] + 1, state["best"])
-        return None
+        return has_all_epochs or self.should_stop or bool(self._is_done())
 
     def patch(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         """Until the attempt closes, sends one object's calls of a method to `around`, which gets

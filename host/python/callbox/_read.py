@@ -18,6 +18,8 @@ class RunFolder:
         import os
         from pathlib import Path
 
+        from ._best import Best
+
         def place(text: str) -> Any:
             # A Path would fold a URL's two slashes into one.
             return text if "://" in text else Path(text).expanduser()
@@ -25,10 +27,12 @@ class RunFolder:
         status, metrics = _native.read(place(os.fspath(dir)))
         self._plugins = status["plugins"]
         self.condition: str = status["condition"]
-        """One of "running", "finished", "failed" and "interrupted"."""
+        """One of "running", "finished", "stopped", "failed" and "interrupted"."""
         self.epoch: int = status["position"]["epoch"]
         self.step: int = status["position"]["step"]
         self.stop_reason: str | None = (status["stop"] or {}).get("reason")
+        self.best: Best | None = status["best"] and Best(**status["best"])
+        """The best evaluation, from the first plugin in the config that has reported one."""
         self.best_model: Path | None = status["best_model"] and place(status["best_model"])
         """The folder of the model marked as best, or else of the weights that a plugin holds."""
         self.exports: list[Path] = [

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager, ExitStack
     from typing import Any, Literal, TypeVar
 
+    from ._best import Best
     from ._extra import Carrier, ExtraState
 
     Batch = TypeVar("Batch")
@@ -58,6 +59,9 @@ class Run(_native.Run):
             thread can.
         keys: Any other top-level key of a config, such as `signals`, `grace` or `work_dir`.
     """
+
+    _ends_only_whole_epochs = False
+    """Whether the loop never calls `epoch_end` for an epoch that it has cut short."""
 
     def __init__(
         self,
@@ -106,6 +110,7 @@ class Run(_native.Run):
             "boosting": boosting or fit.boosting,
             "structure": structure,
             "declares_directions": fit.declares_directions,
+            "whole_epochs": self._ends_only_whole_epochs,
             "policy": policy,
             "handle_signals": handle_signals,
         }
@@ -182,6 +187,13 @@ class Run(_native.Run):
         super().abandon()
         self._release_if_closed()
 
+    @property
+    def best(self) -> Best | None:
+        """The best evaluation, from the first plugin in the config that has reported one."""
+        from ._best import Best
+
+        return Best(*fields) if (fields := self._best) else None
+
     def epochs(self, count: int) -> Iterator[int]:
         """The epochs still to be run, until a plugin asks to stop.
 
@@ -216,7 +228,7 @@ class Run(_native.Run):
             if not self._next_batch():
                 return
             if read + 1 == length:
-                # A `break` on `should_stop` in the last batch must not make the epoch partial.
+                # A `break` in the last batch must not make the epoch partial.
                 self._end_batches()
             self.iteration_begin()
             before = self.batch

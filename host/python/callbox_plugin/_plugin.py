@@ -92,6 +92,30 @@ class Plugin:
         """Asks training to stop because the weights have gone bad. They go into no checkpoint."""
         call("stop.abort", str(reason))
 
+    def report_best(
+        self,
+        metric: str,
+        value: float,
+        *,
+        higher_is_better: bool = False,
+        epoch: int | None = None,
+        step: int | None = None,
+    ) -> None:
+        """Says that this evaluation, or the one at `epoch` and `step`, is the best so far.
+
+        Readers show it, and a booster's model predicts with its round. Needs the `stop` or the
+        `models` grant.
+        """
+        now_epoch, now_step, *_ = _host.position[0]
+        best = {
+            "metric": metric,
+            "value": float(value),
+            "higher_is_better": bool(higher_is_better),
+            "epoch": now_epoch if epoch is None else int(epoch),
+            "step": now_step if step is None else int(step),
+        }
+        call("best.report", best)
+
     def higher_is_better(self, metric: str) -> bool | None:
         """Which way a metric improves, if the framework has declared that."""
         answer: bool | None = call("metrics.higher-is-better", metric)

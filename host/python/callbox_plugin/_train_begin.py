@@ -11,9 +11,10 @@ from functools import partial
 
 from . import _host
 
-_CHANGES = """collections.request files.publish files.remove hyperparameters.set media.image
-media.text models.hold models.load models.mark-best models.remove models.restore models.save
-models.save-as models.save-file records.finish records.write weights.set weights.set-trainable"""
+_CHANGES = """best.report collections.request files.publish files.remove hyperparameters.set
+media.image media.text models.hold models.load models.mark-best models.remove models.restore
+models.save models.save-as models.save-file records.finish records.write weights.set
+weights.set-trainable"""
 
 
 class TrainBegin:

@@ -22,12 +22,14 @@ pub fn options(py: Python<'_>) -> PyResult<Options> {
 pub fn for_command(py: Python<'_>) -> PyResult<Options> {
     let (mut options, sys) = (Options::default(), py.import("sys")?);
     options.python = sys.getattr("executable")?.extract()?;
+    let mut package: PathBuf = py.import("callbox._native")?.getattr("__file__")?.extract()?;
+    package.pop();
+    let sdk = package.with_file_name("callbox_plugin");
+    options.python_sdk = sdk.join("__init__.py").is_file().then_some(sdk);
     // A frozen application's executable would run the application again.
     if let Some(python) = options.python.as_ref().filter(|python| python.is_absolute())
         && !sys.hasattr("frozen")?
     {
-        let mut package: PathBuf = py.import("callbox._native")?.getattr("__file__")?.extract()?;
-        package.pop();
         // It loads this module alone: no site packages, and nothing from the working directory.
         let boot = "import sys; sys.path.insert(0, sys.argv[1]); import _native; _native.sandbox()";
         let arguments = ["-I", "-S", "-c", boot].map(OsString::from);

@@ -31,6 +31,8 @@ pub struct Run {
 }
 
 type Event = fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox::Result;
+/// The fields of Python's `Best`, in their order.
+type BestFields = (String, f64, bool, u64, u64);
 type Metrics<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 impl Run {
@@ -303,6 +305,12 @@ impl Run {
     #[getter]
     fn _wants_checkpoints_inside_epochs(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |run, _| Ok(run.wants_checkpoints_inside_epochs()))
+    }
+
+    #[getter]
+    fn _best(&self, py: Python<'_>) -> PyResult<Option<BestFields>> {
+        let best = self.with(py, |run, _| Ok(run.best()))?;
+        Ok(best.map(|(_, it)| (it.metric, it.value, it.higher_is_better, it.epoch, it.step)))
     }
 
     #[getter]

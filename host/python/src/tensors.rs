@@ -1,9 +1,6 @@
 //! NumPy arrays as the host's tensors.
 
-use std::sync::Arc;
-
-use arrow_array::{ArrayRef, Float32Array, Float64Array, Int64Array, StringArray};
-use callbox::Tensor;
+use callbox::{Tensor, Values};
 use pyo3::prelude::*;
 
 /// From a mapping of names to anything that NumPy takes.
@@ -16,8 +13,8 @@ pub fn from_arrays(arrays: &Bound<'_, PyAny>) -> PyResult<Vec<Tensor>> {
     flattened.try_iter()?.map(tensor).collect()
 }
 
-/// A flat array from little-endian bytes, or from a list of strings.
-fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
+/// Flat values from little-endian bytes, or from a list of strings.
+fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<Values> {
     fn numbers<const N: usize, T>(
         data: &Bound<'_, PyAny>,
         decode: fn([u8; N]) -> T,
@@ -25,9 +22,9 @@ fn array(element: &str, data: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
         Ok(data.extract::<&[u8]>()?.as_chunks().0.iter().copied().map(decode).collect())
     }
     Ok(match element {
-        "<f4" => Arc::new(Float32Array::from(numbers(data, f32::from_le_bytes)?)),
-        "<f8" => Arc::new(Float64Array::from(numbers(data, f64::from_le_bytes)?)),
-        "<i8" => Arc::new(Int64Array::from(numbers(data, i64::from_le_bytes)?)),
-        _ => Arc::new(StringArray::from(data.extract::<Vec<String>>()?)),
+        "<f4" => Values::Floats(numbers(data, f32::from_le_bytes)?.into()),
+        "<f8" => Values::Doubles(numbers(data, f64::from_le_bytes)?.into()),
+        "<i8" => Values::Integers(numbers(data, i64::from_le_bytes)?.into()),
+        _ => Values::Text(data.extract::<Vec<String>>()?.into_iter().collect()),
     })
 }

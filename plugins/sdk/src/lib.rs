@@ -74,6 +74,7 @@ use bindings::callbox::plugin as host;
 #[cfg(not(target_arch = "wasm32"))]
 use testing::host;
 
+pub use bindings::callbox::plugin::best::Evaluation;
 pub use bindings::callbox::plugin::models::Form;
 pub use bindings::callbox::plugin::records::{Compression, Splice};
 pub use bindings::exports::callbox::plugin::on_data::{

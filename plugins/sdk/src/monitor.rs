@@ -1,18 +1,17 @@
 //! Following one metric from evaluation to evaluation.
 
-use crate::{Choice, Direction, Result, Run, Settings, Setup, State, bail, host};
+use crate::{Choice, Direction, Evaluation, Result, Run, Settings, Setup, State, bail, host};
+
+const DEFAULT_METRICS: [&str; 2] = ["val_loss", "eval_loss"];
 
 /// The settings `monitor` and `mode`, to `#[flatten]` into a plugin's own.
 #[derive(Settings)]
 pub struct Monitor {
-    /// The metric to follow. By default `val_loss` (else `eval_loss`), or when boosting the last set's last metric.
+    /// The metric to follow. By default the trainer's `val_loss` (else `eval_loss`), or when boosting its last set's last metric.
     monitor: Option<String>,
     /// Whether lower or higher is better. "auto" knows the usual metrics by name.
     #[default(Mode::Auto)]
     mode: Mode,
-    /// Whether `monitor` is `val_loss` only because none was given.
-    #[skip]
-    is_default: bool,
 }
 
 #[derive(Clone, Copy, Choice)]
@@ -31,6 +30,8 @@ pub struct Watch {
     seen_step: Option<u64>,
     /// The metrics that came in its place, while the metric has never come.
     seen_instead: Option<Vec<String>>,
+    /// Whether `metric` was chosen because the user named none.
+    is_default: bool,
 }
 
 impl Watch {
@@ -59,19 +60,27 @@ pub struct Reading {
     pub first: bool,
 }
 
+impl Reading {
+    /// This reading as the best so far, for [`Run::report_best`].
+    pub fn as_best(&self, run: &Run) -> Evaluation {
+        Evaluation {
+            metric: self.metric.clone(),
+            value: self.value,
+            higher_is_better: self.direction == Direction::Max,
+            epoch: run.epoch,
+            step: run.step,
+        }
+    }
+}
+
 impl Monitor {
     /// Whether the user named a metric.
     pub fn is_given(&self) -> bool {
         self.monitor.is_some()
     }
 
-    /// Fills in the default metric, and refuses a name whose direction is unknown, unless the trainer
-    /// may yet declare it.
-    pub fn configure(&mut self, setup: &Setup) -> Result {
-        if !setup.boosting() {
-            self.is_default = self.monitor.is_none();
-            self.monitor.get_or_insert_with(|| "val_loss".into());
-        }
+    /// Refuses a name whose direction is unknown, unless the trainer may yet declare it.
+    pub fn configure(&mut self, _: &Setup) -> Result {
         if host::metrics::declares_directions() {
             return Ok(());
         }
@@ -82,11 +91,9 @@ impl Monitor {
     ///
     /// An evaluation without it is skipped, unless the name looks mistaken: then it is an error.
     pub fn read(&self, watch: &mut Watch, run: &Run) -> Result<Option<Reading>> {
-        let find = |metric: &str| run.metric(metric).map(|value| (metric.to_owned(), value));
-        let found = match &self.monitor {
-            Some(metric) if self.is_default => find(metric).or_else(|| find("eval_loss")),
-            Some(metric) => find(metric),
-            None => run.metrics().pop(),
+        let found = match self.chosen(watch) {
+            Some(metric) => run.metric(metric).map(|value| (metric.to_owned(), value)),
+            None => default_metric(run),
         };
         let Some((metric, value)) = found else {
             return self.note_absence(watch, run).map(|()| None);
@@ -103,6 +110,7 @@ impl Monitor {
             seen_epoch: Some(run.epoch),
             seen_step: Some(run.step),
             seen_instead: None,
+            is_default: self.monitor.is_none(),
         };
         Ok(Some(Reading { metric, value, direction, first }))
     }
@@ -110,7 +118,7 @@ impl Monitor {
     /// For `train_end`: an error if training went by without the metric.
     pub fn finish(&self, watch: &Watch, run: &Run) -> Result {
         match &watch.seen_instead {
-            Some(present) => Err(self.absence(present).into()),
+            Some(present) => Err(absence(self.name(watch), present).into()),
             None if watch.metric.is_none() && (run.epoch > 0 || run.step > 0) => {
                 run.warn("no evaluation was reported, so there was no metric to monitor");
                 Ok(())
@@ -134,14 +142,31 @@ impl Monitor {
         }
     }
 
+    /// The metric that the user named, or the one that the first evaluation made the default.
+    fn chosen<'a>(&'a self, watch: &'a Watch) -> Option<&'a str> {
+        self.monitor.as_deref().or(watch.metric.as_deref().filter(|_| watch.is_default))
+    }
+
+    fn name<'a>(&'a self, watch: &'a Watch) -> &'a str {
+        self.chosen(watch).unwrap_or(DEFAULT_METRICS[0])
+    }
+
     fn note_absence(&self, watch: &mut Watch, run: &Run) -> Result {
-        let Some(metric) = &self.monitor else { return Ok(()) };
-        if watch.metric.as_ref().is_some_and(|seen| seen == metric || self.is_default) {
+        let metric = self.name(watch).to_owned();
+        let is_booster_default = run.boosting() && self.monitor.is_none();
+        // A booster reports the same metrics in each round, so it lacks one only if a later launch
+        // has changed them. Waiting for that one would switch the plugin off.
+        let may_come_again = match is_booster_default {
+            true => host::metrics::reported().is_empty(),
+            false => watch.metric.as_ref() == Some(&metric),
+        };
+        if may_come_again {
             return Ok(());
         }
         let present: Vec<_> = run.metrics().into_iter().map(|(name, _)| name).collect();
-        if run.boosting() || present.iter().any(|name| is_validation(name) || alike(name, metric)) {
-            return Err(self.absence(&present).into());
+        if run.boosting() || present.iter().any(|name| is_validation(name) || alike(name, &metric))
+        {
+            return Err(absence(&metric, &present).into());
         }
         if watch.seen_instead.is_none() {
             let present = present.join(", ");
@@ -150,11 +175,19 @@ impl Monitor {
         watch.seen_instead = Some(present);
         Ok(())
     }
+}
 
-    fn absence(&self, present: &[String]) -> String {
-        let metric = self.monitor.as_deref().unwrap_or_default();
-        format!("there is no metric `{metric}`; set `monitor` to one of: {}", present.join(", "))
+/// One of the trainer's own metrics, so that another plugin's additions do not change the choice.
+fn default_metric(run: &Run) -> Option<(String, f64)> {
+    let mut reported = host::metrics::reported();
+    if run.boosting() {
+        return reported.pop();
     }
+    DEFAULT_METRICS.iter().find_map(|name| reported.iter().find(|own| own.0 == *name).cloned())
+}
+
+fn absence(metric: &str, present: &[String]) -> String {
+    format!("there is no metric `{metric}`; set `monitor` to one of: {}", present.join(", "))
 }
 
 /// Whether a metric's name says that it is of a validation set, as `val_loss` and `eval-auc` do.

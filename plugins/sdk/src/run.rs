@@ -1,6 +1,8 @@
 //! The host, as a hook sees it.
 
-use crate::{Files, Hyperparameters, Media, Model, Models, Records, Result, Tracker, Value, host};
+use crate::{
+    Evaluation, Files, Hyperparameters, Media, Model, Models, Records, Result, Tracker, Value, host,
+};
 
 /// Where training is, and what a hook can ask of it.
 ///
@@ -77,6 +79,12 @@ impl Run {
     /// relaunch goes on from earlier ones.
     pub fn abort(&self, reason: &str) -> Result {
         Ok(host::stop::abort(reason)?)
+    }
+
+    /// Reports the best evaluation so far, or with `None` takes back the last report. Readers show
+    /// it, and a booster's model predicts with its round.
+    pub fn report_best(&self, best: Option<&Evaluation>) -> Result {
+        Ok(host::best::report(best)?)
     }
 
     /// Asks for a checkpoint at the next exact resume point.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, BinaryArray, Float32Array, Int64Array, RecordBatch, StringArray};
-use callbox::{Command, Config, Options, Policy, Run, Tensor};
+use callbox::{Command, Config, Options, Policy, Run, tensor_from_arrow};
 use callbox_tests::fixture::Fixture;
 use callbox_tests::{Toy, config, isolating, quiet, tree};
 use serde_json::{Value, json};
@@ -137,8 +137,8 @@ fn tensors_arrive_whole() {
         let plugins = json!({ "debug": { "use": "debug" } });
         let toy = &mut Toy::default();
         let mut run = Run::open(config(dir.path(), plugins), options, toy).unwrap();
-        let values = Arc::new(Float32Array::from(vec![1.5, -2.25, 3.0, 1e-30, 0.0, 7.0]));
-        let tensor = Tensor { name: "w".into(), shape: vec![2, 3], values };
+        let values = Float32Array::from(vec![1.5, -2.25, 3.0, 1e-30, 0.0, 7.0]);
+        let tensor = tensor_from_arrow("w".into(), vec![2, 3], &values).unwrap();
         run.write_tensors(toy, &[tensor]).unwrap();
         run.train_end(toy).unwrap();
         String::from_utf8(tree(dir.path()).into_values().flatten().flatten().collect()).unwrap()

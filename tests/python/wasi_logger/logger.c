@@ -4,7 +4,7 @@
 
 #define IMPORT(interface, name) __attribute__((import_module(interface), import_name(name)))
 #define EXPORT(interface, name) \
-    __attribute__((export_name("callbox:plugin/" interface "@0.1.0#" name)))
+    __attribute__((export_name("callbox:plugin/" interface "@0.1.1#" name)))
 #define TYPES "wasi:filesystem/types@0.2.0"
 #define TEXT(literal) literal, sizeof literal - 1
 
@@ -13,7 +13,7 @@ typedef struct { struct { int32_t folder; char *path; uint32_t len; } *items; ui
 typedef struct { bool is_error; int32_t file; } Opened;
 typedef struct { bool is_error; uint64_t len; } Written;
 
-IMPORT("callbox:plugin/manifest@0.1.0", "subscribe") void subscribe(const char *, uint32_t, uint64_t);
+IMPORT("callbox:plugin/manifest@0.1.1", "subscribe") void subscribe(const char *, uint32_t, uint64_t);
 IMPORT("wasi:filesystem/preopens@0.2.0", "get-directories") void get_folders(Folders *);
 IMPORT(TYPES, "[method]descriptor.open-at")
 void open_at(int32_t, int, const char *, uint32_t, int how, int access, Opened *);

@@ -1,7 +1,7 @@
 //! Prints the seconds that an iteration hook takes, and then those of its peer: an empty component
 //! call, or for an isolated plugin one byte to another process and back.
 
-#[path = "../../../host/callbox/src/plugin/wasm/tuning.rs"]
+#[path = "../../../host/sandbox/src/wasm/tuning.rs"]
 mod tuning;
 
 use std::hint::black_box;

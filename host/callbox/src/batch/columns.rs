@@ -7,27 +7,17 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_schema::{ArrowError, DataType, Field};
-use serde::{Deserialize, Serialize};
+use callbox_core::data::{Column, Shared, Values};
+use callbox_core::text::printable;
+use callbox_core::{Error, Result};
+use serde::Deserialize;
 
 use super::lists::Lists;
-use super::values::{Values, decode};
+use super::values::{self, decode};
 use super::{numbers, weight};
-use crate::model::text::printable;
-use crate::{Error, Result};
 
 /// Protobuf's own limit, and within a plugin's 32-bit offsets.
 const MAX_CELL_BYTES: usize = 2 << 30;
-
-#[derive(Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    /// A byte a row, or empty if no row is null.
-    #[serde(with = "crate::model::bytes")]
-    pub present: Vec<u8>,
-    /// Empty unless the rows are lists.
-    pub offsets: Vec<u32>,
-    pub values: Values,
-}
 
 /// Adds the flat columns of `array` to `columns`. Messages call its first row `first_row`.
 pub fn flatten(
@@ -108,7 +98,7 @@ impl Path {
             let problem = format!("a {} is too large for an int64", array.data_type());
             self.refuse(nulls.iter().map(|valid| !valid), &problem)?;
         }
-        let values = Values::of(converted.as_deref().unwrap_or(array)).ok_or_else(|| {
+        let values = values::of(converted.as_deref().unwrap_or(array)).ok_or_else(|| {
             self.error(&format!(
                 " has the unsupported type {}; cast it to numbers, strings or binary",
                 array.data_type()
@@ -210,5 +200,5 @@ fn tensors(field: &Field, items: &dyn Array) -> Option<Values> {
         }
         _ => return None,
     };
-    Some(Values::Tensors { element, shape, data })
+    Some(Values::Tensors { element, shape, data: Shared::new(data) })
 }

@@ -5,59 +5,22 @@ mod lists;
 mod numbers;
 mod values;
 mod weight;
-mod wire;
 
 use std::collections::HashSet;
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
-use serde::{Deserialize, Serialize};
-
-pub use columns::Column;
-pub use values::{Strings, Values};
-
-use crate::model::text::printable;
-use crate::{Error, Result};
+use arrow_array::{Array, RecordBatch};
+use callbox_core::data::{Chunk, Tensor, Values};
+use callbox_core::text::printable;
+use callbox_core::{Error, Result};
 
 /// Small enough that a chunk, its copy in the plugin and its records all stay in the CPU's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
-#[derive(Serialize, Deserialize)]
-pub struct Chunk {
-    pub rows: usize,
-    pub columns: Vec<Column>,
-}
-
-/// A named array of any shape, such as a layer's weights.
-#[derive(Debug, Clone)]
-pub struct Tensor {
-    /// What plugins know it by.
-    pub name: String,
-    /// The length of each side. Empty for a scalar.
-    pub shape: Vec<u64>,
-    /// Its numbers or strings, row-major and without nulls.
-    pub values: ArrayRef,
-}
-
-#[derive(Serialize)]
-pub struct FlatTensor<'a> {
-    pub name: &'a str,
-    pub shape: &'a [u64],
-    pub values: Values,
-}
-
-impl Tensor {
-    pub(crate) fn flatten(&self) -> Result<FlatTensor<'_>> {
-        let size = self.shape.iter().try_fold(1_u64, |size, &side| size.checked_mul(side));
-        let is_whole =
-            size == Some(self.values.len() as u64) && self.values.logical_null_count() == 0;
-        let values = Values::of(&self.values).filter(|_| is_whole).ok_or_else(|| {
-            Error::Data(printable(&format!(
-                "tensor `{}` must be numbers or strings that fill its shape",
-                self.name
-            )))
-        })?;
-        Ok(FlatTensor { name: &self.name, shape: &self.shape, values })
-    }
+/// A tensor of an Arrow array's numbers or strings, which are row-major and without nulls.
+pub fn tensor_from_arrow(name: String, shape: Vec<u64>, array: &dyn Array) -> Result<Tensor> {
+    let values = values::of(array).filter(|_| array.logical_null_count() == 0);
+    let tensor = Tensor { name, shape, values: values.unwrap_or(Values::Untyped) };
+    tensor.check().map(|()| tensor)
 }
 
 /// The chunks of one batch. An empty batch has one, so that its types are still checked.

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use callbox_core::{Form, Result, Value};
+use callbox_store::folder::{Audit, AuditLine, Evaluation};
+use callbox_store::storage::Timed;
 use indexmap::IndexMap;
 
 use super::{CheckpointCost, Rate, Source, pace};
-use crate::folder::{Audit, AuditLine, Evaluation};
-use crate::storage::Timed;
-use crate::{Form, Result, Value};
 
 /// Something that happened to a run.
 #[derive(Debug, Clone, PartialEq, Eq)]

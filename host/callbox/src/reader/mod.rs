@@ -7,16 +7,16 @@ mod status;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use callbox_core::config::Url;
+use callbox_core::paths::real_path;
+use callbox_core::{Condition, Error, IoContext, Result};
+use callbox_remote::{View, runs_under};
+use callbox_store::folder::{AuditLine, Layout, Summary};
+use callbox_store::storage::{JsonLines, Lease, Timed};
+
 pub use history::{History, Milestone, MilestoneKind};
 pub use pace::{CheckpointCost, Rate};
 pub use status::{CheckpointInfo, Model, PluginStatus, Status};
-
-use crate::config::Url;
-use crate::folder::{AuditLine, Layout, Summary};
-use crate::model::IoContext;
-use crate::remote::{View, runs_under};
-use crate::storage::{JsonLines, Lease, Timed, real_path};
-use crate::{Condition, Error, Result};
 
 /// How far below a folder runs are looked for, as in `runs/<model>/<rate>/<seed>`.
 const DEPTH: usize = 3;

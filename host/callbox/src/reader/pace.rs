@@ -2,10 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use callbox_store::folder::{Audit, AuditLine, Evaluation};
+use callbox_store::storage::Timed;
 use serde::Serialize;
-
-use crate::folder::{Audit, AuditLine, Evaluation};
-use crate::storage::Timed;
 
 const RATE_WINDOW: Duration = Duration::from_secs(300);
 /// The least time that a run in a bucket may be silent and still count as running.

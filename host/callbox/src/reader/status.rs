@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use callbox_core::{
+    Best, Condition, Error, Form, Map, Name, Position, Result, Stop, Usage, Verdict,
+};
+use callbox_store::checkpoint::Checkpoint;
+use callbox_store::folder::{
+    Layout, Ledger, LedgerLine, ModelRecord, PluginSummary, Summary, current_models,
+};
+use callbox_store::storage::{Past, StoredFolder};
 use serde::Serialize;
 
 use super::{History, Source};
-use crate::checkpoint::Checkpoint;
-use crate::folder::{
-    Layout, Ledger, LedgerLine, ModelRecord, PluginSummary, Summary, current_models,
-};
-use crate::storage::{Name, Past, StoredFolder};
-use crate::{Condition, Error, Form, Map, Position, Result, Stop, Usage, Verdict};
 
 /// A model in a plugin's folder.
 #[derive(Debug, Clone, Serialize)]
@@ -65,6 +67,8 @@ pub struct PluginStatus {
     pub state: Map,
     /// The models that it keeps, oldest first.
     pub models: Vec<Model>,
+    /// The best evaluation that it had reported at the same moment.
+    pub best: Option<Best>,
     /// Why it was disabled, if it was.
     pub disabled: Option<String>,
     /// Its time and memory.
@@ -94,6 +98,8 @@ pub struct Status {
     pub stop: Option<Stop>,
     /// What the latest resume found when it repeated an earlier attempt's work.
     pub verdict: Option<Verdict>,
+    /// The best evaluation of the first plugin in the config that has reported one.
+    pub best: Option<Best>,
     /// The model that a plugin marked as best, or else the weights that one is holding. It is of the
     /// same moment as the plugins' state: the end of training, or else the newest checkpoint.
     pub best_model: Option<PathBuf>,
@@ -142,7 +148,7 @@ impl Status {
             )));
         };
         if let Some(newest) = &newest {
-            summary.catch_up(&newest.manifest);
+            summary = summary.caught_up(&newest.manifest);
         }
         let best_model = match newest.as_ref().filter(|_| summary.states.is_none()) {
             Some(newest) => best_at_checkpoint(newest, &summary, layout),
@@ -150,6 +156,12 @@ impl Status {
         };
         let best_model = best_model.or_else(|| held_weights(newest.as_ref()?, &summary));
         let best_model = best_model.filter(|path| source.is_reachable(path));
+        if let Some(newest) = newest.as_ref().filter(|_| summary.states.is_none()) {
+            for (name, plugin) in &mut summary.plugins {
+                plugin.best = newest.manifest.plugins.get(name).and_then(|it| it.best.clone());
+            }
+        }
+        let best = summary.plugins.values().find_map(|plugin| plugin.best.clone());
         let recorded = || Some(newest.as_ref()?.manifest.identity.hyperparameters.clone());
         let hyperparameters = summary.hyperparameters.or_else(recorded).unwrap_or_default();
         let mut states = summary.states.or_else(|| Some(newest?.states)).unwrap_or_default();
@@ -170,6 +182,7 @@ impl Status {
             hyperparameters,
             stop: summary.stop,
             verdict: summary.verdict,
+            best,
             best_model: best_model.map(|path| source.shown(path)),
             checkpoints,
             plugins,
@@ -185,7 +198,8 @@ impl PluginStatus {
         state: Map,
         ledger: &[LedgerLine],
     ) -> Result<Self> {
-        let PluginSummary { source, sha256, folder: stored, models, disabled, usage, .. } = summary;
+        let PluginSummary { source, sha256, folder: stored, models, best, disabled, usage, .. } =
+            summary;
         let folder = stored.locate(run.layout.dir());
         let saved = current_models(ledger.iter().filter(|line| line.folder == stored), &models);
         let model = |ModelRecord { name, form, epoch, step, .. }| {
@@ -196,7 +210,7 @@ impl PluginStatus {
         // A live run may remove a file between its being listed and measured.
         let size = folder.find(&Name::default())?.and_then(|slot| slot.measure().ok());
         let (disk, folder) = (size.map_or(0, |(bytes, _)| bytes), run.shown(folder.path().into()));
-        Ok(Self { name, source, sha256, folder, state, models, disabled, usage, disk })
+        Ok(Self { name, source, sha256, folder, state, models, best, disabled, usage, disk })
     }
 }
 

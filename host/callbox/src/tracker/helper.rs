@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use crate::config::Destination;
+use super::service::Service;
 
 const SHARED_MODULE: &str = include_str!("../../destinations/callbox_journal.py");
 
@@ -40,7 +40,7 @@ impl Helper {
     /// A bystander delivers for a run that another process is still training.
     pub fn start(
         python: &Path,
-        destination: &Destination,
+        service: &Service,
         journal: &Path,
         is_bystander: bool,
     ) -> io::Result<Self> {
@@ -51,7 +51,7 @@ impl Helper {
             .arg(journal)
             .arg(std::process::id().to_string())
             .args(is_bystander.then_some("--bystander"))
-            .envs((destination.implied)())
+            .envs((service.implied)())
             .stdin(OwnedFd::from(theirs))
             .stdout(output.try_clone()?)
             .stderr(Stdio::null())
@@ -65,7 +65,7 @@ impl Helper {
             ))
         })?;
         let mut helper = Self { child, input, output, heard: 0 };
-        let sources = format!("{}\n", serde_json::json!([SHARED_MODULE, destination.program]));
+        let sources = format!("{}\n", serde_json::json!([SHARED_MODULE, service.program]));
         helper.input.write_all(sources.as_bytes())?;
         Ok(helper)
     }

@@ -2,34 +2,27 @@
 
 mod helper;
 mod sender;
+mod service;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use callbox_core::config::{Destination, Limit, Limits, PluginConfig, resolve};
+use callbox_core::plugin::{Tracker, TrackerCall, TrackerPlace, Trackers};
+use callbox_core::process::random_id;
+use callbox_core::text::printable;
+use callbox_core::{Condition, Error, Halt, IoContext, Options, Position, Result, Value, found};
+use callbox_store::folder::Layout;
+use callbox_store::storage::{JsonLines, read_versioned};
 use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use sender::{Route, Sender};
+use service::Service;
 
-use crate::config::Destination;
-use crate::folder::Layout;
-use crate::model::{Halt, IoContext, found};
-use crate::process::random_id;
-use crate::storage::{JsonLines, read_versioned};
-use crate::{Condition, Error, Failure, Map, Options, Result, Status, printable};
-
-/// What the host puts in the journal ahead of an attempt's calls.
-pub struct Attempt<'a> {
-    pub destination: Option<&'static Destination>,
-    pub key_path: Option<PathBuf>,
-    /// The plugin's settings, which may name the service's address.
-    pub settings: &'a Map,
-    pub hyperparameters: &'a Map,
-    /// Whether it belongs to the same run as the attempt before.
-    pub continues: bool,
-}
+use crate::Status;
 
 #[derive(Deserialize)]
 struct Header {
@@ -47,55 +40,66 @@ impl Header {
     }
 }
 
-pub struct Tracker {
+/// Opens trackers whose journals a Python program delivers.
+pub struct JournalTrackers;
+
+struct JournalTracker {
     journal: JsonLines,
     /// Until the first call is in the journal, since the program looks there for its options.
     unstarted: Option<Route>,
     sender: Option<Sender>,
+    interrupted: fn() -> bool,
 }
 
-impl Tracker {
-    pub fn open(
-        layout: &Layout,
-        plugin: &str,
-        attempt: Attempt<'_>,
+impl Trackers for JournalTrackers {
+    /// Puts a line that describes the attempt in the journal, ahead of its calls.
+    fn open(
+        &self,
+        config: &PluginConfig,
+        TrackerPlace { run_dir, journal: path, continues }: TrackerPlace<'_>,
         options: &Options,
-    ) -> Result<Self> {
-        let path = layout.tracker(plugin);
-        let earlier = Header::last(&path)?.filter(|_| attempt.continues);
-        let variables =
-            attempt.destination.map(|destination| destination.variables(attempt.settings));
+    ) -> Result<Box<dyn Tracker>> {
+        let key_path = config.settings.get("key_path").and_then(Value::as_str);
+        let key_path =
+            key_path.map(|path| resolve(&config.base, path)).transpose().map_err(Error::Config)?;
+        let earlier = Header::last(&path)?.filter(|_| continues);
+        let service = config.sandbox.tracker.map(Service::at);
         let mut journal = JsonLines::open(&path)?;
         journal.append(&JsonLines::line(json!({
             "call": "attempt",
             "numbered": earlier.as_ref().is_none_or(|earlier| earlier.numbered),
             "id": earlier.map_or_else(random_id, |earlier| earlier.id),
-            "destination": attempt.destination.map(|destination| destination.name),
-            "key_path": attempt.key_path.as_deref().map(Path::to_string_lossy),
-            "folder": layout.dir().file_name().unwrap_or_default().to_string_lossy(),
-            "hyperparameters": attempt.hyperparameters,
+            "destination": config.sandbox.tracker.map(Destination::name),
+            "key_path": key_path.as_deref().map(Path::to_string_lossy),
+            "folder": run_dir.file_name().unwrap_or_default().to_string_lossy(),
+            "hyperparameters": options.hyperparameters,
             "cwd": std::env::current_dir().unwrap_or_default().to_string_lossy(),
-            "variables": variables.unwrap_or_default(),
+            "variables": service.map(|it| it.variables(&config.settings)).unwrap_or_default(),
         })))?;
 
-        let unstarted = attempt.destination.map(|destination| Route {
-            plugin: plugin.into(),
+        let unstarted = service.map(|service| Route {
+            plugin: config.name.clone(),
             journal: path,
-            destination,
+            service,
             is_bystander: false,
             options: options.clone(),
         });
-        Ok(Self { journal, unstarted, sender: None })
+        let interrupted = options.interrupted;
+        Ok(Box::new(JournalTracker { journal, unstarted, sender: None, interrupted }))
     }
+}
 
-    /// `admit` is given the journal's size with this line in it.
-    pub fn append(
+impl Tracker for JournalTracker {
+    fn append(
         &mut self,
-        call: Json,
-        admit: impl FnOnce(u64) -> Result<(), Failure>,
+        call: TrackerCall,
+        values: &Value,
+        Position { epoch, step, .. }: Position,
+        limits: &Limits,
     ) -> Result<(), Halt> {
-        let line = JsonLines::line(call);
-        admit(self.journal.len + line.len() as u64)?;
+        let line = json!({ "call": call.name(), "epoch": epoch, "step": step, "values": values });
+        let line = JsonLines::line(line);
+        limits.check(Limit::Disk, self.journal.len + line.len() as u64)?;
         self.journal.append(&line)?;
         if let Some(route) = self.unstarted.take() {
             self.sender = Some(Sender::start(route, warn_of_undelivered)?);
@@ -103,18 +107,18 @@ impl Tracker {
         Ok(())
     }
 
-    pub fn sync(&self) -> Result {
+    fn sync(&self) -> Result {
         self.journal.sync()
     }
 
-    /// Waits for delivery, but not past the timeout. A tracker that is dropped delivers unwatched.
-    pub fn finish_all(trackers: Vec<Self>, timeout: Duration, options: &Options) {
-        let senders: Vec<_> = trackers.into_iter().filter_map(|tracker| tracker.sender).collect();
-        senders.iter().for_each(Sender::close);
-        let deadline = Instant::now() + timeout;
-        for sender in senders {
-            // It has given its warning.
-            let _ = sender.finish(deadline, options.interrupted);
+    fn close(&self) {
+        self.sender.iter().for_each(Sender::close);
+    }
+
+    fn finish(self: Box<Self>, deadline: Instant) {
+        if let Some(sender) = self.sender {
+            // The sender has warned the user of any failure.
+            let _ = sender.finish(deadline, self.interrupted);
         }
     }
 }
@@ -154,7 +158,13 @@ pub fn sync(dir: impl AsRef<Path>, timeout: Duration, options: &Options) -> Resu
         if calls > 0 {
             let (plugin, options) = (plugin.into(), options.clone());
             let interrupted = options.interrupted;
-            let route = Route { plugin, journal: path, destination, is_bystander, options };
+            let route = Route {
+                plugin,
+                journal: path,
+                service: Service::at(destination),
+                is_bystander,
+                options,
+            };
             let sender = Sender::start(route, |_, _| {})?;
             outcome = sender.finish(Instant::now() + timeout, interrupted).map(|()| calls);
         }

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use callbox_core::text::printable;
+use callbox_core::{IoContext, Options, Result};
+
 use super::helper::Helper;
-use crate::config::Destination;
-use crate::model::IoContext;
-use crate::{Options, Result, printable};
+use super::service::Service;
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -18,7 +19,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Route {
     pub plugin: String,
     pub journal: PathBuf,
-    pub destination: &'static Destination,
+    pub service: &'static Service,
     /// Whether another process is still training the run.
     pub is_bystander: bool,
     pub options: Options,
@@ -72,8 +73,7 @@ impl Drop for Sender {
 impl Route {
     fn deliver(&self, orders: &Orders) -> io::Result<()> {
         let python = self.options.python();
-        let mut helper =
-            Helper::start(&python, self.destination, &self.journal, self.is_bystander)?;
+        let mut helper = Helper::start(&python, self.service, &self.journal, self.is_bystander)?;
         let mut problem = None;
         loop {
             if orders.close.load(Ordering::Acquire) {

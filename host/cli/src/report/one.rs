@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::chart::{Chart, Curve, Mark};
 use super::html::{self, Text};
-use crate::runs::{Comparison, Reading, Run, best_of, shown_state};
+use crate::runs::{Comparison, Reading, Run, shown_state};
 use crate::text::{duration, number};
 
 const DATA_SETS: [&str; 6] = ["train", "val", "valid", "validation", "eval", "test"];
@@ -19,8 +19,9 @@ pub fn body(comparison: &Comparison<'_>) -> String {
     let run = entry.run;
     let goal = comparison.goals.first().filter(|goal| goal.is_higher_better.is_some());
     let judged = goal.and_then(|goal| Some((goal.metric.as_str(), entry.bests[0]?)));
-    // A plugin of the user's may keep a best without saying of what.
-    let best = judged.or_else(|| Some(("value", run.status.plugins.iter().find_map(best_of)?)));
+    // A plugin may report a best by something that is not among the run's metrics.
+    let reported = run.status.best.as_ref().map(|best| (best.metric.as_str(), Reading::of(best)));
+    let best = judged.or(reported);
     let (remarks, facts, charts) =
         (remarks(run), facts(comparison, best), charts(comparison, best));
     let hyperparameters = html::hyperparameters("Hyperparameters", entry, |_| true);

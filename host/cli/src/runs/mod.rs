@@ -9,7 +9,7 @@ mod state;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use callbox::{Condition, History, Map, PluginStatus, Status, Value};
+use callbox::{Best, Condition, History, Map, Status, Value};
 use indexmap::{IndexMap, IndexSet};
 
 pub use comparison::{Comparison, Entry};
@@ -169,11 +169,13 @@ impl Run {
         })
     }
 
-    /// What its plugins monitor, with those that keep a best model first.
+    /// What its plugins have reported a best evaluation by, in the order of the config.
     pub fn monitored(&self) -> Vec<Goal> {
-        let mut plugins: Vec<_> = self.status.plugins.iter().collect();
-        plugins.sort_by_key(|plugin| best_of(plugin).is_none());
-        plugins.into_iter().filter_map(goal_of).collect()
+        self.reported().map(Goal::of).collect()
+    }
+
+    fn reported(&self) -> impl Iterator<Item = &Best> {
+        self.status.plugins.iter().filter_map(|plugin| plugin.best.as_ref())
     }
 
     /// What it monitors, or else its validation metrics, or else its loss, or else any metric.
@@ -193,9 +195,7 @@ impl Run {
 
     /// A finished run's best is the one that its plugin kept, so that it matches the best model.
     pub fn best(&self, goal: &Goal) -> Option<Reading> {
-        let keepers =
-            self.status.plugins.iter().filter(|each| goal_of(each).as_ref() == Some(goal));
-        let kept = keepers.filter_map(best_of).next();
+        let kept = self.reported().find(|best| Goal::of(best) == *goal).map(Reading::of);
         if kept.is_some() && self.status.condition == Condition::Finished {
             return kept;
         }
@@ -214,6 +214,10 @@ impl Run {
 }
 
 impl Goal {
+    fn of(best: &Best) -> Self {
+        Self { metric: best.metric.clone(), is_higher_better: Some(best.higher_is_better) }
+    }
+
     pub fn named(metric: &str) -> Self {
         Self { metric: metric.into(), is_higher_better: metric_names::is_higher_better(metric) }
     }
@@ -233,24 +237,10 @@ impl Goal {
     }
 }
 
-/// The SDK's monitor keeps these two in the state of any plugin that has one.
-fn goal_of(plugin: &PluginStatus) -> Option<Goal> {
-    match (plugin.state.get("metric")?, plugin.state.get("direction")?) {
-        (Value::Text(metric), Value::Text(direction)) => {
-            Some(Goal { metric: metric.clone(), is_higher_better: Some(direction == "max") })
-        }
-        _ => None,
+impl Reading {
+    pub fn of(&Best { value, epoch, step, .. }: &Best) -> Self {
+        Self { value, epoch, step }
     }
-}
-
-/// The best that a plugin such as `early-stop` has seen.
-pub fn best_of(plugin: &PluginStatus) -> Option<Reading> {
-    let read = |name| plugin.state.get(name)?.as_f64();
-    Some(Reading {
-        value: read("best")?,
-        epoch: read("best_epoch")? as u64,
-        step: read("best_step")? as u64,
-    })
 }
 
 /// Spells NaN as the rest of our JSON does.

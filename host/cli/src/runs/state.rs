@@ -9,8 +9,10 @@ const STANDARD_KEYS: [&str; 6] =
     ["best", "best_epoch", "best_step", "wait", "cooldown_left", "broken"];
 /// What the Rust SDK's monitor and cadence keep in a plugin's state. The first key of each group
 /// shows that the group is the SDK's, and not the author's.
-const SDK_KEYS: [&[&str]; 2] =
-    [&["seen_instead", "seen_epoch", "seen_step", "metric", "direction"], &["due_step"]];
+const SDK_KEYS: [&[&str]; 2] = [
+    &["seen_instead", "seen_epoch", "seen_step", "metric", "direction", "is_default"],
+    &["due_step"],
+];
 const MAX_VALUE_CHARS: usize = 120;
 
 /// `best = 0.5, recent = [1, 2]`

@@ -85,11 +85,9 @@ pub fn batch(columns: IndexMap<String, Column>) -> Result<RecordBatch> {
     .map_err(|error| Error::Data(format!("cannot read the columns: {error}")))
 }
 
-pub fn tensors(tensors: IndexMap<String, Tensor>) -> Vec<callbox::Tensor> {
-    let convert = |(name, Tensor { shape, values })| callbox::Tensor {
-        name,
-        shape,
-        values: values.into_array(),
+pub fn tensors(tensors: IndexMap<String, Tensor>) -> Result<Vec<callbox::Tensor>> {
+    let convert = |(name, Tensor { shape, values }): (String, Tensor)| {
+        callbox::tensor_from_arrow(name, shape, values.into_array().as_ref())
     };
     tensors.into_iter().map(convert).collect()
 }

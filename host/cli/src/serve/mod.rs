@@ -153,6 +153,10 @@ fn report(run: &mut Run, client: &mut Client<'_>, call: Call) -> callbox::Result
     {
         run.set_step(step)?;
     }
+    // A client does not send this for an epoch that was cut short.
+    if let Call::EpochEnd { .. } = call {
+        run.end_batches();
+    }
     match call {
         Call::TrainBegin { epochs, steps_per_epoch } => {
             run.train_begin(client, epochs, steps_per_epoch)
@@ -169,7 +173,7 @@ fn report(run: &mut Run, client: &mut Client<'_>, call: Call) -> callbox::Result
         }
         Call::EpochEnd { metrics, .. } => run.epoch_end(client, &pairs(&metrics)),
         Call::WriteRecords { columns } => run.write_records(client, &data::batch(columns)?),
-        Call::WriteTensors { tensors } => run.write_tensors(client, &data::tensors(tensors)),
+        Call::WriteTensors { tensors } => run.write_tensors(client, &data::tensors(tensors)?),
         Call::ResumePoint {} => run.resume_point(client),
         Call::Checkpoint {} => run.checkpoint(client),
         Call::Terminate {} => run.terminate(client),

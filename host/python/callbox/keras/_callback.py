@@ -91,7 +91,7 @@ class Callback(Adapter, keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         run, model, steps = self.run, self.model, self.params.get("steps")
         # Without a length, a plugin's stop may have cut it short.
-        if model.stop_training and (self._batches < steps if steps else self.run.has_stopped):
+        if model.stop_training and (self._batches < steps if steps else self.run.should_stop):
             self._announce("on_epoch_end", logs)
             return
         if not self._reports_steps:
@@ -102,7 +102,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         self._trainer.answerer().ending = epoch, {} if logs is None else logs
         run.epoch_end(_scalars(logs))
         self._trainer.answerer().ending = None
-        model.stop_training |= self.run.has_stopped
+        model.stop_training |= self.run.should_stop
         if model.stop_training or epoch + 1 >= self.params["epochs"]:
             # Keras and other callbacks may change the weights before `on_train_end`.
             run.checkpoint()
@@ -151,7 +151,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         # With `steps_per_execution`, `batch` is the first of them in some releases, not the last.
         done = min(self._batches, self.params.get("steps") or self._batches)
         self.run.iteration_end(_scalars(logs), self._first_step + done)
-        if self.run.has_stopped:
+        if self.run.should_stop:
             self.model.stop_training = True
 
     def _announce(self, hook: str, logs: Logs) -> None:

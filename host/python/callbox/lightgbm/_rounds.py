@@ -170,7 +170,7 @@ class Rounds:
         # Dart rescales its old trees, so its first rounds are not the model that they once were.
         if isinstance(self._trainer, TreeTrainer) and (best := run.best):
             return min(int(self._env.begin_iteration) + best.epoch + 1, rounds)
-        return rounds if is_put_back or run.has_stopped else 0
+        return rounds if is_put_back or run.should_stop else 0
 
 
 def _as_results(results: list[Any]) -> list[Any]:

@@ -133,7 +133,7 @@ class Callback(Adapter, _Base):
             metrics.update(_private.step_metrics(trainer))
         self._is_in_step = False
         self.run.iteration_end(metrics, trainer.global_step)
-        trainer.should_stop |= self.run.has_stopped
+        trainer.should_stop |= self.run.should_stop
 
     def on_validation_start(self, trainer: Any, pl_module: object) -> None:
         if self._training and not trainer.sanity_checking:
@@ -154,7 +154,7 @@ class Callback(Adapter, _Base):
         self.run.declare_directions(_private.directions(_private.validation_results(trainer)))
         if not _private.is_at_epoch_end(trainer):
             self.run.evaluation_end(metrics)
-            trainer.should_stop |= self.run.has_stopped
+            trainer.should_stop |= self.run.should_stop
 
     def on_train_end(self, trainer: Any, pl_module: object) -> None:
         if self._training:
@@ -195,7 +195,7 @@ class Callback(Adapter, _Base):
     def _run_loop(self, run_loop: Callable[[], None]) -> None:
         assert self._training
         trainer = self._training.trainer
-        trainer.should_stop |= self.run.has_stopped or self._training.had_stopped_early()
+        trainer.should_stop |= self.run.should_stop or self._training.had_stopped_early()
         self.run.plan(_epochs(trainer), functools.partial(_is_over, trainer))
         if trainer.reload_dataloaders_every_n_epochs:
             # How the loaders are made may depend on what training has changed.
@@ -238,7 +238,7 @@ class Callback(Adapter, _Base):
         step, shown = trainer.global_step, trainer.callback_metrics.items()
         self.run.declare_directions(_private.directions(_private.training_results(trainer)))
         self.run.epoch_end({n: value for n, value in shown if validated_at.get(n, step) == step})
-        trainer.should_stop |= self.run.has_stopped
+        trainer.should_stop |= self.run.should_stop
         if _is_over(trainer):
             # Other callbacks may change the weights before `on_train_end`.
             self.run.checkpoint()

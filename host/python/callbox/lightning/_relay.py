@@ -60,7 +60,7 @@ class Relay:
             return
         for name, value in run.announce(event, values).items():
             self._log(trainer, hook, name, value)
-        trainer.should_stop |= run.has_stopped
+        trainer.should_stop |= run.should_stop
 
     def _log(self, trainer: Any, hook: str, name: str, value: float) -> None:
         """A plugin may add a metric, but not replace one."""

@@ -203,7 +203,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             self._end_iteration()
             if self._metrics.has_evaluation():
                 run.evaluation_end(self._metrics.take_evaluation())
-            if self.run.has_stopped:
+            if self.run.should_stop:
                 self._trainer.control.should_training_stop = True
                 return [], None
             run.resume_point()
@@ -230,7 +230,7 @@ class Callback(Adapter, transformers.TrainerCallback):
         step = self._trainer.state.global_step
         if step > self.run.step:
             self.run.iteration_end({**self._metrics.take_iteration(), "loss": self._loss}, step)
-            self._trainer.control.should_training_stop |= self.run.has_stopped
+            self._trainer.control.should_training_stop |= self.run.should_stop
 
     def _is_done(self) -> bool:
         state = self._trainer.state

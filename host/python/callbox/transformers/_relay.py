@@ -36,4 +36,4 @@ class Relay:
             elif name not in self._refused:
                 self._refused.add(name)
                 warn(f"a plugin writes `{name}`, which is left out since the Trainer logs it too")
-        self._trainer.control.should_training_stop |= run.has_stopped
+        self._trainer.control.should_training_stop |= run.should_stop

@@ -195,7 +195,7 @@ class Callback(Adapter, Portable, TrainingCallback):
     def _mark_best(self, model: xgboost.Booster) -> None:
         """Sets the round that the estimators predict with to the one that the plugins reported."""
         best, restored = self.run.best, self._trainer.restored
-        if not best or (self._stops_natively and restored is None and not self.run.has_stopped):
+        if not best or (self._stops_natively and restored is None and not self.run.should_stop):
             return
         rounds, score = self._earlier_rounds + best.epoch + 1, best.value
         is_sliceable = isinstance(self._trainer, TreeTrainer)

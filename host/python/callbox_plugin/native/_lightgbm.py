@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 from ._offered import Fact, Hyperparameter, Offered, fact, host, needs, now, stop
 from ._saved import save
 from ._stand_in import Hook, StandIn
-from ._xgboost import BOOSTER_WAYS, set_parameters, split
+from ._xgboost import BOOSTER_WAYS, report_round, set_parameters, split
 
-BEST = "lightgbm.best"
-"""What an `EarlyStopException` said, for the adapter to pass on to LightGBM."""
+_NO_SCORE = ("train", "score", 0.0, False)
 
 
 class EarlyStopException(Exception):
@@ -93,8 +92,11 @@ class LightGBM(StandIn):
         try:
             super().call(hook, values)
         except EarlyStopException as raised:
-            scores = [list(each)[:4] for each in raised.best_score or ()]
-            now.kept[BEST] = {"round": host.epoch, "best": raised.best_iteration, "scores": scores}
+            scores = raised.best_score or Environment().evaluation_result_list
+            data, metric, value, is_higher_better = (scores or [_NO_SCORE])[0][:4]
+            round = raised.best_iteration - Environment().begin_iteration
+            if round >= 0:
+                report_round(round, f"{data}-{metric}", value, is_higher_better)
             stop("it raised EarlyStopException")
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ _HOOKS = {
     "after_training": Hook("* model", "train-end", "train-end"),
 }
 _HISTORY = "xgboost.evals_log"
+_BEST = "xgboost.best"
 BOOSTER_WAYS = {
     "predict inplace_predict": AS_A_PLUGIN + "`self.model.predict(x)`",
     "get_score get_fscore feature_importance": AS_A_PLUGIN + '`self.collect("feature_importance")`',
@@ -37,15 +39,41 @@ def set_parameters(parameters: Mapping[str, object]) -> None:
         host.hyperparameters["learning_rate" if name == "eta" else name] = value
 
 
+@request("stop")
+def report_round(round: int, metric: str, value: float, is_higher_better: bool) -> None:
+    """Reports a round, by its index, as the best. One that is still to come means this one."""
+    round = min(round, host.epoch)
+    if math.isnan(value):
+        value = -math.inf if is_higher_better else math.inf
+    step = min(round + 1, host.step)
+    host.report_best(metric, value, higher_is_better=is_higher_better, epoch=round, step=step)
+
+
+def _best_attribute(name: str, kind: type) -> property:
+    """As in XGBoost, it can be read only once it has been set."""
+
+    def read(_: object) -> object:
+        if name not in now.kept.get(_BEST, {}):
+            raise NotOffered(f"reading `model.{name}` before setting it", "keep it in an attribute")
+        return now.kept[_BEST][name]
+
+    @needs("stop")
+    def write(_: object, value: object) -> None:
+        now.kept.setdefault(_BEST, {})[name] = kind(value)
+        now.known[_BEST] = True
+
+    return property(read, write)
+
+
 class Booster(Offered):
     _name = "model"
     _instead: ClassVar[Mapping[str, str]] = {
         **BOOSTER_WAYS,
-        "best_iteration best_score set_attr attr": (
-            "keep the round in `self.best_epoch` and the score in `self.best`, which callbox "
-            "gives to the booster"
-        ),
+        "set_attr attr": "use `model.best_iteration` and `model.best_score`",
     }
+
+    best_iteration = _best_attribute("best_iteration", int)
+    best_score = _best_attribute("best_score", float)
 
     def num_boosted_rounds(self) -> int:
         rounds = host.epoch + (now.hook == "after_iteration")
@@ -83,7 +111,7 @@ class XGBoost(StandIn):
 
     def follows(self) -> list[str]:
         has_rounds = self.defined & {"before_iteration", "after_iteration"}
-        return ["train-begin", "epoch-end"] if has_rounds else []
+        return ["train-begin", "epoch-end"] if has_rounds or "best_iteration" in self.words else []
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
         if source == "train-begin":
@@ -106,10 +134,24 @@ class XGBoost(StandIn):
         return super().argument(name, values)
 
     def after(self, hook: str, result: object) -> None:
+        if now.known.pop(_BEST, False) and "best_iteration" in now.kept[_BEST]:
+            self._report(**now.kept[_BEST])
         if hook.endswith("iteration") and result:
             stop(f"its {hook} returned True")
         elif hook.endswith("training") and not isinstance(result, Booster):
             raise NotOffered(f"returning anything but the model from `{hook}`", "return `model`")
+
+    def _report(self, best_iteration: int, best_score: float = math.nan) -> None:
+        """Names the score after the last metric that has had this value."""
+        names = [
+            f"{data}-{metric}"
+            for data, metrics in self._log.items()
+            for metric, values in metrics.items()
+            if best_score in values
+        ]
+        name = names[-1] if names else "best_score"
+        earlier = Booster().num_boosted_rounds() - host.epoch - (now.hook == "after_iteration")
+        report_round(best_iteration - earlier, name, best_score, bool(host.higher_is_better(name)))
 
 
 MODULES = {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bindings::callbox::plugin::types::{Error, Part};
-use crate::{Column, Compression, Data, Form, Splice, Value, Values, bail};
+use crate::{Column, Compression, Data, Evaluation, Form, Splice, Value, Values, bail};
 
 thread_local! {
     pub static FAKE: RefCell<Fake> = RefCell::default();
@@ -17,6 +17,7 @@ thread_local! {
 pub enum Request {
     Stop(String),
     Abort(String),
+    ReportBest(Option<Evaluation>),
     Checkpoint,
     Append(String, Vec<u8>),
     Publish(String, Vec<u8>),
@@ -214,6 +215,7 @@ interfaces! { fake;
     metrics {
         fn get(name: &str) -> Option<f64> { fake.metrics.iter().find(|metric| metric.0 == name).map(|metric| metric.1) }
         fn all() -> Vec<(String, f64)> { fake.metrics.clone() }
+        fn reported() -> Vec<(String, f64)> { fake.metrics.clone() }
         fn higher_is_better(_: &str) -> Option<bool> { None }
         fn declares_directions() -> bool { false }
         fn add(name: &str, value: f64) -> Answer { fake.ask(Request::AddMetric(name.into(), value)) }
@@ -251,6 +253,9 @@ interfaces! { fake;
     stop {
         fn request(reason: &str) -> Answer { fake.ask(Request::Stop(reason.into())) }
         fn abort(reason: &str) -> Answer { fake.ask(Request::Abort(reason.into())) }
+    }
+    best {
+        fn report(best: Option<&Evaluation>) -> Answer { fake.ask(Request::ReportBest(best.cloned())) }
     }
     files {
         fn append(path: &str, data: &[u8]) -> Answer { fake.ask(Request::Append(path.into(), data.into())) }

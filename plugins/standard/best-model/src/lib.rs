@@ -45,12 +45,15 @@ impl Plugin for BestModel {
 
     fn evaluation_end(&self, state: &mut Best, run: &Run) -> Result {
         let Some(reading) = self.monitor.read(&mut state.watch, run)? else { return Ok(()) };
-        state.best = state.best.filter(|_| !reading.first);
+        if reading.first && state.best.take().is_some() {
+            run.report_best(None)?;
+        }
         if !reading.direction.improves(reading.value, state.best, self.min_delta.abs()) {
             return Ok(());
         }
         (state.best, state.best_epoch, state.best_step) =
             (Some(reading.value), Some(run.epoch), Some(run.step));
+        run.report_best(Some(&reading.as_best(run)))?;
         run.models.save(&self.name, self.form)?;
         run.models.mark_best(&self.name)
     }

@@ -60,12 +60,12 @@ impl Plugin for EarlyStop {
     }
 
     fn evaluation_end(&self, state: &mut Progress, run: &Run) -> Result {
-        let Some(Reading { metric, value, direction, first, .. }) =
-            self.monitor.read(&mut state.watch, run)?
-        else {
-            return Ok(());
-        };
+        let Some(reading) = self.monitor.read(&mut state.watch, run)? else { return Ok(()) };
+        let Reading { ref metric, value, direction, first, .. } = reading;
         if first {
+            if state.best.is_some() {
+                run.report_best(None)?;
+            }
             *state = Progress { watch: std::mem::take(&mut state.watch), ..Progress::default() };
         }
         if run.epoch < self.start_from_epoch {
@@ -79,6 +79,7 @@ impl Plugin for EarlyStop {
             {
                 state.wait = 0;
             }
+            run.report_best(Some(&reading.as_best(run)))?;
             state.best_held = self.restore_best;
             if self.restore_best {
                 run.models.hold()?;

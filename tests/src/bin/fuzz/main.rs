@@ -2,9 +2,6 @@
 
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../../../host/callbox/src/storage/name.rs"]
-mod name;
 mod schema;
 
 use std::io::Cursor;
@@ -13,11 +10,9 @@ use std::sync::LazyLock;
 
 use callbox::tfrecord::Reader;
 use callbox::{Config, Policy};
+use callbox_core::Name;
 use callbox_tests::{config, quiet};
 use serde_json::json;
-
-// What `name` takes from its own crate.
-use callbox::printable;
 
 static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap());
 
@@ -32,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "example" => drop(callbox_cli::tfrecord::example::decode(input)),
         "schema" => drop((schema::binary::features(input), schema::text::features(text))),
         "path" => check_path(text),
-        "pipe" => callbox::fuzz_parent(input),
+        "pipe" => callbox_sandbox::fuzz_parent(input),
         "serve" => serve(input),
         other => panic!("there is no target {other}"),
     }
@@ -46,10 +41,10 @@ fn read_records(input: &[u8]) {
 }
 
 fn check_path(path: &str) {
-    let Ok(name) = name::Name::entry(path) else { return };
-    let is_plain = |part| matches!(part, Component::Normal(part) if !part.to_string_lossy().starts_with(name::Name::RESERVED));
+    let Ok(name) = Name::entry(path) else { return };
+    let is_plain = |part| matches!(part, Component::Normal(part) if !part.to_string_lossy().starts_with(Name::RESERVED));
     assert!(Path::new(name.as_str()).components().all(is_plain));
-    assert_eq!(name::Name::entry(name.as_str()), Ok(name));
+    assert_eq!(Name::entry(name.as_str()), Ok(name));
 }
 
 /// The run is open before the input comes, so the input cannot choose a folder or a URL.

@@ -1,0 +1,123 @@
+//! What passes between the host and a plugin. The buffers serve from one call to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{FileRequest, Request};
+use crate::config::Grants;
+use crate::data::{Chunk, Tensor};
+use crate::{HOOKS, Hook, Level, Map, Metrics, Position, Setting, Value};
+
+/// A hook with its arguments.
+#[derive(Clone, Copy)]
+pub enum Call<'a> {
+    Plain(Hook),
+    Records(&'a Chunk),
+    Tensors(&'a [Tensor]),
+}
+
+impl Call<'_> {
+    pub fn hook(self) -> Hook {
+        match self {
+            Self::Plain(hook) => hook,
+            Self::Records(_) => Hook::Records,
+            Self::Tensors(_) => Hook::Tensors,
+        }
+    }
+}
+
+/// What a plugin has said of itself, and what it was granted.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Declaration {
+    pub about: String,
+    #[serde(with = "every_field")]
+    pub settings: Vec<Setting>,
+    pub any_setting: bool,
+    /// How often it wants each hook. 0 is never.
+    pub every: [u64; HOOKS.len()],
+    /// How many checkpoints to keep, if it turned them on.
+    pub keep: Option<usize>,
+    /// Each checkpoint whose number is a multiple of this is kept for good.
+    pub keep_every: Option<u32>,
+    pub writes_in_background: bool,
+    /// The hyperparameters to read before each hook.
+    pub watched: Vec<String>,
+    /// The names of the events that it wants.
+    pub events: BTreeSet<String>,
+    pub needed: Grants,
+    pub granted: Grants,
+}
+
+/// What a plugin may read during a call.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Input {
+    pub position: Position,
+    pub metrics: Metrics,
+    /// The name and values of the event, while the `event` hook runs.
+    pub event: Option<(String, Value)>,
+    /// Whether higher is better, for each metric that the trainer has declared.
+    pub directions: BTreeMap<String, bool>,
+    pub epochs: Option<u64>,
+    pub steps_per_epoch: Option<u64>,
+    /// How long the earlier attempts took.
+    pub earlier_time: Duration,
+    /// The hyperparameters that may have changed since the run was opened.
+    pub hyperparameters: Map,
+    /// Whether this plugin has held weights.
+    pub is_holding: bool,
+}
+
+/// What a plugin has said and asked for, until the host takes it.
+#[derive(Default)]
+pub struct Output {
+    pub requests: Vec<Request>,
+    pub notes: Vec<Note>,
+    /// A buffer for framed records, kept because a fresh one costs page faults.
+    spare: Vec<u8>,
+}
+
+/// Something to pass on once the plugin has returned.
+pub enum Note {
+    Message(Level, String),
+    Denial(String),
+}
+
+impl Output {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.notes.is_empty()
+    }
+
+    /// A buffer to frame records in.
+    pub fn take_spare(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.spare)
+    }
+
+    /// Takes back a request that has been carried out.
+    pub fn recycle(&mut self, request: Request) {
+        if let Request::File(_, FileRequest::WriteRecords(_, frames)) = request
+            && frames.own.capacity() <= 16 << 20
+        {
+            self.spare = frames.own;
+        }
+    }
+}
+
+/// A setting's public form leaves out a missing default, which a binary format cannot do.
+mod every_field {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::Setting;
+
+    pub fn serialize<S: Serializer>(all: &[Setting], serializer: S) -> Result<S::Ok, S::Error> {
+        let fields = |Setting { name, expects, default, doc }| (name, expects, default, doc);
+        serializer.collect_seq(all.iter().cloned().map(fields))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Setting>, D::Error> {
+        let setting = |(name, expects, default, doc)| Setting { name, expects, default, doc };
+        Ok(Vec::deserialize(from)?.into_iter().map(setting).collect())
+    }
+}

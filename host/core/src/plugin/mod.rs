@@ -1,0 +1,92 @@
+//! A plugin as the rest of the host sees it: plain data in, plain data out.
+
+mod additions;
+mod exchange;
+mod file_request;
+mod question;
+mod request;
+mod tracker;
+pub mod view;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use additions::{Media, check_best, check_metric};
+pub use exchange::{Call, Declaration, Input, Note, Output};
+pub use file_request::FileRequest;
+pub use question::{Answerer, Question, Reply};
+pub use request::{ModelRequest, Request};
+pub use tracker::{Tracker, TrackerCall, TrackerPlace, Trackers};
+
+use crate::config::{Grant, Limits, PluginConfig};
+use crate::{Halt, Hook, Map, Options, Policy, Result};
+use view::View;
+
+/// A running instance of a plugin.
+pub trait Plugin: Send {
+    /// Runs a hook. What it said and asked for is then in [`Self::output`], also if it failed.
+    ///
+    /// The input is boxed so that it can be lent to a guest by swapping one pointer.
+    fn call(
+        &mut self,
+        call: Call<'_>,
+        input: &mut Box<Input>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<(), Halt>;
+
+    fn snapshot(&mut self, input: &mut Box<Input>) -> Result<Map, Halt>;
+
+    fn restore(&mut self, state: Map) -> Result<(), Halt>;
+
+    fn output(&mut self) -> &mut Output;
+
+    /// The time spent inside the plugin, and its memory, which never shrinks.
+    fn usage(&self) -> (Duration, u64);
+}
+
+/// Starts the plugins that a config names.
+pub trait Loader: Send + Sync {
+    /// Starts a plugin, and checks its settings, grants and hooks. The plugin may read `folder`.
+    fn start(
+        &self,
+        config: &PluginConfig,
+        folder: Option<Box<dyn View>>,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<(Profile, Box<dyn Plugin>)>;
+
+    /// Where compiled code is kept. A plugin that could write there would escape its sandbox.
+    fn cache(&self) -> Option<PathBuf>;
+}
+
+/// What is known of a plugin once it has started. None of it changes while the plugin runs.
+#[derive(Clone, Default)]
+pub struct Profile {
+    /// Its file, or the folder of its Python package. A standard plugin has none.
+    pub file: Option<PathBuf>,
+    /// The SHA-256 of its file, or for Python of all the source that it may read.
+    pub digest: String,
+    /// A digest of its code and settings. A stop that the plugin asked for stands, and a failure
+    /// keeps it disabled, until this changes.
+    pub fingerprint: String,
+    pub is_isolated: bool,
+    pub limits: Limits,
+    pub declared: Declaration,
+}
+
+impl Profile {
+    pub fn is_standard(&self) -> bool {
+        self.file.is_none()
+    }
+
+    /// How often the plugin wants a hook. 0 is never.
+    #[inline]
+    pub fn every(&self, hook: Hook) -> u64 {
+        self.declared.every[hook as usize]
+    }
+
+    #[inline]
+    pub fn has(&self, grant: Grant) -> bool {
+        self.declared.granted.contains(grant)
+    }
+}

@@ -1,0 +1,199 @@
+//! Opening a run: choosing its checkpoint, and loading that.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use callbox_core::{Communicator, Config, Options, Position, Result, Trainer};
+use callbox_store::checkpoint::Checkpoints;
+use callbox_store::folder::{Audit, Identity, RunFolder, States, Summary};
+
+use crate::checkpointer::Checkpointer;
+use crate::launch::{self, Taken};
+use crate::model::{Model, check_savable};
+use crate::origin::{Origin, follow_moves};
+use crate::outputs::Outputs;
+use crate::plan::RunPlan;
+use crate::plugins::Plugins;
+use crate::progress::Progress;
+use crate::resume_check::ResumeCheck;
+use crate::setup::{Backends, Setup};
+use crate::subscriptions::Subscriptions;
+use crate::training::{Beginning, Training};
+
+/// A run whose folder has been taken and whose checkpoint has been chosen. Nothing in it has changed.
+pub struct Opening {
+    setup: Arc<Setup>,
+    plugins: Plugins,
+    checkpointer: Checkpointer,
+    folder: RunFolder,
+    origin: Option<Origin>,
+    /// What the attempt before said of the run, if this one resumes it.
+    summary: Option<Summary>,
+}
+
+/// What choosing a checkpoint has settled, for the rest of the attempt.
+pub struct Start {
+    pub setup: Arc<Setup>,
+    /// This rank's local run folder.
+    pub dir: PathBuf,
+    pub is_resumable: bool,
+    pub resumed_from: Option<Position>,
+    /// The folder that the trainer is to load.
+    pub chosen_folder: Option<PathBuf>,
+}
+
+impl Opening {
+    /// Starts the plugins, takes the folder and chooses the checkpoint. It asks the trainer only
+    /// whether it has a model that can be saved.
+    pub fn choose(
+        config: Config,
+        options: Options,
+        backends: Backends,
+        trainer: &dyn Trainer,
+    ) -> Result<(Self, Start, Progress)> {
+        let group = Communicator::new(options.group.clone())?;
+        let planned = plan(config, options, backends, group.clone(), trainer);
+        let (setup, mut plan) = group.barrier("plan", planned)?;
+        let Taken { mut folder, backups, mirror, upload_helper } = launch::take(&plan, &setup)?;
+
+        let is_resumable = backups.is_some();
+        let read = Checkpoints::open(&plan.layout, backups.unwrap_or_default())
+            .and_then(|checkpoints| Ok((checkpoints, Summary::read(&plan.layout)?)));
+        let (mut checkpoints, summary) = group.barrier("read the folder", read)?;
+        let summary = summary.filter(|_| is_resumable);
+        checkpoints.select(summary.as_ref(), &group, &setup.reporter)?;
+        follow_moves(&mut checkpoints, &plan, &setup);
+        if is_resumable {
+            group.barrier("journal", folder.open_journal(checkpoints.manifest()))?;
+        }
+        let origin = group.broadcast("origin", || {
+            let of = |newest| Origin::of(newest, summary.as_ref(), &plan, &setup);
+            checkpoints.newest().map(of).transpose()
+        })?;
+
+        if let Some(summary) = &summary {
+            folder.lease.carry_on(Duration::try_from_secs_f64(summary.seconds).unwrap_or_default());
+            for plugin in &mut plan.plugins {
+                let earlier = summary.plugins.get(plugin.info().name());
+                plugin.carry_on(earlier.map(|earlier| earlier.usage).unwrap_or_default());
+            }
+        }
+        let progress = Progress::new(
+            origin.as_ref().map(|origin| origin.position).unwrap_or_default(),
+            origin.as_ref().map(|origin| origin.epoch).unwrap_or_default(),
+            origin.as_ref().and_then(|origin| origin.stop.clone()),
+            checkpoints.manifest().map(|manifest| manifest.metrics.clone()).unwrap_or_default(),
+            setup.options.boosting || setup.options.whole_epochs,
+        );
+        let setup = Arc::new(setup);
+        let start = Start {
+            setup: setup.clone(),
+            dir: plan.layout.dir().into(),
+            is_resumable,
+            resumed_from: origin.as_ref().map(|origin| origin.position),
+            chosen_folder: origin.as_ref().filter(|_| setup.has_model).map(|it| it.trainer.clone()),
+        };
+        let plugins = Plugins::new(plan.plugins, folder.lease.earlier_time());
+        let checkpointer = Checkpointer::new(group, checkpoints, mirror, upload_helper);
+        Ok((Self { setup, plugins, checkpointer, folder, origin, summary }, start, progress))
+    }
+
+    pub fn subscriptions(&self) -> &Subscriptions {
+        self.plugins.subscriptions()
+    }
+
+    pub fn stored_states(&self) -> States {
+        self.plugins.states_at(self.checkpointer.checkpoints().newest())
+    }
+
+    /// Restores the plugins and then the trainer. Only after both have succeeded are the outputs
+    /// rolled back. A run whose training had ended stays exactly as it is until training begins, so
+    /// that opening it only to load its weights loses nothing.
+    pub fn load(mut self, position: Position, trainer: &mut dyn Trainer) -> Result<Training> {
+        let group = self.setup.group.clone();
+        let (mut model, mut outputs) =
+            (Model::new(group.clone(), self.folder.lease.clone()), Outputs::default());
+        outputs.follow(self.plugins.infos())?;
+        group.barrier("load", self.restore(&mut model, trainer))?;
+        let verdict = self.summary.as_ref().and_then(|summary| summary.verdict.clone());
+        let ended = self.summary.take().filter(Summary::has_ended);
+        let dropped =
+            if ended.is_none() { self.checkpointer.drop_later(&self.folder) } else { Ok(()) };
+        let checkpoints = self.checkpointer.checkpoints();
+        let rolled_back = dropped.and_then(|()| match ended {
+            None => outputs.roll_back(checkpoints.manifest(), None, &mut self.folder),
+            Some(_) => Ok(()),
+        });
+        group.barrier("roll back", rolled_back)?;
+        outputs.restore_reports(checkpoints.manifest());
+
+        let mut check = ResumeCheck::new(verdict);
+        if self.origin.as_ref().is_some_and(|origin| origin.is_repeat) && group.is_leader() {
+            check.compare_from(&self.folder.layout, checkpoints.last(), position)?;
+        }
+        self.plugins.share_subscriptions(&group)?;
+        self.say_how_it_opened(position)?;
+        self.folder.note_summary_stale();
+
+        let Self { setup, plugins, checkpointer, folder, origin, .. } = self;
+        let deferred = origin.map(|origin| origin.deferred).unwrap_or_default();
+        let beginning = Beginning { deferred, ended };
+        Ok(Training::new(setup, (plugins, outputs), model, checkpointer, folder, check, beginning))
+    }
+
+    fn restore(&mut self, model: &mut Model, trainer: &mut dyn Trainer) -> Result {
+        let Some(origin) = &self.origin else { return Ok(()) };
+        let part = self.checkpointer.checkpoints().newest();
+        if let Some(part) = part {
+            self.plugins.restore(part, &self.setup.reporter)?;
+        }
+        if !self.setup.has_model {
+            return Ok(());
+        }
+        let active = self.plugins.all().iter().filter(|plugin| plugin.active().is_some());
+        let names = active.map(|plugin| plugin.info().name());
+        model.resume(&origin.trainer, &origin.overrides, part, names, trainer)
+    }
+
+    fn say_how_it_opened(&mut self, position: Position) -> Result {
+        let checkpoint = self.origin.as_ref().map(|_| self.checkpointer.checkpoints().last());
+        let Position { epoch, step, in_epoch, .. } = position;
+        self.folder
+            .audit(position, Audit::Open { pid: std::process::id(), checkpoint, in_epoch })?;
+        for id in 0..self.plugins.all().len() {
+            self.plugins.get_mut(id).audit_load(&mut self.folder, position)?;
+        }
+        let Setup { location, reporter, .. } = &*self.setup;
+        if checkpoint.is_some() {
+            let unit = self.setup.epoch_word();
+            reporter.progress(&format!("resumed {location} at {unit} {epoch}, step {step}"));
+        } else if self.folder.is_resumable() {
+            reporter.progress(&format!("no checkpoint in {location}; starting from the beginning"));
+        }
+        Ok(())
+    }
+}
+
+/// Starts the plugins, and writes nothing.
+fn plan(
+    mut config: Config,
+    options: Options,
+    backends: Backends,
+    group: Communicator,
+    trainer: &dyn Trainer,
+) -> Result<(Setup, RunPlan)> {
+    if let Some(fit) = &options.fit {
+        config = config.for_fit(fit)?;
+    }
+    let (plan, has_model) = (RunPlan::new(&config, &options, &backends)?, trainer.has_model());
+    if !has_model {
+        plan.check_needs_no_trainer()?;
+    }
+    check_savable(plan.infos(), trainer)?;
+    let Options { structure, hyperparameters, shaping, details, .. } = options.clone();
+    let identity =
+        Identity { key: config.key.clone(), structure, hyperparameters, shaping, details };
+    let (location, reporter) = (plan.place.to_string(), options.reporter());
+    Ok((Setup { config, options, backends, group, reporter, identity, has_model, location }, plan))
+}

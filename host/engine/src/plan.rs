@@ -1,0 +1,214 @@
+//! A config's plugins, started and given their folders, before anything is written.
+
+use std::path::{Path, PathBuf};
+
+use callbox_core::config::{Grant, Place, PluginConfig};
+use callbox_core::paths::{check_writable, real_path};
+use callbox_core::plugin::Profile;
+use callbox_core::{Config, Error, Options, Policy, Result};
+use callbox_store::bucket::Remotes;
+use callbox_store::checkpoint::Backups;
+use callbox_store::folder::Layout;
+use callbox_store::storage::Folder;
+
+use crate::plugin::LoadedPlugin;
+use crate::plugin_info::PluginInfo;
+use crate::setup::Backends;
+
+/// Does every check that opening a run would do on its config, and writes nothing. Returns each
+/// plugin's name and what it has declared.
+pub fn check(
+    config: &Config,
+    options: &Options,
+    backends: &Backends,
+) -> Result<Vec<(String, Profile)>> {
+    let plan = RunPlan::new(config, options, backends)?;
+    Ok(plan.infos().map(|plugin| (plugin.name().into(), plugin.profile.clone())).collect())
+}
+
+pub struct RunPlan {
+    /// Where the config says that the run is.
+    pub place: Place,
+    /// This rank's local run folder.
+    pub layout: Layout,
+    pub remotes: Remotes,
+    pub plugins: Vec<LoadedPlugin>,
+}
+
+impl RunPlan {
+    pub fn new(config: &Config, options: &Options, backends: &Backends) -> Result<Self> {
+        let Some(place) = &config.dir else {
+            return Err(Error::Config("`dir` is missing; set it to the run's folder".into()));
+        };
+        let policy = Policy::in_force(options.policy.as_ref())?;
+        let root = Layout::new(match (place, &config.work_dir) {
+            (Place::Local(dir), _) | (_, Some(dir)) => usable_folder(dir, &policy)?,
+            (Place::Remote(url), None) => usable_folder(&backends.buckets.work_dir(url)?, &policy)?,
+        });
+        check_writable(root.dir())?;
+        let (rank, ranks) = options.rank_and_ranks();
+        let mut remotes = Remotes { run: place.url().cloned(), outputs: Vec::new() };
+        let place =
+            if place.url().is_some() { place.clone() } else { Place::Local(root.dir().into()) };
+        policy.check_output(&place)?;
+
+        let (own, mut plugins) = (Layout::rank_name(rank), Vec::new());
+        for plugin in config.plugins.iter().filter(|each| rank == 0 || each.sandbox.every_rank) {
+            let is_spread = plugin.sandbox.every_rank && ranks > 1;
+            let folder = match &plugin.output_dir {
+                Some(Place::Local(dir)) if is_spread => dir.join(&own),
+                Some(Place::Local(dir)) => dir.clone(),
+                _ if is_spread => root.dir().join(&own).join(&plugin.name),
+                _ => root.plugin(&plugin.name),
+            };
+            let folder = Folder::new(usable_folder(&folder, &policy)?);
+            let view = Box::new(folder.clone());
+            let (profile, instance) =
+                backends.loader.start(plugin, Some(view), &policy, options)?;
+            let (config, functions) = (plugin.clone(), plugin.functions());
+            let info = PluginInfo { config, profile, folder, functions };
+            plugins.push(LoadedPlugin::new(info, instance));
+            add_remote(&mut remotes, plugin, is_spread.then_some(ranks), &policy)?;
+        }
+        let plan = Self { place, layout: root.of_rank(rank), remotes, plugins };
+        plan.check_folders(&root, backends.loader.cache())?;
+        plan.check_ranks()?;
+        Ok(plan)
+    }
+
+    pub fn infos(&self) -> impl Iterator<Item = &PluginInfo> + Clone {
+        self.plugins.iter().map(|plugin| &**plugin.info())
+    }
+
+    /// How to make and keep checkpoints, if any plugin turned them on.
+    pub fn backups(&self) -> Option<Backups> {
+        let all = self.infos().map(|plugin| &plugin.profile.declared);
+        Some(Backups {
+            keep: all.clone().filter_map(|declared| declared.keep).max()?,
+            keep_every: all.clone().filter_map(|declared| declared.keep_every).collect(),
+            in_background: all.clone().any(|declared| declared.writes_in_background),
+        })
+    }
+
+    pub fn check_needs_no_trainer(&self) -> Result {
+        for plugin in self.infos() {
+            let is_needed = |&grant: &Grant| plugin.profile.declared.needed.contains(grant);
+            if let Some(grant) = [Grant::Models, Grant::Hyperparameters].into_iter().find(is_needed)
+            {
+                let name = plugin.name();
+                return Err(Error::Config(format!(
+                    "plugin `{name}` works with {grant}, so the run needs a trainer"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// What acts on the whole run is for rank 0 alone.
+    fn check_ranks(&self) -> Result {
+        for plugin in self.infos().filter(|plugin| plugin.config.sandbox.every_rank) {
+            let shared =
+                [Grant::Checkpoints, Grant::Models, Grant::Hyperparameters, Grant::Tracker];
+            if let Some(grant) = shared.into_iter().find(|&grant| plugin.has(grant)) {
+                return Err(Error::Config(format!(
+                    "plugin `{}` has the `{grant}` grant, so it cannot run on every rank",
+                    plugin.name()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// No plugin may reach what belongs to another, to the host, or to the user's program.
+    fn check_folders(&self, root: &Layout, cache: Option<PathBuf>) -> Result {
+        let mut taken = vec![(root.host(), "the host's own files".to_owned())];
+        if let Some(cache) = cache.and_then(|cache| real_path(&cache).ok()) {
+            taken.push((cache, "the cache".into()));
+        }
+        let mut code: Vec<_> =
+            std::env::current_dir().into_iter().map(|dir| (dir, "the working directory")).collect();
+        for plugin in self.infos() {
+            let Some(file) = plugin.profile.file.as_deref().map(real_path).transpose()? else {
+                continue;
+            };
+            let folders = self.infos().map(|plugin| plugin.folder.path());
+            if let Some(inside) =
+                [root.dir()].into_iter().chain(folders).find(|dir| dir.starts_with(&file))
+            {
+                return Err(Error::Config(format!(
+                    "{} is inside the package of plugin `{}`, whose digest it would change; use a \
+                     folder outside it",
+                    inside.display(),
+                    plugin.name()
+                )));
+            }
+            code.push((file, "a plugin's code"));
+        }
+
+        for plugin in self.infos().filter(|plugin| plugin.can_write()) {
+            let folder = plugin.folder.path();
+            let refuse = |problem: String| {
+                let (name, folder) = (plugin.name(), folder.display());
+                Err(Error::Config(format!(
+                    "plugin `{name}`: its folder {folder} {problem}; give it an `output_dir` of its own"
+                )))
+            };
+            let overlaps =
+                |(other, _): &&(PathBuf, _)| other.starts_with(folder) || folder.starts_with(other);
+            if let Some((_, owner)) = taken.iter().find(overlaps) {
+                return refuse(format!("overlaps {owner}"));
+            }
+            if let Some((_, what)) =
+                code.iter().find(|(path, _)| plugin.has(Grant::Files) && path.starts_with(folder))
+            {
+                return refuse(format!("holds {what}, and it can write files"));
+            }
+            if check_writable(folder).is_err() {
+                return refuse("cannot be written to by this user".into());
+            }
+            taken.push((folder.into(), format!("the folder of plugin `{}`", plugin.name())));
+        }
+        Ok(())
+    }
+}
+
+fn usable_folder(path: &Path, policy: &Policy) -> Result<PathBuf> {
+    let real = real_path(path)?;
+    if real.to_str().is_none() {
+        return Err(Error::Config(format!(
+            "the path {} is not UTF-8; use another folder",
+            real.display()
+        )));
+    }
+    if real.exists() && !real.is_dir() {
+        return Err(Error::Config(format!(
+            "{} is a file, where a folder is needed",
+            path.display()
+        )));
+    }
+    policy.check_output(&Place::Local(real.clone()))?;
+    Ok(real)
+}
+
+/// Notes an `output_dir` that is a URL. `ranks` is given if each has a folder.
+fn add_remote(
+    remotes: &mut Remotes,
+    plugin: &PluginConfig,
+    ranks: Option<u32>,
+    policy: &Policy,
+) -> Result {
+    let Some(place @ Place::Remote(url)) = &plugin.output_dir else { return Ok(()) };
+    policy.check_output(place)?;
+    let Remotes { run, outputs } = remotes;
+    let mut others = run.iter().chain(outputs.iter().map(|(_, url)| url));
+    if let Some(other) = others.find(|other| other.is_within(url) || url.is_within(other)) {
+        return Err(Error::Config(format!(
+            "plugin `{}`: its `output_dir` overlaps {other}; give it one of its own",
+            plugin.name
+        )));
+    }
+    let ranked = (0..ranks.unwrap_or(0)).map(Layout::rank_name);
+    outputs.extend(ranked.map(|rank| (format!("{rank}/{}", plugin.name), url.join(&rank))));
+    outputs.extend(ranks.is_none().then(|| (plugin.name.clone(), url.clone())));
+    Ok(())
+}

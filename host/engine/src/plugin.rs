@@ -1,0 +1,170 @@
+//! One running plugin: its hooks, its state and its lines in the audit log.
+
+use std::sync::Arc;
+
+use callbox_core::config::{OnError, grant_names};
+use callbox_core::plugin::{Call, Input, Note, Plugin, Profile, Question, Reply, Request};
+use callbox_core::{Error, Halt, Map, Position, Result, Usage};
+use callbox_store::folder::{Audit, RunFolder};
+use callbox_store::outputs::Auditor;
+
+use crate::plugin_info::PluginInfo;
+use crate::questions::admit;
+
+pub struct LoadedPlugin {
+    info: Arc<PluginInfo>,
+    /// `None` once the plugin is disabled.
+    instance: Option<Box<dyn Plugin>>,
+    /// Why it was disabled, if it was.
+    disabled: Option<String>,
+    /// What it cost before its present instance.
+    earlier_usage: Usage,
+    auditor: Auditor,
+}
+
+impl LoadedPlugin {
+    pub fn new(info: PluginInfo, instance: Box<dyn Plugin>) -> Self {
+        Self {
+            auditor: Auditor::new(info.name(), &info.profile.limits),
+            info: Arc::new(info),
+            instance: Some(instance),
+            disabled: None,
+            earlier_usage: Usage::default(),
+        }
+    }
+
+    #[inline]
+    pub fn info(&self) -> &Arc<PluginInfo> {
+        &self.info
+    }
+
+    /// What it has declared and been granted, unless it is disabled.
+    #[inline]
+    pub fn active(&self) -> Option<&Profile> {
+        self.instance.is_some().then_some(&self.info.profile)
+    }
+
+    pub fn disabled(&self) -> Option<&str> {
+        self.disabled.as_deref()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.earlier_usage.plus(self.instance.as_ref().map(|it| it.usage()).unwrap_or_default())
+    }
+
+    /// Counts on from what earlier attempts cost.
+    pub fn carry_on(&mut self, earlier: Usage) {
+        self.earlier_usage = earlier;
+    }
+
+    /// Takes the place of an earlier version of itself.
+    pub fn succeed(self, earlier: Self) -> Self {
+        Self { earlier_usage: earlier.usage(), auditor: earlier.auditor, ..self }
+    }
+
+    /// Runs a hook, passes on what it said, and returns what it asked for. `answer` gets those of
+    /// its questions that its grants and limits allow.
+    #[inline]
+    pub fn call(
+        &mut self,
+        call: Call<'_>,
+        input: &mut Box<Input>,
+        folder: &mut RunFolder,
+        mut answer: impl FnMut(Question) -> Result<Reply, Halt>,
+    ) -> Result<Vec<Request>, Halt> {
+        let Self { instance: Some(instance), info, auditor, .. } = self else {
+            return Ok(Vec::new());
+        };
+        let (position, mut asked) = (input.position, 0);
+        let result = instance.call(call, input, &mut |question| {
+            asked += 1;
+            admit(question, asked, info, |question, listed| {
+                listed.map_or(Ok(()), |listed| auditor.routine(folder, position, listed))?;
+                answer(question)
+            })
+        });
+        let output = instance.output();
+        if output.is_empty() {
+            return result.map(|()| Vec::new());
+        }
+        let requests = std::mem::take(&mut output.requests);
+        self.pass_on_notes(folder, position)?;
+        result.map(|()| requests)
+    }
+
+    /// Takes back a request that has been carried out, for the sake of its buffers.
+    pub fn recycle(&mut self, request: Request) {
+        if let Some(instance) = &mut self.instance {
+            instance.output().recycle(request);
+        }
+    }
+
+    /// `None` if the plugin is disabled.
+    pub fn snapshot(
+        &mut self,
+        input: &mut Box<Input>,
+        folder: &mut RunFolder,
+    ) -> Result<Option<Map>, Halt> {
+        let state = self.instance.as_mut().map(|instance| instance.snapshot(input));
+        self.pass_on_notes(folder, input.position)?;
+        state.transpose()
+    }
+
+    pub fn restore(&mut self, state: &Map) -> Result {
+        let Some(instance) = &mut self.instance else { return Ok(()) };
+        instance.restore(state.clone()).map_err(|halt| halt.blame(self.info.name(), "restore"))
+    }
+
+    /// Whether an error is the plugin's own, and its config says to go on without it.
+    pub fn is_disabled_by(&self, error: &Error) -> bool {
+        self.info.config.sandbox.on_error == OnError::Disable
+            && matches!(error, Error::Plugin { .. })
+    }
+
+    /// Frees its memory. It is not called again.
+    pub fn disable(&mut self, why: String) {
+        self.earlier_usage = self.usage();
+        (self.instance, self.disabled) = (None, Some(why));
+    }
+
+    pub fn audit_load(&mut self, folder: &mut RunFolder, position: Position) -> Result {
+        let event = Audit::Load {
+            plugin: self.info.name().into(),
+            source: self.info.config.source.clone(),
+            sha256: self.info.profile.digest.clone(),
+            grants: self.active().map(|it| grant_names(it.declared.granted)),
+            isolated: self.active().is_some_and(|profile| profile.is_isolated),
+        };
+        folder.audit(position, event)?;
+        self.pass_on_notes(folder, position)
+    }
+
+    /// Lists a request that is about to be carried out.
+    pub fn audit_request(
+        &mut self,
+        request: &Request,
+        folder: &mut RunFolder,
+        position: Position,
+    ) -> Result {
+        self.auditor.request(folder, position, request)
+    }
+
+    /// Lists what has come of a request.
+    pub fn audit(&mut self, event: Audit, folder: &mut RunFolder, position: Position) -> Result {
+        self.auditor.note(folder, position, event)
+    }
+
+    fn pass_on_notes(&mut self, folder: &mut RunFolder, position: Position) -> Result {
+        let Some(instance) = &mut self.instance else { return Ok(()) };
+        for note in std::mem::take(&mut instance.output().notes) {
+            match note {
+                Note::Message(level, message) => (folder.reporter.report)(level, &message),
+                Note::Denial(denied) => {
+                    let plugin = self.info.name().into();
+                    folder.audit(position, Audit::Denial { plugin, denied })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! What is known of one of a run's plugins.
+
+use callbox_core::config::{Grant, PluginConfig};
+use callbox_core::plugin::Profile;
+use callbox_store::storage::Folder;
+
+/// What stays the same about a plugin while it runs.
+pub struct PluginInfo {
+    pub config: PluginConfig,
+    pub profile: Profile,
+    pub folder: Folder,
+    /// The functions of the training script that its config hands it.
+    pub functions: Vec<String>,
+}
+
+impl PluginInfo {
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    #[inline]
+    pub fn has(&self, grant: Grant) -> bool {
+        self.profile.has(grant)
+    }
+
+    /// Whether it can put anything in its folder.
+    pub fn can_write(&self) -> bool {
+        self.has(Grant::Files) || self.has(Grant::Models)
+    }
+
+    /// Whether it can change what the trainer computes.
+    pub fn can_steer(&self) -> bool {
+        let steering = [Grant::Hyperparameters, Grant::Models, Grant::Weights, Grant::Calls];
+        steering.into_iter().any(|grant| self.has(grant))
+    }
+}

@@ -1,0 +1,252 @@
+//! A run's plugins together: which of them are due, what they may read, and what they have added.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use callbox_core::config::Grant;
+use callbox_core::plugin::{Call, Input, Media, Question, Reply, Request, check_metric};
+use callbox_core::{Communicator, Error, Halt, Hook, Map, Name, Reporter, Result, Value};
+use callbox_store::checkpoint::Checkpoint;
+use callbox_store::folder::{Audit, RunFolder, States};
+
+use crate::plugin::LoadedPlugin;
+use crate::plugin_info::PluginInfo;
+use crate::progress::Progress;
+use crate::subscriptions::{Common, Subscriptions};
+
+/// A plugin's place in the config, among those that run on this rank.
+pub type Id = usize;
+
+pub struct Plugins {
+    loaded: Vec<LoadedPlugin>,
+    /// What the plugins may read of the event at hand.
+    input: Box<Input>,
+    /// The metrics that they have added to the event at hand.
+    added: Vec<(String, f64)>,
+    /// Their pictures and texts, as the events that will announce them.
+    shown: Vec<(String, Value)>,
+    subscriptions: Subscriptions,
+    /// With several ranks, what rank 0's plugins wanted when the ranks last shared that.
+    leaders: Common,
+    has_warned_of_order: bool,
+}
+
+impl Plugins {
+    /// `earlier_time` is how long the earlier attempts took.
+    pub fn new(loaded: Vec<LoadedPlugin>, earlier_time: Duration) -> Self {
+        let leaders = Common::default();
+        Self {
+            subscriptions: Subscriptions::of(loaded.iter().filter_map(|it| it.active()), leaders),
+            loaded,
+            input: Box::new(Input { earlier_time, ..Input::default() }),
+            added: Vec::new(),
+            shown: Vec::new(),
+            leaders,
+            has_warned_of_order: false,
+        }
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[LoadedPlugin] {
+        &self.loaded
+    }
+
+    pub fn infos(&self) -> impl Iterator<Item = &PluginInfo> + Clone {
+        self.loaded.iter().map(|plugin| &**plugin.info())
+    }
+
+    pub fn get_mut(&mut self, id: Id) -> &mut LoadedPlugin {
+        &mut self.loaded[id]
+    }
+
+    #[inline]
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    /// Has every rank want what rank 0 does.
+    pub fn share_subscriptions(&mut self, group: &Communicator) -> Result {
+        self.leaders = Common::default();
+        self.count_subscriptions();
+        if group.are_many() {
+            self.leaders = group.broadcast("subscriptions", || Ok(self.subscriptions.common()))?;
+            self.count_subscriptions();
+        }
+        Ok(())
+    }
+
+    /// Gives each plugin its state at a checkpoint. One that had failed stays disabled, as it would
+    /// have without the interruption.
+    pub fn restore(&mut self, checkpoint: &Checkpoint, reporter: &Reporter) -> Result {
+        for plugin in &mut self.loaded {
+            let info = Arc::clone(plugin.info());
+            let Some(record) = checkpoint.manifest.plugins.get(info.name()) else { continue };
+            let is_unchanged = record.fingerprint == info.profile.fingerprint;
+            let mut disabled = record.disabled.clone().filter(|_| is_unchanged);
+            if let (None, Some(state)) = (&disabled, checkpoint.states.get(info.name())) {
+                match plugin.restore(state) {
+                    Err(error) if plugin.is_disabled_by(&error) => {
+                        disabled = Some(error.to_string())
+                    }
+                    restored => restored?,
+                }
+            }
+            if let Some(why) = disabled {
+                reporter.warn(&format!("{why}; it is disabled until its code or settings change"));
+                plugin.disable(why);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets what the plugins may read in the hooks that follow. `named` is the name and values of an
+    /// event that has no hook of its own.
+    #[inline]
+    pub fn begin_event(
+        &mut self,
+        progress: &Progress,
+        metrics: &[(&str, f64)],
+        named: Option<(String, Value)>,
+    ) {
+        progress.describe(&mut self.input);
+        self.input.metrics.fill(metrics);
+        self.input.event = named;
+    }
+
+    /// Whether a plugin is to get a hook for the event at hand.
+    #[inline]
+    pub fn is_due(&self, id: Id, hook: Hook, progress: &Progress) -> bool {
+        let Some(plugin) = self.loaded[id].active() else { return false };
+        match hook {
+            Hook::Event => {
+                let name = self.input.event.as_ref().map(|(name, _)| name);
+                name.is_some_and(|name| plugin.declared.events.contains(name))
+            }
+            // An epoch's end without metrics is no evaluation, unless a plugin adds some.
+            Hook::EvaluationEnd if self.input.metrics.is_empty() => false,
+            _ => progress.is_due(hook, plugin.every(hook)),
+        }
+    }
+
+    /// A plugin, and the input that its next hook will get.
+    #[inline]
+    pub fn input_for(&mut self, id: Id) -> (&PluginInfo, &mut Input) {
+        (self.loaded[id].info(), &mut self.input)
+    }
+
+    /// Runs a hook, and returns what it asked for.
+    #[inline]
+    pub fn call(
+        &mut self,
+        id: Id,
+        call: Call<'_>,
+        folder: &mut RunFolder,
+        answer: impl FnMut(Question) -> Result<Reply, Halt>,
+    ) -> Result<Vec<Request>, Halt> {
+        let Call::Tensors(_) = call else {
+            return self.loaded[id].call(call, &mut self.input, folder, answer);
+        };
+        // A collection comes in the midst of another event, whose metrics later plugins still need.
+        let metrics = std::mem::take(&mut self.input.metrics);
+        let requests = self.loaded[id].call(call, &mut self.input, folder, answer);
+        self.input.metrics = metrics;
+        requests
+    }
+
+    pub fn add_metric(
+        &mut self,
+        id: Id,
+        hook: Hook,
+        (name, value): (&str, f64),
+        reporter: &Reporter,
+    ) -> Result {
+        check_metric(name, hook, &self.input).map_err(Error::Usage)?;
+        self.input.metrics.push(name, value);
+        self.added.push((name.into(), value));
+        // A log or a tracker that runs before a metric is added would leave it out without a word.
+        if !self.has_warned_of_order
+            && let Some(earlier) = self.loaded[..id].iter().find(|it| keeps_metrics(it))
+        {
+            self.has_warned_of_order = true;
+            let (earlier, adder) = (earlier.info().name(), self.loaded[id].info().name());
+            reporter.warn(&format!(
+                "plugin `{earlier}` does not see `{name}`, which `{adder}` adds after it; list \
+                 `{adder}` first"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Has a picture or a text announced once the event at hand is over.
+    pub fn show(&mut self, name: &Name, media: &Media) -> Result {
+        media.check(&self.input).map_err(Error::Usage)?;
+        self.shown.push(media.event(name));
+        Ok(())
+    }
+
+    /// The metrics that plugins have added since the last call.
+    #[inline]
+    pub fn take_added(&mut self) -> Option<Vec<(String, f64)>> {
+        (!self.added.is_empty()).then(|| std::mem::take(&mut self.added))
+    }
+
+    /// The events for the pictures and texts that plugins have shown since the last call.
+    #[inline]
+    pub fn take_shown(&mut self) -> Option<Vec<(String, Value)>> {
+        (!self.shown.is_empty()).then(|| std::mem::take(&mut self.shown))
+    }
+
+    /// `None` if the plugin is disabled.
+    pub fn snapshot(&mut self, id: Id, folder: &mut RunFolder) -> Result<Option<Map>, Halt> {
+        self.loaded[id].snapshot(&mut self.input, folder)
+    }
+
+    /// Disables a plugin that has failed, if its config says so. Otherwise returns its error.
+    pub fn disable(&mut self, id: Id, error: Error, folder: &mut RunFolder) -> Result {
+        if !self.loaded[id].is_disabled_by(&error) {
+            return Err(error);
+        }
+        folder.audit(self.input.position, Audit::of_error(&error))?;
+        folder.reporter.warn(&format!("{error}; training goes on without it"));
+        folder.note_summary_stale();
+        self.loaded[id].disable(error.to_string());
+        self.count_subscriptions();
+        Ok(())
+    }
+
+    /// Takes the plugins of a new config. Those that `is_new` denies go on as they are. Returns
+    /// those that the config no longer has.
+    pub fn replace(&mut self, next: Self, is_new: impl Fn(Id) -> bool) -> Vec<LoadedPlugin> {
+        let mut old = std::mem::take(&mut self.loaded);
+        for (id, new) in next.loaded.into_iter().enumerate() {
+            let at = old.iter().position(|old| old.info().name() == new.info().name());
+            self.loaded.push(match at.map(|at| old.remove(at)) {
+                Some(earlier) if is_new(id) => new.succeed(earlier),
+                Some(earlier) => earlier,
+                None => new,
+            });
+        }
+        old
+    }
+
+    /// The state that these plugins had at a checkpoint.
+    pub fn states_at(&self, checkpoint: Option<&Checkpoint>) -> States {
+        let mut states = checkpoint.map(|checkpoint| checkpoint.states.clone()).unwrap_or_default();
+        states.retain(|name, _| self.infos().any(|plugin| plugin.name() == name));
+        states
+    }
+
+    fn count_subscriptions(&mut self) {
+        let active = self.loaded.iter().filter_map(LoadedPlugin::active);
+        self.subscriptions = Subscriptions::of(active, self.leaders);
+    }
+}
+
+/// Whether a plugin is a standard one that writes metrics to a file or a tracker.
+fn keeps_metrics(plugin: &LoadedPlugin) -> bool {
+    plugin.active().is_some_and(|profile| {
+        profile.is_standard()
+            && (profile.every(Hook::EvaluationEnd) > 0 || profile.every(Hook::EpochEnd) > 0)
+            && (profile.has(Grant::Files) || profile.has(Grant::Tracker))
+    })
+}

@@ -1,0 +1,13 @@
+//! The TFRecord format: framing, compressing and reading it.
+
+mod deflate;
+mod effort;
+mod frame;
+mod packer;
+mod reader;
+mod workers;
+
+pub use frame::frame;
+pub use packer::Packer;
+pub use reader::Reader;
+pub use workers::Workers;

@@ -1,0 +1,134 @@
+//! Runs plugins behind two walls: WebAssembly, and for an isolated plugin a confined process.
+
+mod access;
+mod bounds;
+mod fingerprint;
+mod inputs;
+mod process;
+mod runner;
+mod source;
+mod wasm;
+
+use std::path::{Path, PathBuf};
+
+use callbox_core::config::{Limit, PluginConfig};
+use callbox_core::plugin::view::View;
+use callbox_core::plugin::{Loader, Note, Plugin, Profile};
+use callbox_core::{Error, Failure, Halt, Map, Options, Policy, Result};
+
+#[cfg(feature = "fuzz")]
+pub use process::impostor::fuzz_parent;
+pub use process::serve_if_sandbox;
+
+use fingerprint::fingerprint;
+use runner::Runner;
+use source::{Code, unusable};
+use wasm::Program;
+
+/// Loads plugins, given the code that is built into the host.
+#[derive(Clone, Copy)]
+pub struct Sandbox {
+    pub standard: &'static [Standard],
+    /// The name and text of each file of the WIT, the Python interpreter and the Python SDK.
+    pub interpreter: &'static [(&'static str, &'static str)],
+}
+
+/// A plugin that ships inside the host.
+pub struct Standard {
+    pub name: &'static str,
+    pub component: &'static [u8],
+    /// The defaults that its job needs changed.
+    pub limits: &'static [(Limit, u64)],
+}
+
+impl Sandbox {
+    /// Starts a plugin only so far as to have it describe itself.
+    pub fn describe(
+        &self,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Profile> {
+        self.instantiate(config, policy, options).map(|(profile, _)| profile)
+    }
+
+    /// Makes one component of a Python plugin, the packages that it imports, and its interpreter.
+    pub fn bundle(&self, path: &Path, packages: &[String], options: &Options) -> Result<Vec<u8>> {
+        // Without a `/`, a folder's name could be taken for a standard plugin's.
+        let path = Path::new(".").join(path);
+        let mut config = PluginConfig::alone("script", &path.to_string_lossy(), Map::new())?;
+        config.sandbox.packages = packages.into();
+        let code = Code::read(&config, self.standard, &Policy::default(), options)?;
+        let program = Program::of(&code, self.interpreter, options);
+        program.and_then(Program::bundle).map_err(|halt| unusable(&config, halt))
+    }
+
+    fn instantiate(
+        &self,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<(Profile, Runner)> {
+        let code = Code::read(config, self.standard, policy, options)?;
+        let mut runner = Runner::start(&code, self.interpreter, config, policy, options)?;
+        set_up(&mut runner, &config.name, "describe", options, Runner::describe)?;
+        let profile = Profile {
+            file: code.source.file().map(PathBuf::from),
+            fingerprint: fingerprint(&code, &config.settings),
+            digest: code.digest,
+            is_isolated: matches!(runner, Runner::Isolated(_)),
+            limits: code.limits,
+            declared: runner.declaration(),
+        };
+        Ok((profile, runner))
+    }
+}
+
+impl Loader for Sandbox {
+    fn start(
+        &self,
+        config: &PluginConfig,
+        folder: Option<Box<dyn View>>,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<(Profile, Box<dyn Plugin>)> {
+        let (profile, mut runner) = self.instantiate(config, policy, options)?;
+        let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
+        if !profile.declared.any_setting {
+            let settings = profile.declared.settings.iter();
+            let names: Vec<_> = settings.map(|each| each.name.as_str()).collect();
+            config.check_keys(&names).map_err(refuse)?;
+        }
+        runner.access().check().map_err(refuse)?;
+        set_up(&mut runner, &config.name, "configure", options, |runner| runner.configure(folder))?;
+        runner.access().check().map_err(refuse)?;
+        Ok((Profile { declared: runner.declaration(), ..profile }, Box::new(runner)))
+    }
+
+    fn cache(&self) -> Option<PathBuf> {
+        wasm::cache_location()
+    }
+}
+
+/// Runs a step in which a plugin declares itself. What goes wrong before training is for the user
+/// to put right in the config.
+fn set_up(
+    runner: &mut Runner,
+    name: &str,
+    function: &'static str,
+    options: &Options,
+    step: impl FnOnce(&mut Runner) -> Result<(), Halt>,
+) -> Result {
+    let result = step(runner);
+    runner.output().notes.retain(|note| {
+        let Note::Message(level, message) = note else { return true };
+        (options.report)(*level, message);
+        false
+    });
+    result.map_err(|halt| match halt {
+        Halt::Plugin(Failure::Fault(problem)) => {
+            Error::Config(format!("plugin `{name}`: {problem}"))
+        }
+        halt => halt.blame(name, function),
+    })
+}

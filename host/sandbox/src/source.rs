@@ -1,0 +1,150 @@
+//! Finds the code that a config's `use` names, and checks that it may run.
+
+mod python;
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use callbox_core::config::{Limit, Limits, PluginConfig, resolve};
+use callbox_core::paths::read_bounded;
+use callbox_core::text::{printable, sha256, suggest};
+use callbox_core::{Error, Failure, Halt, Options, Policy, Result};
+
+pub use python::installed_numpy;
+
+use super::Standard;
+use super::wasm::Script;
+
+/// Where a plugin's code comes from. Only a standard plugin is offered every grant.
+#[derive(Clone)]
+pub enum Source {
+    Standard(&'static Standard),
+    /// A file, or the folder of a Python package.
+    File(PathBuf),
+}
+
+impl Source {
+    pub fn is_standard(&self) -> bool {
+        matches!(self, Self::Standard(_))
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Standard(_) => None,
+            Self::File(path) => Some(path),
+        }
+    }
+
+    /// With the class that is named after a colon, if one is.
+    fn find(
+        config: &PluginConfig,
+        standard: &'static [Standard],
+    ) -> Result<(Self, Option<String>), String> {
+        if let Some(standard) = standard.iter().find(|standard| standard.name == config.source) {
+            return Ok((Self::Standard(standard), None));
+        }
+        if !config.source.contains(['.', '/']) {
+            let hint = suggest(&config.source, standard.iter().map(|standard| standard.name));
+            let hint = if config.base.join(&config.source).join("__init__.py").is_file() {
+                "for the package of that name, add a `/`".into()
+            } else {
+                hint
+            };
+            return Err(format!("it is neither a .wasm or .py file nor a standard plugin; {hint}"));
+        }
+        let (path, class) = split_class(&config.source);
+        let path = resolve(&config.base, path)?;
+        if path.try_exists().is_ok_and(|exists| !exists) {
+            return Err(format!("there is no file {}; correct the path in `use`", path.display()));
+        }
+        Ok((Self::File(path), class.map(String::from)))
+    }
+}
+
+/// Splits `train.py:Class` or `mine/:Class`. Any other colon is part of the path.
+fn split_class(source: &str) -> (&str, Option<&str>) {
+    match source.rsplit_once(':') {
+        Some((path, class))
+            if (python::is_source(path.as_ref()) || path.ends_with('/'))
+                && python::is_identifier(class.trim()) =>
+        {
+            (path, Some(class.trim()))
+        }
+        _ => (source, None),
+    }
+}
+
+pub enum Body {
+    Component(Cow<'static, [u8]>),
+    Script(Script),
+}
+
+/// A plugin's code, which the config and the policy admit.
+pub struct Code {
+    pub source: Source,
+    pub body: Body,
+    pub digest: String,
+    pub limits: Limits,
+}
+
+impl Code {
+    pub fn read(
+        config: &PluginConfig,
+        standard: &'static [Standard],
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self> {
+        Self::try_read(config, standard, policy, options).map_err(|halt| unusable(config, halt))
+    }
+
+    fn try_read(
+        config: &PluginConfig,
+        standard: &'static [Standard],
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self, Halt> {
+        let (source, class) = Source::find(config, standard).map_err(Halt::fault)?;
+        let defaults = if let Source::Standard(standard) = source { standard.limits } else { &[] };
+        let limits = policy.limits(config, defaults).map_err(Halt::fault)?;
+        let packages = &config.sandbox.packages;
+        let body = match &source {
+            Source::File(path) if python::is_python(path) => {
+                Body::Script(python::read_script(path, class, packages, &limits, options)?)
+            }
+            _ if !packages.is_empty() => {
+                return Err(Halt::fault(
+                    "`sandbox.packages` is only for a .py file or a package folder; a .wasm has \
+                     those that `callbox build --package` put in it",
+                ));
+            }
+            Source::Standard(standard) => Body::Component(standard.component.into()),
+            Source::File(path) => {
+                let bytes = read_bounded(path, limits[Limit::ComponentSize])?;
+                Body::Component(bytes.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?.into())
+            }
+        };
+        let digest = match &body {
+            Body::Component(bytes) => sha256(bytes),
+            Body::Script(script) => script.digest(),
+        };
+        policy.check_digest(&digest, source.is_standard()).map_err(Halt::fault)?;
+        if config.sandbox.sha256.as_ref().is_some_and(|pinned| *pinned != digest) {
+            let problem = format!("its digest is {digest}, not the one in `sandbox.sha256`");
+            return Err(Halt::fault(problem));
+        }
+        Ok(Self { source, body, digest, limits })
+    }
+}
+
+/// Why a plugin's code cannot be used, as a mistake in the config.
+pub fn unusable(config: &PluginConfig, halt: Halt) -> Error {
+    let name = &config.name;
+    match halt {
+        Halt::Plugin(Failure::Fault(problem)) | Halt::Host(Error::Config(problem)) => {
+            let source = printable(&config.source);
+            Error::Config(format!("plugin `{name}`: cannot use {source}: {problem}"))
+        }
+        Halt::Host(error) => Error::Config(format!("plugin `{name}`: {error}")),
+        limit => limit.blame(name, "start-up"),
+    }
+}

@@ -1,0 +1,104 @@
+//! A script, alone or bundled with its interpreter as the component's last section.
+
+use callbox_core::Name;
+use callbox_core::plugin::view::Files;
+use callbox_core::text::sha256;
+use serde::{Deserialize, Serialize};
+use wasm_encoder::{ComponentSection, CustomSection, Encode};
+use wasmparser::BinaryReader;
+
+/// The section's name gives its format.
+const SECTION: &str = "callbox:script-2";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Script {
+    /// For a package, the path of its `__init__.py` among `files`.
+    pub file_name: String,
+    /// The class that the config chose, if it did.
+    pub class: Option<String>,
+    #[serde(with = "callbox_core::bytes")]
+    pub source: Vec<u8>,
+    /// All else that it may import or read.
+    pub files: Files,
+    /// Whether it is to run in the interpreter that has NumPy.
+    pub uses_numpy: bool,
+}
+
+impl Script {
+    /// A lone file's digest is the one that `sha256sum` gives.
+    pub fn digest(&self) -> String {
+        if self.class.is_none() && self.files.0.is_empty() {
+            return sha256(&self.source);
+        }
+        sha256(&self.encode())
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        // No Python source starts with a zero, so none has the digest of several files.
+        let mut data = vec![0];
+        self.file_name.as_str().encode(&mut data);
+        self.class.as_deref().unwrap_or_default().encode(&mut data);
+        self.source[..].encode(&mut data);
+        for (name, contents) in &self.files.0 {
+            name.as_str().encode(&mut data);
+            contents[..].encode(&mut data);
+        }
+        data
+    }
+
+    fn decode(mut data: BinaryReader<'_>) -> Option<Self> {
+        let bytes = |data: &mut BinaryReader<'_>| {
+            let len = data.read_var_u32().ok()?;
+            Some(data.read_bytes(len as usize).ok()?.to_vec())
+        };
+        data.read_u8().ok()?;
+        let file_name = data.read_string().ok()?.into();
+        let class = Some(data.read_string().ok()?.to_owned()).filter(|name| !name.is_empty());
+        let mut script = Self { file_name, class, source: bytes(&mut data)?, ..Self::default() };
+        while !data.eof() {
+            script.files.0.insert(Name::entry(data.read_string().ok()?).ok()?, bytes(&mut data)?);
+        }
+        Some(script)
+    }
+}
+
+pub fn bundle(mut interpreter: Vec<u8>, script: &Script) -> Vec<u8> {
+    let section = CustomSection { name: SECTION.into(), data: script.encode().into() };
+    section.append_to_component(&mut interpreter);
+    interpreter
+}
+
+/// The interpreter and the script. Bundles that share an interpreter thus share its compiled code.
+pub fn unbundle(component: &[u8]) -> Option<(&[u8], Script)> {
+    let mut sections = BinaryReader::new(component, 0);
+    sections.read_bytes(8).ok()?;
+    loop {
+        let start = sections.current_position();
+        let (id, mut section) = (sections.read_u8().ok()?, sections.read_reader().ok()?);
+        if sections.eof() {
+            let script = match (id, section.read_string().ok()?) {
+                (0, SECTION) => Script::decode(section),
+                _ => None,
+            };
+            return Some((&component[..start], script?));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Script, bundle, unbundle};
+    use callbox_core::Name;
+
+    const EMPTY: &[u8] = b"\0asm\x0d\0\x01\0";
+
+    #[test]
+    fn a_bundle_gives_back_all_that_went_in() {
+        let mut script = Script { class: Some("A".into()), ..Script::default() };
+        script.files.0.insert(Name::entry("a/b.py").unwrap(), b"\0\xff".into());
+        let bundled = bundle(EMPTY.into(), &script);
+        let (interpreter, found) = unbundle(&bundled).unwrap();
+        assert_eq!((interpreter, found.digest()), (EMPTY, script.digest()));
+        assert_eq!((found.class, found.files.0), (script.class, script.files.0));
+    }
+}

@@ -1,0 +1,84 @@
+//! How much of its `disk` and `files` limits a plugin has used. Models have a limit of their own.
+
+use callbox_core::config::{Limit, Limits};
+use callbox_core::{Halt, Name, Result};
+
+use crate::storage::Folder;
+
+pub struct Quota {
+    pub limits: Limits,
+    folder: Folder,
+    /// Measured from the disk when it is first needed, so that it counts across resumes.
+    used: Option<Used>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Used {
+    bytes: u64,
+    entries: u64,
+}
+
+impl Quota {
+    pub fn new(folder: Folder, limits: Limits) -> Self {
+        Self { limits, folder, used: None }
+    }
+
+    pub fn charge(&mut self, bytes: u64, entries: u64) -> Result<(), Halt> {
+        let used = self.used()?;
+        used.bytes += bytes;
+        used.entries += entries;
+        let Used { bytes, entries } = *used;
+        self.limits.check(Limit::Disk, bytes)?;
+        Ok(self.limits.check(Limit::Files, entries)?)
+    }
+
+    /// Charges for a name, if it is missing, and for the missing folders above it.
+    pub fn charge_for_making(&mut self, name: &Name) -> Result<(), Halt> {
+        let highest = self.folder.first_missing(name)?;
+        let made =
+            name.ancestors().take_while(|part| part.is_within(highest.as_ref().unwrap_or(name)));
+        self.charge(0, made.count() as u64)
+    }
+
+    /// Corrects a charge, once it is known what compression made of the bytes.
+    pub fn correct(&mut self, charged: u64, written: u64) {
+        if let Some(used) = &mut self.used {
+            used.bytes = (used.bytes + written).saturating_sub(charged);
+        }
+    }
+
+    /// Gives back what a name uses, since it is about to go.
+    pub fn refund(&mut self, name: &Name) -> Result {
+        let freed = self.measure(name)?;
+        let used = self.used()?;
+        *used = used.without(freed);
+        Ok(())
+    }
+
+    fn used(&mut self) -> Result<&mut Used> {
+        let used = match self.used {
+            Some(used) => used,
+            None => {
+                let (top, folder_itself) = (Name::default(), Used { bytes: 0, entries: 1 });
+                self.measure(&top)?
+                    .without(self.measure(&top.among_models())?)
+                    .without(folder_itself)
+            }
+        };
+        Ok(self.used.insert(used))
+    }
+
+    fn measure(&self, name: &Name) -> Result<Used> {
+        let Some(slot) = self.folder.find(name)? else { return Ok(Used::default()) };
+        slot.measure().map(|(bytes, entries)| Used { bytes, entries })
+    }
+}
+
+impl Used {
+    fn without(self, part: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(part.bytes),
+            entries: self.entries.saturating_sub(part.entries),
+        }
+    }
+}
