@@ -32,7 +32,11 @@ def cached(function: Function) -> Function:
 def attributes(kind: type) -> frozenset[str]:
     """The names that this very class declares, or that its methods assign on `self`."""
     assigned = (name for _, method in _methods((kind,)) for name in _assigned(method))
-    return frozenset([*vars(kind), *vars(kind).get("__annotations__", ()), *assigned])
+    try:
+        declared = inspect.get_annotations(kind)
+    except NameError:
+        declared = {}  # From Python 3.14 on they are evaluated here, and may name what is missing.
+    return frozenset([*vars(kind), *declared, *assigned])
 
 
 @cached

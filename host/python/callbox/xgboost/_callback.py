@@ -79,16 +79,20 @@ class Callback(Adapter, Portable, TrainingCallback):
         return True
 
     def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
-        call, first = find_train_call(), self._first_round(model)
-        listed = call.container.callbacks
-        is_alone = not any(isinstance(each, Callback) and each is not self for each in listed)
-        if is_alone and self in listed and listed[-1] is not self:
-            # The others must begin with the model that they began with in the first attempt. So
-            # this joins the end of the list that XGBoost is going through, and opens the run there.
-            listed.append(self)
-            return model
+        call = find_train_call()
+        # The others must begin with the model that they began with in the first attempt. So those
+        # that XGBoost has yet to call begin now, before a checkpoint is loaded.
+        listed = list(call.container.callbacks)
+        later = listed[listed.index(self) + 1 :] if self in listed else []
+        later = [each for each in later if not isinstance(each, Callback)]
+        for each in later:
+            model = each.before_training(model=model)
+        first = self._first_round(model)
         self._trainer: Any = trainer_for(call.params)(model, call, first, self._debugged_data)
-        self.open_attempt(self._trainer).guard(self._start, model, call, first or 0)
+        run = self.open_attempt(self._trainer)
+        for each in later:
+            run.patch(each, "before_training", lambda _, model: model)
+        run.guard(self._start, model, call, first or 0)
         return model
 
     def before_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
