@@ -75,6 +75,16 @@ def test_a_fault_in_why_unsavable_is_not_taken_for_a_yes(dir):
         callbox.Run(dir, BACKUP, toy_with(why_unsavable=lambda _: 1 / 0))
 
 
+@pytest.mark.parametrize(
+    ("key", "error"), [("learning_rate", callbox.PluginError), ("lr", callbox.TrainerError)]
+)
+def test_a_key_error_means_no_such_value_only_for_the_name_that_was_asked(dir, key, error):
+    plugins = {"plateau": {"use": "plateau", "patience": 1}}
+    with pytest.raises(error) as raised:
+        train(dir, plugins, [1, 2, 3], trainer=toy_with(get=lambda *_: {}[key]))
+    assert isinstance(raised.value.__cause__, KeyError) == (key == "lr")
+
+
 def test_a_description_cannot_be_changed():
     fit = Fit(hyperparameters={"depth": 3})
     with pytest.raises(AttributeError):
