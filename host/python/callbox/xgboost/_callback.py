@@ -201,7 +201,8 @@ class Callback(Adapter, Portable, TrainingCallback):
         best, restored = self.run.best, self._trainer.restored
         if not best or (self._stops_natively and restored is None and not self.run.should_stop):
             return
-        rounds, score = self._earlier_rounds + best.epoch + 1, best.value
+        rounds = self._earlier_rounds + best.epoch + 1
+        score: float | None = best.value
         is_sliceable = isinstance(self._trainer, TreeTrainer)
         if restored is not None and rounds != restored and (rounds > restored or not is_sliceable):
             # Another plugin has put back a model that the reported one is no part of.
