@@ -61,7 +61,7 @@ def table(*columns, count=16):
 
 def saved_llama():
     """The folder of a model, since these trainers load their reference model by its name."""
-    folder = f"llama-{os.getpid()}"
+    folder = "llama"
     hf.set_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "eos_token_id": 1}
     hf.LlamaForCausalLM(hf.LlamaConfig(**of_transformers.DECODER | sizes)).save_pretrained(folder)
@@ -146,7 +146,7 @@ def grpo(job, kind=GRPOTrainer, config=trl.GRPOConfig):
 
 def sentence_transformers(job):
     """The loss has a classifier of its own, which the optimizer trains and no model holds."""
-    folder = f"bert-{os.getpid()}"
+    folder = "bert"
     hf.set_seed(0)
     hf.BertModel(hf.BertConfig(**of_transformers.TEXT)).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
