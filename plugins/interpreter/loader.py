@@ -39,7 +39,7 @@ def load() -> Driver:
 
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     may_be_native = chosen or "callbox_plugin" not in source
-    if may_be_native and (driver := native.load(name, source, chosen)):
+    if may_be_native and (driver := native.load(name, source, chosen, script.uses_only)):
         return driver
     module = sys.modules["plugin"] = types.ModuleType("plugin")
     module.__file__ = name

@@ -6,6 +6,7 @@ mod isolation;
 mod policy;
 mod process;
 mod shape;
+mod train_begin;
 
 /// Runs a test in a process of its own, so that its memory is its own, and returns true there.
 fn is_alone(test: &str) -> bool {

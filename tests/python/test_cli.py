@@ -56,6 +56,11 @@ def test_replay_shows_decisions(replay):
         CLEAN.replace(",", " , "),
         "Training log\n\n" + CLEAN,
         CLEAN.replace("epoch", "Epoch"),
+        CLEAN.replace("val_loss", "Val_Loss"),
+        CLEAN.upper(),
+        LINES.upper(),
+        CLEAN.replace("\n3,", "\n0,").replace("\n4,", "\n1,"),
+        CLEAN.replace("\n3,", "\n3,1.5,0.1\n2,1.5,0.6\n3,"),
         CLEAN.replace("1.5", "NA"),
         CLEAN.replace("1.5", ""),
         CLEAN.replace("1.5", "NaN", 1).replace("1.5", "-Infinity", 1).replace("1.5", "inf"),
@@ -63,7 +68,7 @@ def test_replay_shows_decisions(replay):
         LINES,
         "\ufeff" + LINES.replace("\n", "\r\n\r\n").replace("1.5", "NaN"),
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_logs_as_people_save_them(replay, log):
     assert replay(log) == replay(CLEAN)
@@ -79,8 +84,18 @@ def test_replay_reads_a_run_folder_without_what_a_resume_undid(replay, dir, tmp_
     assert "not the folder of a run" in cli("replay", "callbox.toml", ".", cwd=tmp_path, code=1)
 
 
-def test_a_header_in_another_case_names_the_cause(replay):
-    assert "Val_Loss" in replay(CLEAN.replace("val_loss", "Val_Loss"), code=1)
+def test_a_header_follows_the_letter_case_of_the_config(replay):
+    config = CONFIG.replace("patience", 'monitor = "val_MAE"\npatience')
+    expected = replay(CLEAN.replace("val_loss", "val_MAE"), config=config)
+    assert replay(CLEAN.replace("val_loss", "val_mae").upper(), config=config) == expected
+
+
+def test_epochs_in_fractions(replay):
+    rows = [
+        {"current_steps": 10 * n, "eval_loss": x, "epoch": 0.4 * n} for n, x in enumerate(LOSSES, 1)
+    ]
+    stop = json.loads(replay("".join(f"{json.dumps(row)}\n" for row in rows), "--json"))["stop"]
+    assert (stop["epoch"], stop["step"]) == (1, 40)
 
 
 def test_lightning_sparse_log(replay):
@@ -104,7 +119,7 @@ def test_a_cut_last_line_is_skipped_with_a_warning(replay, log):
     [
         ("", "log: "),
         (CLEAN.replace("0.6", "high"), "line 4"),
-        (CLEAN + "1,1.5,0.2\n", "goes back from 4 to 1"),
+        (CLEAN + "3,1.5,0.2\n1,1.5,0.2\n", "line 8 goes back, as does the row before it"),
         (b"\xff\x00\x80", "not UTF-8"),
     ],
 )
@@ -161,3 +176,19 @@ def test_test_catches_state_that_is_not_saved(tmp_path, script):
     )
     error = cli("test", forgetful["use"], log, code=1)
     assert "first in epoch 1" in error and 'ending in "12"' in error and 'ending in "11"' in error
+
+
+@pytest.mark.parametrize(
+    ("begin", "says"),
+    [
+        ("self.model.freeze(); self.models.save('first')", None),
+        ("self.resumed and self.model.freeze()", "freezes or unfreezes weights as training begins"),
+        ("self.resumed and self.models.save('first')", "saves a model as training begins"),
+        ("self.out = __import__('gzip').open('log', 'w')", "a resume would lose its work"),
+        ("self.files.append('log', 'header')", "differs after a resume"),
+    ],
+)
+def test_test_catches_what_train_begin_does_to_a_resume(tmp_path, script, begin, says):
+    (log := tmp_path / "log.csv").write_text(CLEAN)
+    plugin = script(f"class Mine(Plugin):\n    def on_train_begin(self, logs): {begin}")
+    assert (says or "the same") in cli("test", plugin["use"], log, code=int(bool(says)))

@@ -1,7 +1,10 @@
+import math
+import re
+
 import pytest
 
 import callbox
-from toy import Toy, cases, train, tree, weights_in
+from toy import Toy, cases, cli, train, tree, weights_in
 
 
 class Exporter(Toy):
@@ -77,3 +80,60 @@ def test_identical_saves_share_one_trainer_call(dir):
     _, trainer = train(dir, plugins, [3, 2, 1], die_in=2)
     assert trainer.calls == ["save", "save"]
     assert weights_in(dir / "a/model-1") == weights_in(dir / "b/model-1") == [0, 1]
+
+
+def exported(dir):
+    return {path.name: weights_in(path) for path in callbox.read(dir).exports}
+
+
+def train_in_steps(dir, plugins, losses):
+    """Ends inside the first epoch, with an evaluation at each step."""
+    with callbox.Run(dir, {**plugins, "backup": {"use": "backup"}}, toy := Toy()) as run:
+        for step in range(run.step, len(losses)):
+            toy.weights.append(step)
+            run.iteration_end({"loss": losses[step]})
+            run.evaluation_end({"val_loss": losses[step]})
+            run.resume_point()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"model-0": [0, 1, 2]}),
+        ({"id": "step"}, {"model-3": [0, 1, 2]}),
+        ({"monitor": "val_loss", "max_to_keep": 1}, {"model-1": [0, 1]}),
+        ({"monitor": "val_loss", "id": "epoch"}, {"model-0": [0, 1]}),
+        ({"every_steps": 2}, {"model-0": [0, 1]}),
+    ],
+)
+def test_a_run_that_ends_no_epoch_ends_with_an_export(dir, settings, expected):
+    for _ in range(2):
+        train_in_steps(dir, {"export": {"use": "export", **settings}}, [3, 1, 2])
+        assert exported(dir) == expected
+
+
+def test_the_last_export_is_of_the_model_that_training_ends_with(tmp_path):
+    export = {"export": {"use": "export", "max_to_keep": 2}}
+    train(tmp_path / "last", export, [3, 1, 2])
+    assert exported(tmp_path / "last") == {"model-1": [0, 1], "model-2": [0, 1, 2]}
+    stop = {"stop": {"use": "early-stop", "restore_best": True}}
+    train(tmp_path / "best", stop | export, [3, 1, 2])
+    assert exported(tmp_path / "best") == {"model-2": [0, 1, 2], "model-3": [0, 1]}
+
+
+def test_the_last_boosting_round_is_exported(tmp_path):
+    (config := tmp_path / "c.toml").write_text('plugins.e = { use = "export", id = "epoch" }')
+    for rounds, last in [(20, "model-19"), (25, "model-24")]:
+        (log := tmp_path / "log.csv").write_text("val-rmse\n" + "0.5\n" * rounds)
+        saves = re.findall(r"save the model `(.*)`", cli("replay", config, log, "--boosting"))
+        assert saves == list(dict.fromkeys(["model-9", "model-19", last]))
+
+
+def test_weights_that_have_gone_bad_replace_no_model(dir):
+    plugins = {
+        "guard": {"use": "guard", "non_finite": "val_loss"},
+        "export": {"use": "export", "max_to_keep": 1},
+        "latest": {"use": "latest-model"},
+    }
+    train(dir, plugins, [1, math.nan, 1])
+    assert exported(dir) == {"model-0": [0]} and weights_in(dir / "latest/latest") == [0]

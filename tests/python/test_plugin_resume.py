@@ -1,10 +1,12 @@
 """A Python plugin that is killed and resumed does what it would have done in a straight run."""
 
 import datetime
+import gzip
 import time
 
 import pytest
 
+import callbox
 from callbox_plugin import Plugin
 from callbox_plugin.testing import Harness
 from toy import Line, train, tree
@@ -167,3 +169,95 @@ def test_the_monotonic_clocks_go_on_from_the_checkpoint(dir, script):
     plugins = {"mine": script(source), **BACKUP}
     train(dir, plugins, [1, 1], die_in=1)
     assert train(dir, plugins, [1, 1])[0].state()["mine"]["took"] >= 0.299
+
+
+IN_PROGRESS = """
+import gzip, hashlib, itertools, zipfile
+class Mine(Plugin):
+    def {hook}(self, *_):
+        {place} = {value}
+"""
+
+
+@pytest.mark.parametrize(
+    ("hook", "place", "value", "says"),
+    [
+        ("on_train_begin", "self.out", "gzip.open('a', 'wt')", "`self.out` holds a GzipFile"),
+        ("__init__", "self.out", "[zipfile.ZipFile('a', 'w')]", "`self.out` holds a ZipFile"),
+        ("__init__", "Mine.ids", "itertools.count()", "`Mine.ids` holds a count"),
+        ("on_train_begin", "global h; h", "hashlib.blake2b()", "the global `h` holds a blake2b"),
+    ],
+)
+def test_work_that_a_resume_would_lose_is_refused_before_training(
+    dir, script, hook, place, value, says
+):
+    plugin, toy = script(IN_PROGRESS.format(**locals())), Line()
+    with pytest.raises(callbox.PluginError, match=says):
+        train(dir, {"mine": plugin, **BACKUP}, [1], trainer=toy)
+    assert toy.weights == []
+
+
+def test_a_compressor_may_stay_open_where_no_checkpoint_needs_it(tmp_path, script):
+    source = """
+        import gzip
+        class Mine(Plugin):
+            def on_epoch_begin(self, epoch, logs):
+                self.out = gzip.open("log.gz", "at")
+            def {}(self, *_):
+                self.out.write("row ")
+                self.out.close()
+        """
+    train(tmp_path / "a", {"mine": script(source.format("on_epoch_end")), **BACKUP}, [1, 1])
+    assert gzip.decompress((tmp_path / "a/mine/log.gz").read_bytes()) == b"row row "
+    held = script(source.format("on_train_end"))
+    train(tmp_path / "b", {"mine": held}, [1])
+    assert gzip.decompress((tmp_path / "b/mine/log.gz").read_bytes()) == b"row "
+    with pytest.raises(callbox.PluginError, match="a resume would lose its work"):
+        train(tmp_path / "c", {"mine": held, **BACKUP}, [1])
+
+
+TRAINING_SCRIPT = """
+import keras
+LIMIT = 2
+EPOCHS = 5
+class Stop(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        if epoch >= LIMIT:
+            self.model.stop_training = True
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "epochs"),
+    [
+        ("EPOCHS = 5", "EPOCHS = 6\nprint('more')", 3),
+        ("class Stop", "# A remark.\n\nclass Stop", 3),
+        ("LIMIT = 2", "LIMIT = 3", 4),
+        (">=", ">", 4),
+    ],
+)
+def test_only_an_edit_to_a_callback_or_to_what_it_uses_lifts_its_stop(
+    tmp_path, dir, old, new, epochs
+):
+    plugins = {"stop": {"use": f"{tmp_path}/train.py:Stop"}, **BACKUP}
+    for source in (TRAINING_SCRIPT, TRAINING_SCRIPT.replace(old, new)):
+        (tmp_path / "train.py").write_text(source)
+        run, _ = train(dir, plugins, [1] * 9)
+    assert run.epoch == epochs
+
+
+@pytest.mark.slow
+def test_a_checkpoint_is_taken_once_enough_time_has_passed(dir, script):
+    source = """
+        class Mine(Plugin):
+            def __init__(self):
+                self.enable_checkpoints(at_least_every=1)
+        """
+    deadline = time.monotonic() + 60
+    with callbox.Run(dir, {"mine": script(source, ["checkpoints"])}, Line()) as run:
+        while not list(dir.glob(".callbox/checkpoints/*")):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+            run.iteration_end({})
+            run.resume_point()
+        assert run.step > 5

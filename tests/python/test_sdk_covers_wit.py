@@ -12,6 +12,7 @@ NOT_FOR_PYTHON = {
     "metrics.get": "`logs` has every metric",
     "metrics.declares-directions": "it is for the Rust SDK's `Monitor`",
     "metrics.reported": "it is for the Rust SDK's `Monitor`",
+    "models.weights-origin": "it is for the standard plugins that save a model at the end",
     "log.fail": "an exception does that",
     "log.info": "there is `print`",
     "run.now": "there is `time.time`",

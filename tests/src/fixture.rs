@@ -19,6 +19,7 @@ const WORLD: &str = "
         include callbox:plugin/base@0.1.1;
         import wasi:cli/stdout@0.2.3;
         import wasi:cli/exit@0.2.3;
+        export callbox:plugin/on-train@0.1.1;
         export callbox:plugin/on-epoch@0.1.1;
     }";
 
@@ -52,6 +53,8 @@ const IMPORTS: &[(&str, &str, &str, &str)] = &[
 #[derive(Clone, Default)]
 pub struct Fixture {
     pub epoch_end: String,
+    /// It runs only if `describe` subscribes to it.
+    pub train_begin: String,
     pub describe: String,
     pub configure: String,
     pub snapshot: String,
@@ -81,7 +84,7 @@ impl Fixture {
     }
 
     fn text(&self) -> String {
-        let Self { epoch_end, describe, configure, snapshot, items } = self;
+        let Self { epoch_end, train_begin, describe, configure, snapshot, items } = self;
         let import = |(interface, name, local, params): &(&str, &str, &str, &str)| {
             format!(
                 r#"(import "callbox:plugin/{interface}@0.1.1" "{name}" (func ${local} (param {params})))"#
@@ -93,9 +96,11 @@ impl Fixture {
         let [describe_, configure_, snapshot_, restore] =
             ["describe", "configure", "snapshot", "restore"].map(|name| export("lifecycle", name));
         let [begin, end] = ["epoch-begin", "epoch-end"].map(|name| export("on-epoch", name));
+        let [first, last] = ["train-begin", "train-end"].map(|name| export("on-train", name));
         let code = format!(
             r#"{imports}
             (import "wasi:cli/stdout@0.2.3" "get-stdout" (func $stdout (result i32)))
+            (import "callbox:plugin/run@0.1.1" "resumed" (func $resumed (result i32)))
             (import "wasi:cli/exit@0.2.3" "exit" (func $exit (param i32)))
             (memory (export "memory") 32)
             (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const 0x100000))
@@ -112,6 +117,8 @@ impl Fixture {
             ({configure_} {configure})
             ({snapshot_} {snapshot})
             ({restore})
+            ({first} (param i64 i64) {train_begin})
+            ({last} (param i64 i64))
             ({begin} (param i64 i64))
             ({end} (param $epoch i64) (param $step i64) {epoch_end})
             {items}"#

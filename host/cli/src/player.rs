@@ -7,7 +7,7 @@ use anyhow::Result;
 use callbox::{Config, Decision, Map, Options, Run};
 
 use crate::metric_log::{Event, Kind};
-use crate::stand_in::{Pretence, StandIn};
+use crate::stand_in::{FakeModel, StandIn};
 
 /// How a log is to be played.
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ impl Player {
         mut options: Options,
         flags: &Flags,
         log: &[Event],
-        pretence: Option<Pretence>,
+        model: Option<FakeModel>,
     ) -> Result<Self> {
         let (sender, decisions) = channel();
         options.observe = Some(Arc::new(move |decision| drop(sender.send(decision))));
@@ -40,10 +40,12 @@ impl Player {
         // Keeps a replay from resuming a real run, and the other way round.
         options.structure = Some("a replay's stand-in".into());
         let hyperparameters = Map::from([("learning_rate".into(), flags.learning_rate.into())]);
-        let mut trainer = StandIn { hyperparameters, pretence, seen: Vec::new() };
+        let mut trainer = StandIn { hyperparameters, model, seen: Vec::new(), last_change: None };
         let mut run = Run::open(config, options, &mut trainer)?;
         trainer.go_to(run.position().step);
         let epochs = log.iter().filter(|event| event.kind == Kind::Epoch).count() as u64;
+        // What a resume has put back is no plugin's doing.
+        trainer.last_change = None;
         run.train_begin(&mut trainer, Some(epochs).filter(|&epochs| epochs > 0), None)?;
         Ok(Self { run, trainer, decisions })
     }

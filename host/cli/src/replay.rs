@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let config = Config::from_file(&args.config)?;
-    let log = metric_log::read(&args.log, &options)?;
+    let log = metric_log::read(&args.log, &config, &options)?;
     let scratch = callbox::scratch_dir(&options)?;
     let dir = args.dir.as_deref().unwrap_or(scratch.as_ref());
     let is_new = dir.read_dir().map_or(true, |mut entries| entries.next().is_none());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callbox::{Array, Map, Snapshot, Topic, Trainer, TrainerError, Value};
+use callbox::{Array, Map, Snapshot, Topic, Trainer, TrainerError, Value, printable};
 
 const FILE: &str = "stand-in.json";
 const WEIGHTS_FILE: &str = "weights.json";
@@ -18,21 +18,23 @@ const WEIGHTS: [(&str, &[u64]); 4] = [
 pub struct StandIn {
     pub hyperparameters: Map,
     /// Without one, a plugin's questions are refused. A replay must not report made-up answers.
-    pub pretence: Option<Pretence>,
+    pub model: Option<FakeModel>,
     /// The calls and changes that a plugin has made, with their values, until they are taken.
     pub seen: Vec<String>,
+    /// The latest thing that was done to the model, or with it, in words.
+    pub last_change: Option<String>,
 }
 
 /// A made-up classifier, whose answers depend on nothing but the step and what was set.
 #[derive(Clone, Default)]
-pub struct Pretence {
+pub struct FakeModel {
     classes: u64,
     step: u64,
     weights: Map,
     trainable: Map,
 }
 
-impl Pretence {
+impl FakeModel {
     pub fn new(classes: u64) -> Self {
         Self { classes, ..Self::default() }
     }
@@ -88,42 +90,47 @@ fn rows(inputs: &Value) -> u64 {
 
 impl StandIn {
     pub fn go_to(&mut self, step: u64) {
-        if let Some(pretence) = &mut self.pretence {
-            pretence.step = step;
+        if let Some(model) = &mut self.model {
+            model.step = step;
         }
     }
 
-    fn pretence(&mut self) -> Result<&mut Pretence, TrainerError> {
-        self.pretence.as_mut().ok_or(TrainerError::Unsupported)
+    fn model(&mut self) -> Result<&mut FakeModel, TrainerError> {
+        self.model.as_mut().ok_or(TrainerError::Unsupported)
     }
 }
 
 impl Trainer for StandIn {
     fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        if let Some(pretence) = self.pretence.as_ref().filter(|each| !each.weights.is_empty()) {
-            std::fs::write(folder.join(WEIGHTS_FILE), serde_json::to_vec(&pretence.weights)?)?;
+        self.last_change = Some("saves a model".into());
+        if let Some(model) = self.model.as_ref().filter(|each| !each.weights.is_empty()) {
+            std::fs::write(folder.join(WEIGHTS_FILE), serde_json::to_vec(&model.weights)?)?;
         }
         Ok(std::fs::write(folder.join(FILE), serde_json::to_vec(&self.hyperparameters)?)?)
     }
 
     fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
+        self.last_change = Some("loads a model".into());
         self.hyperparameters = serde_json::from_slice(&std::fs::read(folder.join(FILE))?)?;
         let file = folder.join(WEIGHTS_FILE);
-        if let Some(pretence) = self.pretence.as_mut().filter(|_| file.exists()) {
-            pretence.weights = serde_json::from_slice(&std::fs::read(file)?)?;
+        if let Some(model) = self.model.as_mut().filter(|_| file.exists()) {
+            model.weights = serde_json::from_slice(&std::fs::read(file)?)?;
         }
         Ok(())
     }
 
     fn save_as(&mut self, path: &Path, _: bool) -> Result<(), TrainerError> {
+        self.last_change = Some("saves a model".into());
         Ok(std::fs::write(path, serde_json::to_vec(&self.hyperparameters)?)?)
     }
 
     fn snapshot(&mut self) -> Result<Snapshot, TrainerError> {
+        self.last_change = Some("holds the weights".into());
         Ok(Snapshot::Mark(Value::Null))
     }
 
     fn restore(&mut self, _: &Snapshot) -> Result<(), TrainerError> {
+        self.last_change = Some("restores held weights".into());
         Ok(())
     }
 
@@ -132,12 +139,13 @@ impl Trainer for StandIn {
     }
 
     fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
+        self.last_change = Some(format!("sets {} to {value}", printable(name)));
         self.hyperparameters.insert(name.into(), value.clone());
         Ok(())
     }
 
     fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
-        let model = &*self.pretence()?;
+        let model = &*self.model()?;
         Ok(match topic {
             Topic::Call => {
                 self.seen.push(format!("call {argument}"));
@@ -162,18 +170,20 @@ impl Trainer for StandIn {
     }
 
     fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
-        self.pretence()?.weights.extend(weights.clone());
+        self.last_change = Some("sets weights".into());
+        self.model()?.weights.extend(weights.clone());
         self.seen.push(format!("set the weights {}", Value::Map(weights.clone())));
         Ok(())
     }
 
     fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
-        self.pretence()?.trainable = weights.clone();
+        self.last_change = Some("freezes or unfreezes weights".into());
+        self.model()?.trainable = weights.clone();
         Ok(())
     }
 
     fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
-        if self.pretence.is_some() {
+        if self.model.is_some() {
             self.seen.push(format!("add the metrics {}", Value::Map(metrics.clone())));
         }
         Ok(())

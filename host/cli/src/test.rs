@@ -12,7 +12,7 @@ use callbox::{Config, Level, Map, Options, Value};
 
 use crate::metric_log::{self, Event, Kind};
 use crate::player::{Flags, Player};
-use crate::stand_in::Pretence;
+use crate::stand_in::FakeModel;
 
 const NAME: &str = "plugin";
 
@@ -55,8 +55,8 @@ struct Side {
 }
 
 pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
-    let log = metric_log::read(&args.log, &options)?;
     let config = config(&args)?;
+    let log = metric_log::read(&args.log, &config, &options)?;
     // Loading it first shows any progress message, which the two runs would hide.
     callbox::check(&config.clone().with_dir(callbox::scratch_dir(&options)?.as_ref()), &options)?;
     let mut straight = Side::open(&config, &options, &args, &log)?;
@@ -157,7 +157,7 @@ impl Side {
                 options.clone(),
                 &args.flags,
                 log,
-                Some(Pretence::new(args.classes)),
+                Some(FakeModel::new(args.classes)),
             )?,
             config,
             options,
@@ -168,9 +168,12 @@ impl Side {
 
     fn reopen(&mut self, args: &Args, log: &[Event]) -> Result<()> {
         self.player.run.abandon();
-        let pretence = Some(Pretence::new(args.classes));
+        let model = Some(FakeModel::new(args.classes));
         self.player =
-            Player::open(self.config.clone(), self.options.clone(), &args.flags, log, pretence)?;
+            Player::open(self.config.clone(), self.options.clone(), &args.flags, log, model)?;
+        if let Some(change) = &self.player.trainer.last_change {
+            bail!("the plugin {change} as training begins again, where a straight run does not");
+        }
         // Every attempt begins with `train-begin`. What that leaves in files is still compared.
         self.player.decisions();
         self.player.trainer.seen.clear();

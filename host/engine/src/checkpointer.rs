@@ -15,6 +15,8 @@ pub struct Checkpointer {
     mirror: Option<Box<dyn Mirror>>,
     /// On another rank, what uploads that rank's part for rank 0's mirror.
     upload_helper: Option<Box<dyn Send>>,
+    /// When training went on from the newest checkpoint, or else when the run was opened.
+    unsaved_since: Instant,
 }
 
 impl Checkpointer {
@@ -24,7 +26,13 @@ impl Checkpointer {
         mirror: Option<Box<dyn Mirror>>,
         upload_helper: Option<Box<dyn Send>>,
     ) -> Self {
-        Self { commits_in_background: !group.are_many(), group, checkpoints, mirror, upload_helper }
+        let (commits_in_background, unsaved_since) = (!group.are_many(), Instant::now());
+        Self { commits_in_background, group, checkpoints, mirror, upload_helper, unsaved_since }
+    }
+
+    /// Whether more time has passed without a checkpoint than a plugin allows.
+    pub fn is_overdue(&self) -> bool {
+        self.checkpoints.backups().interval.is_some_and(|most| self.unsaved_since.elapsed() >= most)
     }
 
     #[inline]
@@ -62,6 +70,7 @@ impl Checkpointer {
             let written = folder.reporter.waiting(|| capture.write());
             self.commit(written, folder)?;
         }
+        self.unsaved_since = Instant::now();
         let line = Audit::Checkpoint {
             checkpoint: self.checkpoints.last(),
             in_epoch: position.in_epoch || position.batch > 0,

@@ -67,7 +67,7 @@ impl Origin {
 
 fn is_unchanged(plugin: &PluginInfo, manifest: &Manifest) -> bool {
     let then = manifest.plugins.get(plugin.name());
-    then.is_some_and(|then| then.fingerprint == plugin.profile.fingerprint)
+    then.is_some_and(|then| plugin.profile.matches(&then.fingerprint))
 }
 
 /// Follows what the config has changed of the plugins' names and folders since the newest checkpoint.

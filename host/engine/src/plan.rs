@@ -86,6 +86,7 @@ impl RunPlan {
         Some(Backups {
             keep: all.clone().filter_map(|declared| declared.keep).max()?,
             keep_every: all.clone().filter_map(|declared| declared.keep_every).collect(),
+            interval: all.clone().filter_map(|declared| declared.checkpoint_interval).min(),
             in_background: all.clone().any(|declared| declared.writes_in_background),
         })
     }

@@ -75,6 +75,7 @@ impl LoadedPlugin {
         let Self { instance: Some(instance), info, auditor, .. } = self else {
             return Ok(Vec::new());
         };
+        input.is_resumable = folder.is_resumable();
         let (position, mut asked) = (input.position, 0);
         let result = instance.call(call, input, &mut |question| {
             asked += 1;
@@ -105,6 +106,7 @@ impl LoadedPlugin {
         input: &mut Box<Input>,
         folder: &mut RunFolder,
     ) -> Result<Option<Map>, Halt> {
+        input.is_resumable = folder.is_resumable();
         let state = self.instance.as_mut().map(|instance| instance.snapshot(input));
         self.pass_on_notes(folder, input.position)?;
         state.transpose()

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callbox_core::config::Grant;
-use callbox_core::plugin::{Call, Input, Media, Question, Reply, Request, check_metric};
+use callbox_core::plugin::{
+    Call, Input, Media, Question, Reply, Request, WeightsOrigin, check_metric,
+};
 use callbox_core::{Communicator, Error, Halt, Hook, Map, Name, Reporter, Result, Value};
 use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{Audit, RunFolder, States};
@@ -81,7 +83,7 @@ impl Plugins {
         for plugin in &mut self.loaded {
             let info = Arc::clone(plugin.info());
             let Some(record) = checkpoint.manifest.plugins.get(info.name()) else { continue };
-            let is_unchanged = record.fingerprint == info.profile.fingerprint;
+            let is_unchanged = info.profile.matches(&record.fingerprint);
             let mut disabled = record.disabled.clone().filter(|_| is_unchanged);
             if let (None, Some(state)) = (&disabled, checkpoint.states.get(info.name())) {
                 match plugin.restore(state) {
@@ -111,6 +113,14 @@ impl Plugins {
         progress.describe(&mut self.input);
         self.input.metrics.fill(metrics);
         self.input.event = named;
+        if self.input.weights_origin == WeightsOrigin::Plugin {
+            self.input.weights_origin = WeightsOrigin::Training;
+        }
+    }
+
+    /// Tells the hooks that follow what has happened to the weights.
+    pub fn note_weights(&mut self, origin: WeightsOrigin) {
+        self.input.weights_origin = origin;
     }
 
     /// Whether a plugin is to get a hook for the event at hand.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callbox_core::config::{Grant, missing_grant};
-use callbox_core::plugin::{Call, FileRequest, Request};
+use callbox_core::plugin::{Call, FileRequest, Request, WeightsOrigin};
 use callbox_core::process::Listener;
 use callbox_core::{
     Best, Command, Decision, Deferred, Error, Failure, Halt, Hook, Map, Position, Result, Stop,
@@ -226,6 +226,10 @@ impl Training {
         if !self.ranks.meet_at(moment, schedule.progress()) {
             return Ok(());
         }
+        // One rank alone comes here too, whenever the summary falls due.
+        if self.checkpointer.is_overdue() {
+            self.ranks.request_checkpoint();
+        }
         let is_writing = self.checkpointer.checkpoints().is_writing();
         let agreed = self.ranks.agree(
             moment,
@@ -234,6 +238,9 @@ impl Training {
             is_writing,
         )?;
         schedule.take_in(&agreed);
+        if agreed.unsound_at.is_some() {
+            self.plugins.note_weights(WeightsOrigin::Aborted);
+        }
         if self.ranks.take_summary_due() {
             self.folder.note_summary_stale();
         }
@@ -494,7 +501,10 @@ impl Training {
         }
         match request {
             Request::Stop(reason) => ranks.request_stop(Stop::new(name, reason, position), false),
-            Request::Abort(reason) => ranks.request_stop(Stop::new(name, reason, position), true),
+            Request::Abort(reason) => {
+                plugins.note_weights(WeightsOrigin::Aborted);
+                ranks.request_stop(Stop::new(name, reason, position), true);
+            }
             Request::Checkpoint if folder.is_resumable() => ranks.request_checkpoint(),
             Request::Checkpoint => {
                 return Err(
@@ -556,6 +566,9 @@ impl Training {
                     self.call(id, Call::Tensors(group), schedule, trainer)?;
                 }
             }
+        }
+        if request.changes_weights() {
+            self.plugins.note_weights(WeightsOrigin::Plugin);
         }
         Ok(self.agree(Moment::Request, schedule, trainer)?)
     }

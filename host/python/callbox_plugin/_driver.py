@@ -78,6 +78,9 @@ class Driver:
         Plugin.model = Model()
         self.plugin = self._create(given)
         self._state = State(Variables(self._stateful(), self.own_modules))
+        if self._state.starts_unsavable:
+            # Only then is it known whether checkpoints are on.
+            call("manifest.subscribe", "train-begin", 1)
 
         for name in dir(self._kind):
             if name.startswith("on_") and name not in _HOOKS:
@@ -123,6 +126,7 @@ class Driver:
         metrics = {} if data else dict(call("metrics.all"))
         logs = metrics.copy()
         arguments = data or ((epoch, logs) if hook.startswith("epoch") else (logs,))
+        self._state.is_final |= hook == "train-end"
         with self._beginning() if hook == "train-begin" else contextlib.nullcontext():
             for method in self._methods.get(hook, ()):
                 method(*arguments)

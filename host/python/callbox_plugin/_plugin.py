@@ -122,15 +122,23 @@ class Plugin:
         return answer
 
     def enable_checkpoints(
-        self, keep: int | None = 2, *, keep_every: int | None = None, background: bool = False
+        self,
+        keep: int | None = 2,
+        *,
+        keep_every: int | None = None,
+        background: bool = False,
+        at_least_every: int | None = None,
     ) -> None:
         """For `__init__`: turns on resume, and keeps this many checkpoints or with None all.
 
-        `keep_every` and `background` are those of the `backup` plugin.
+        `keep_every` and `background` are those of the `backup` plugin. With `at_least_every`, a
+        checkpoint is also taken whenever that many seconds have passed without one.
         """
         call("checkpoints.enable", None if keep is None else max(0, min(int(keep), 2**32 - 1)))
         if keep_every is not None:
             call("checkpoints.keep-every", max(0, min(int(keep_every), 2**32 - 1)))
+        if at_least_every is not None:
+            call("checkpoints.at-least-every", max(0, min(int(at_least_every), 2**32 - 1)))
         if background:
             call("checkpoints.write-in-background")
 

@@ -38,6 +38,10 @@ class State:
         self._names.is_learning = False
         self._initial = {name: _fingerprint(value) for name, value in values.items()}
         self._initial |= dict.fromkeys(unsavable, b"")
+        self.starts_unsavable = any(error.is_in_progress for error in unsavable.values())
+        """Whether `__init__` has left something that a run with checkpoints must refuse."""
+        self.is_final = False
+        """Whether training has ended, so that no run will resume from a later snapshot."""
         # Once changed, always saved: changing back to the first value is a change as well. So is a
         # reading of the clock, since the next attempt's `__init__` would get another.
         self._changed = {name for name in values if self._clocks.holds_reading(values[name][0])}
@@ -95,6 +99,11 @@ class State:
         return self._variables.noting_assignments(self._changed.add)
 
     def _report(self, name: str, value: object, error: UnsavableError) -> None:
+        if error.is_in_progress and not self.is_final and call("run.resumable"):
+            raise StateError(
+                f"{shown(name)} {error}, so a resume would lose its work. Open, use and close it "
+                "within one hook, or keep plain values in its place"
+            )
         # A handler has nothing to restore but its place in its file, which is seen to. A global
         # lock, or a global object of a library, is a tool that every attempt sets up again.
         may_hold_state = is_attribute(name) or self._variables.is_own_object(value)

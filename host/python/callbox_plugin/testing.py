@@ -21,7 +21,8 @@ _SHORT_NAMES = {"stop.request": "stop", "checkpoints.request": "checkpoint"}
 # What a plugin may call that asks for nothing and, in a pretend run, has no answer.
 _SILENT = """manifest.about manifest.setting manifest.any-setting manifest.need run.epochs
 run.steps-per-epoch metrics.higher-is-better files.check models.check hyperparameters.watch
-checkpoints.enable checkpoints.keep-every checkpoints.write-in-background run.framework"""
+checkpoints.enable checkpoints.keep-every checkpoints.write-in-background run.framework
+run.resumable checkpoints.at-least-every"""
 
 
 class Harness(Generic[P]):

@@ -3,7 +3,7 @@
 use callbox_core::text::sha256;
 use callbox_core::{Map, to_json};
 
-use crate::source::{Code, Source};
+use crate::source::Source;
 
 /// Release 0.1.0 took a standard plugin's fingerprint from the digest that it had then.
 const FIRST_RELEASE: [(&str, &str); 12] = [
@@ -24,13 +24,13 @@ const FIRST_RELEASE: [(&str, &str); 12] = [
 /// A digest of a plugin's code and settings. A stop that it asked for stands, and a failure keeps
 /// it disabled, until this changes. An upgrade of callbox rebuilds the standard plugins, which
 /// must not count as a change, so each is known by its first digest or else by its name.
-pub fn fingerprint(code: &Code, settings: &Map) -> String {
-    let code = match &code.source {
+pub fn fingerprint(source: &Source, digest: &str, settings: &Map) -> String {
+    let code = match source {
         Source::Standard(standard) => {
             let released = FIRST_RELEASE.iter().find(|(name, _)| *name == standard.name);
             released.map_or(standard.name, |(_, digest)| digest)
         }
-        Source::File(_) => &code.digest,
+        Source::File(_) => digest,
     };
     let mut settings = settings.clone();
     settings.sort_keys();

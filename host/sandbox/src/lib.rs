@@ -72,13 +72,16 @@ impl Sandbox {
         let code = Code::read(config, self.standard, policy, options)?;
         let mut runner = Runner::start(&code, self.interpreter, config, policy, options)?;
         set_up(&mut runner, &config.name, "describe", options, Runner::describe)?;
+        let declared = runner.declaration();
+        let digest_in_use = declared.digest_in_use.as_ref().unwrap_or(&code.digest);
         let profile = Profile {
             file: code.source.file().map(PathBuf::from),
-            fingerprint: fingerprint(&code, &config.settings),
+            fingerprint: fingerprint(&code.source, digest_in_use, &config.settings),
+            whole_fingerprint: fingerprint(&code.source, &code.digest, &config.settings),
             digest: code.digest,
             is_isolated: matches!(runner, Runner::Isolated(_)),
             limits: code.limits,
-            declared: runner.declaration(),
+            declared,
         };
         Ok((profile, runner))
     }

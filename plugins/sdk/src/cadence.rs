@@ -15,6 +15,8 @@ pub struct Cadence {
     every_steps: Option<NonZeroU64>,
     /// Seconds from one to the next.
     every_seconds: Option<f64>,
+    #[skip]
+    is_default: bool,
 }
 
 /// What a [`Cadence`] remembers, to `#[flatten]` into a plugin's state.
@@ -36,7 +38,8 @@ impl Cadence {
             }
             return Ok(());
         }
-        if self.every.is_none() && self.every_steps.is_none() {
+        self.is_default = self.every.is_none() && self.every_steps.is_none();
+        if self.is_default {
             self.every = NonZeroU64::new(if setup.boosting() { 10 } else { 1 });
         }
         setup.subscribe(Hook::EpochEnd, self.every.map_or(0, u64::from));
@@ -44,10 +47,20 @@ impl Cadence {
         Ok(())
     }
 
+    /// Whether the user gave no interval. A run that is counted in steps may then never be due.
+    pub fn is_default(&self) -> bool {
+        self.is_default
+    }
+
     /// Whether the end of this epoch is due, and its last iteration was not.
     pub fn epoch_due(&self, timer: &mut Timer, run: &Run) -> bool {
-        let counted = self.every.is_some_and(|every| (run.epoch + 1) % every == 0);
-        timer.due_step != Some(run.step) && self.settle(counted, timer, run)
+        timer.due_step != Some(run.step)
+            && self.settle(self.counts_epoch(run.epoch + 1), timer, run)
+    }
+
+    /// Whether `every` falls due once this many epochs have ended.
+    pub fn counts_epoch(&self, ended: u64) -> bool {
+        ended > 0 && self.every.is_some_and(|every| ended % every == 0)
     }
 
     /// Whether the end of this iteration is due.

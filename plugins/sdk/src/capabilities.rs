@@ -1,6 +1,6 @@
 //! The grants, and the capabilities with several operations. `wit/capabilities.wit` gives their rules.
 
-use crate::{Compression, Data, Form, Result, Splice, Value, host};
+use crate::{Compression, Data, Form, Origin, Result, Splice, Value, host};
 
 /// Declares each grant once, with its name in a config.
 macro_rules! grants {
@@ -169,6 +169,11 @@ impl Models {
     /// Puts the held weights back in the trainer.
     pub fn restore(&self) -> Result {
         Ok(host::models::restore()?)
+    }
+
+    /// Where the weights that a save would write have come from.
+    pub fn weights_origin(&self) -> Result<Origin> {
+        Ok(host::models::weights_origin()?)
     }
 
     /// Whether there are held weights.

@@ -75,7 +75,7 @@ use bindings::callbox::plugin as host;
 use testing::host;
 
 pub use bindings::callbox::plugin::best::Evaluation;
-pub use bindings::callbox::plugin::models::Form;
+pub use bindings::callbox::plugin::models::{Form, Origin};
 pub use bindings::callbox::plugin::records::{Compression, Splice};
 pub use bindings::exports::callbox::plugin::on_data::{
     Column, Strings, Tensor, TensorValues, Values,

@@ -8,7 +8,9 @@ macro_rules! with_hooks {
     ($use:ident) => {
         $use! {
             on_train {
-                /// Called at the start of every attempt, with the state restored. See [`Run::resumed`].
+                /// Called at the start of every attempt, with the state restored. After a resume the host
+                /// drops its requests for weights, hyperparameters and models, unless it has called
+                /// [`Run::resumed`].
                 train_begin: TrainBegin = "train-begin",
                 /// Called after the last checkpoint, so relaunching a finished run undoes and repeats it.
                 train_end: TrainEnd = "train-end",

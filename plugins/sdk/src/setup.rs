@@ -32,6 +32,11 @@ impl Setup {
         Ok(host::checkpoints::keep_every(n)?)
     }
 
+    /// Also has a checkpoint taken whenever this long has passed without one.
+    pub fn checkpoint_at_least_every(&self, seconds: u32) -> Result {
+        Ok(host::checkpoints::at_least_every(seconds)?)
+    }
+
     /// Has training wait only for a copy of the state, and the rest of a checkpoint go on beside it.
     pub fn checkpoint_in_background(&self) -> Result {
         Ok(host::checkpoints::write_in_background()?)

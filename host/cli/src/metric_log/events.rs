@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::Row;
+use super::positions::{self, Placed};
 
 /// What an iteration is followed by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,14 +23,8 @@ pub struct Event {
     pub metrics: Vec<(String, f64)>,
 }
 
-struct Group {
-    epoch: Option<u64>,
-    step: Option<u64>,
-    metrics: Vec<(String, f64)>,
-}
-
 pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
-    let groups = group(rows)?;
+    let groups = group(positions::of(rows, warn)?);
     let has_epochs = groups.iter().any(|group| group.epoch.is_some());
     let has_steps = groups.iter().any(|group| group.step.is_some());
     let mut epochs: Vec<_> = groups.iter().filter_map(|group| group.epoch).collect();
@@ -42,7 +37,7 @@ pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Eve
 
     let (mut events, mut so_far) = (Vec::<Event>::new(), Vec::new());
     let mut groups = groups.into_iter().peekable();
-    while let Some(Group { epoch, step, mut metrics }) = groups.next() {
+    while let Some(Placed { epoch, step, mut metrics }) = groups.next() {
         let ends_epoch = epoch.is_some() && groups.peek().is_none_or(|next| next.epoch != epoch);
         let kind = if ends_epoch || (!has_epochs && !has_steps) {
             // A sparse log may have given its training metrics earlier in the epoch.
@@ -67,58 +62,28 @@ pub fn from_rows(rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Eve
 }
 
 /// Merges the rows of one step, as Lightning writes several.
-fn group(rows: Vec<Row>) -> Result<Vec<Group>> {
-    let (mut groups, mut last_epoch, mut last_step) = (Vec::<Group>::new(), None, None);
-    for mut row in rows {
-        let (epoch, step) = (
-            take_count(&mut row, "epoch", &mut last_epoch)?,
-            take_count(&mut row, "step", &mut last_step)?,
-        );
+fn group(rows: Vec<Placed>) -> Vec<Placed> {
+    let mut groups = Vec::<Placed>::new();
+    for row in rows {
         match groups.last_mut() {
             Some(last)
-                if (epoch, step) != (None, None)
-                    && last.step == step
-                    && (epoch.is_none() || last.epoch.is_none() || last.epoch == epoch) =>
+                if (row.epoch, row.step) != (None, None)
+                    && last.step == row.step
+                    && (row.epoch.is_none() || last.epoch.is_none() || last.epoch == row.epoch) =>
             {
-                last.epoch = last.epoch.or(epoch);
-                last.metrics = merged(std::mem::take(&mut last.metrics), row.values);
+                last.epoch = last.epoch.or(row.epoch);
+                last.metrics = merged(std::mem::take(&mut last.metrics), row.metrics);
             }
-            _ => {
-                ensure!(
-                    (epoch, step) != (None, None) || (last_epoch, last_step) == (None, None),
-                    "{} has no epoch or step",
-                    row.place
-                );
-                groups.push(Group { epoch, step, metrics: row.values });
-            }
+            _ => groups.push(row),
         }
     }
     // A row without an epoch, such as a learning rate's, opens the next one that has it.
-    let mut next = last_epoch;
+    let mut next = groups.iter().rev().find_map(|group| group.epoch);
     for group in groups.iter_mut().rev() {
         next = group.epoch.or(next);
         group.epoch = next;
     }
-    Ok(groups)
-}
-
-fn take_count(row: &mut Row, name: &str, last: &mut Option<u64>) -> Result<Option<u64>> {
-    let Some(at) = row.values.iter().position(|(other, _)| other.eq_ignore_ascii_case(name)) else {
-        return Ok(None);
-    };
-    let (place, (_, value)) = (row.place, row.values.remove(at));
-    ensure!(
-        (0.0..9e15).contains(&value) && value.fract() == 0.0,
-        "{place}: the {name} is {value}, and must be a whole number, 0 or more"
-    );
-    let count = value as u64;
-    if let Some(last) = last.replace(count) {
-        ensure!(
-            count >= last,
-            "{place}: the {name} goes back from {last} to {count}; the log must be of one attempt, in order"
-        );
-    }
-    Ok(Some(count))
+    groups
 }
 
 fn merged(mut earlier: Vec<(String, f64)>, later: Vec<(String, f64)>) -> Vec<(String, f64)> {

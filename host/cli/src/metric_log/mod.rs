@@ -4,6 +4,8 @@ mod cell;
 mod csv;
 mod events;
 mod jsonl;
+mod positions;
+mod spelling;
 mod tensorboard;
 mod transformers;
 
@@ -11,7 +13,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use callbox::{Evaluation, History, Options};
+use callbox::{Config, Evaluation, History, Options};
 
 pub(crate) use events::is_validation;
 pub use events::{Event, Kind};
@@ -32,9 +34,12 @@ impl fmt::Display for Place {
     }
 }
 
-pub fn read(path: &Path, options: &Options) -> Result<Vec<Event>> {
+/// Reads a log that is to be played to the plugins of `config`.
+pub fn read(path: &Path, config: &Config, options: &Options) -> Result<Vec<Event>> {
     let mut warn = |warning| crate::warn(options, &format!("{}: {warning}", path.display()));
-    read_any(path, &mut warn).with_context(|| path.display().to_string())
+    let mut events = read_any(path, &mut warn).with_context(|| path.display().to_string())?;
+    spelling::follow(&mut events, config);
+    Ok(events)
 }
 
 fn read_any(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
@@ -87,11 +92,12 @@ pub fn parse(bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
     let text = text.trim_end_matches(['\0', '\x1a']).replace("\r\n", "\n").replace('\r', "\n");
     ensure!(!text.trim().is_empty(), "it is empty");
     let is_json = text.lines().take(10).any(|line| line.trim_start().starts_with('{'));
-    let rows = match is_json {
+    let mut rows = match is_json {
         true if text.contains("\"log_history\"") => transformers::rows(&text, warn)?,
         true => jsonl::rows(&text, warn)?,
         false => csv::rows(&text, warn)?,
     };
     ensure!(!rows.is_empty(), "there are no rows of numbers");
+    spelling::undo_capitals(&mut rows);
     events::from_rows(rows, warn)
 }

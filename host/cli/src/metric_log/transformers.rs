@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::jsonl::{numbers, quote_bare_words};
+use super::positions::epoch_in_progress;
 use super::{Place, Row};
 
 pub const FILE: &str = "trainer_state.json";
@@ -38,8 +39,7 @@ pub fn rows(text: &str, warn: &mut dyn FnMut(String)) -> Result<Vec<Row>> {
 /// Makes a row of the Trainer's what plugins get under it.
 pub fn adapt(row: &mut Row) {
     row.values.retain(|(name, _)| !TIMINGS.iter().any(|timing| name.ends_with(timing)));
-    // The Trainer counts the epochs done, so both 0.5 and 1.0 are in the first.
     for (_, epoch) in row.values.iter_mut().filter(|(name, _)| name == "epoch") {
-        *epoch = (epoch.ceil() - 1.0).max(0.0);
+        *epoch = epoch_in_progress(*epoch);
     }
 }

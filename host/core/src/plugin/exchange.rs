@@ -41,7 +41,11 @@ pub struct Declaration {
     pub keep: Option<usize>,
     /// Each checkpoint whose number is a multiple of this is kept for good.
     pub keep_every: Option<u32>,
+    /// The most time that may pass without a checkpoint.
+    pub checkpoint_interval: Option<Duration>,
     pub writes_in_background: bool,
+    /// The digest of the part of its script that it runs, if that is not all of it.
+    pub digest_in_use: Option<String>,
     /// The hyperparameters to read before each hook.
     pub watched: Vec<String>,
     /// The names of the events that it wants.
@@ -67,6 +71,20 @@ pub struct Input {
     pub hyperparameters: Map,
     /// Whether this plugin has held weights.
     pub is_holding: bool,
+    pub weights_origin: WeightsOrigin,
+    /// Whether checkpoints are on.
+    pub is_resumable: bool,
+}
+
+/// Where the trainer's weights have come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WeightsOrigin {
+    #[default]
+    Training,
+    /// A plugin has replaced them during the event at hand.
+    Plugin,
+    /// A plugin has found them unsound, and none has replaced them since.
+    Aborted,
 }
 
 /// What a plugin has said and asked for, until the host takes it.

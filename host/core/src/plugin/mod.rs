@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use additions::{Media, check_best, check_metric};
-pub use exchange::{Call, Declaration, Input, Note, Output};
+pub use exchange::{Call, Declaration, Input, Note, Output, WeightsOrigin};
 pub use file_request::FileRequest;
 pub use question::{Answerer, Question, Reply};
 pub use request::{ModelRequest, Request};
@@ -69,6 +69,8 @@ pub struct Profile {
     /// A digest of its code and settings. A stop that the plugin asked for stands, and a failure
     /// keeps it disabled, until this changes.
     pub fingerprint: String,
+    /// The same with all of the plugin's script, which is what releases up to 0.2.0 stored.
+    pub whole_fingerprint: String,
     pub is_isolated: bool,
     pub limits: Limits,
     pub declared: Declaration,
@@ -77,6 +79,11 @@ pub struct Profile {
 impl Profile {
     pub fn is_standard(&self) -> bool {
         self.file.is_none()
+    }
+
+    /// Whether its code and settings are those that a stored fingerprint was made from.
+    pub fn matches(&self, stored: &str) -> bool {
+        stored == self.fingerprint || stored == self.whole_fingerprint
     }
 
     /// How often the plugin wants a hook. 0 is never.

@@ -71,6 +71,12 @@ impl Request {
         }
     }
 
+    /// Whether it changes the trainer, or the models that are kept of it.
+    pub fn changes_training(&self) -> bool {
+        self.changes_weights()
+            || matches!(self, Self::Set(..) | Self::SetTrainable(..) | Self::Model(..) | Self::Hold)
+    }
+
     pub fn changes_weights(&self) -> bool {
         matches!(self, Self::Restore | Self::Model(_, ModelRequest::Load) | Self::SetWeights(_))
     }

@@ -21,6 +21,10 @@ FACTORIES = {kind.__name__: kind for kind in (bool, dict, float, int, list, set,
 class UnsavableError(Exception):
     """A value cannot be saved. The message reads well after a variable's name."""
 
+    is_in_progress = False
+    """Whether the object is part of the way through some work, as an open compressor is, so that a
+    new one could not take its place."""
+
     @classmethod
     def of(cls, value: object) -> "UnsavableError":
         return cls(f"holds a {type(value).__name__}, which cannot be saved")

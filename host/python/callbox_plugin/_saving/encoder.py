@@ -7,6 +7,7 @@ import datetime
 import enum
 import gc
 import io
+import logging
 import numbers
 import pathlib
 import random
@@ -121,7 +122,12 @@ class Encoder:
         if type(value) not in _CONTAINERS:
             if not isinstance(value, _VALUES):
                 self._met[key] = place, value
-            return self._other(value, depth)
+            try:
+                return self._other(value, depth)
+            except UnsavableError as error:
+                if error.is_in_progress or not _is_in_progress(value):
+                    raise
+                raise _in_progress(value) from None
         self._met[key] = place, value
         had_types, self._has_types = self._has_types, False
         encoded = self._container(value, depth)
@@ -206,6 +212,20 @@ class Encoder:
 
     def _pairs(self, pairs: Iterable[Any], depth: int) -> list[Any]:
         return [self._items(pair, depth - 1) for pair in pairs]
+
+
+def _is_in_progress(value: Any) -> bool:
+    """Whether it is an iterator, a running hash, or a stream or connection that is open."""
+    if isinstance(value, logging.Handler):
+        return False
+    is_stream = any(hasattr(type(value), each) for each in ("__next__", "close", "flush", "digest"))
+    return is_stream and not (isinstance(value, io.IOBase) and value.closed)
+
+
+def _in_progress(value: Any) -> UnsavableError:
+    error = UnsavableError.of(getattr(value, "buffer", value))
+    error.is_in_progress = True
+    return error
 
 
 def _is_constant(value: Any) -> bool:

@@ -96,6 +96,7 @@ class CallbackDriver(Driver):
     def hook(self, hook: str, epoch: int, step: int, *data: object) -> None:
         _host.position[0] = epoch, step
         now.known, now.added = {}, {}
+        self._state.is_final |= hook == "train-end"
         with explained(self._source.file_name):
             if hook == "train-begin":
                 self._begin()

@@ -5,6 +5,7 @@ import __future__
 import ast
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from .._driver import Driver, SettingError
@@ -17,8 +18,13 @@ from ._refusals import Problem, explained, refusal
 from ._stand_in import StandIn
 
 
-def load(file_name: str, source: str, name: str | None) -> Driver | None:
-    """The driver for the callback of this name. Without a name, None if the script has none."""
+def load(
+    file_name: str, source: str, name: str | None, report_code: Callable[[str], object] = str
+) -> Driver | None:
+    """The driver for the callback of this name. Without a name, None if the script has none.
+
+    `report_code` is given the statements that are run, without their comments and layout.
+    """
     choice = choose(file_name, ast.parse(source, file_name), name)
     if choice is None:
         return None
@@ -32,6 +38,7 @@ def load(file_name: str, source: str, name: str | None) -> Driver | None:
     if found.problems:
         raise refusal(file_name, found.problems)
 
+    report_code(ast.unparse(ast.Module(statements, [])))
     with explained(file_name):
         made = _execute(file_name, statements)[definition.name]
     if stand_in is None:

@@ -79,7 +79,10 @@ impl Checks {
         self.access.needed = declared.needed;
         declared.granted = self.access.granted();
         let Declaration { keep, keep_every, writes_in_background, granted, .. } = declared;
-        let has_a_say = keep.is_some() || keep_every.is_some() || writes_in_background;
+        let has_a_say = keep.is_some()
+            || keep_every.is_some()
+            || writes_in_background
+            || declared.checkpoint_interval.is_some();
         require(
             !has_a_say || granted.contains(Grant::Checkpoints),
             "it may not turn checkpoints on",

@@ -48,6 +48,8 @@ pub struct Context {
     pub phase: Phase,
     /// The hook that is running, or that ran last.
     pub hook: Hook,
+    /// Whether a hook has asked if the plugin was resumed.
+    pub knows_of_resume: bool,
     pub state: Map,
     /// The bytes that the guest has handed over in this call.
     pub received: u64,
@@ -82,6 +84,7 @@ impl Context {
             born: Instant::now(),
             phase: Phase::Describe,
             hook: Hook::TrainBegin,
+            knows_of_resume: false,
             state: Map::new(),
             received: 0,
             denied: Vec::new(),

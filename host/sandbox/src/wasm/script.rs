@@ -27,18 +27,23 @@ pub struct Script {
 impl Script {
     /// A lone file's digest is the one that `sha256sum` gives.
     pub fn digest(&self) -> String {
-        if self.class.is_none() && self.files.0.is_empty() {
-            return sha256(&self.source);
-        }
-        sha256(&self.encode())
+        self.digest_with(&self.source)
     }
 
-    fn encode(&self) -> Vec<u8> {
+    /// The digest that the script would have with this source in place of its own.
+    pub fn digest_with(&self, source: &[u8]) -> String {
+        if self.class.is_none() && self.files.0.is_empty() {
+            return sha256(source);
+        }
+        sha256(&self.encode(source))
+    }
+
+    fn encode(&self, source: &[u8]) -> Vec<u8> {
         // No Python source starts with a zero, so none has the digest of several files.
         let mut data = vec![0];
         self.file_name.as_str().encode(&mut data);
         self.class.as_deref().unwrap_or_default().encode(&mut data);
-        self.source[..].encode(&mut data);
+        source.encode(&mut data);
         for (name, contents) in &self.files.0 {
             name.as_str().encode(&mut data);
             contents[..].encode(&mut data);
@@ -63,7 +68,8 @@ impl Script {
 }
 
 pub fn bundle(mut interpreter: Vec<u8>, script: &Script) -> Vec<u8> {
-    let section = CustomSection { name: SECTION.into(), data: script.encode().into() };
+    let section =
+        CustomSection { name: SECTION.into(), data: script.encode(&script.source).into() };
     section.append_to_component(&mut interpreter);
     interpreter
 }

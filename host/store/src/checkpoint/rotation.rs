@@ -1,6 +1,7 @@
 //! Which checkpoints a run keeps, and how much of the journal they need.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use callbox_core::Result;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ pub struct Backups {
     pub keep: usize,
     /// A checkpoint whose number is a multiple of any of these is kept for good.
     pub keep_every: Vec<u32>,
+    /// The most time that may pass without a checkpoint.
+    pub interval: Option<Duration>,
     pub in_background: bool,
 }
 

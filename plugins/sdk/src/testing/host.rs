@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bindings::callbox::plugin::types::{Error, Part};
-use crate::{Column, Compression, Data, Evaluation, Form, Splice, Value, Values, bail};
+use crate::{Column, Compression, Data, Evaluation, Form, Origin, Splice, Value, Values, bail};
 
 thread_local! {
     pub static FAKE: RefCell<Fake> = RefCell::default();
@@ -41,6 +41,14 @@ pub enum Request {
     SetTrainable(Vec<String>, bool),
 }
 
+impl Request {
+    fn changes_training(&self) -> bool {
+        use Request::*;
+        matches!(self, SaveModel(..) | LoadModel(_) | RemoveModel(_) | MarkBest(_) | Hold | Restore)
+            || matches!(self, SetHyperparameter(..) | SetWeights(_) | SetTrainable(..))
+    }
+}
+
 type Answerer = dyn FnMut(&str, Value) -> crate::Result<Value>;
 
 #[derive(Default)]
@@ -49,6 +57,8 @@ pub struct Fake {
     pub subscriptions: BTreeMap<String, u64>,
     pub requests: Vec<Request>,
     pub resumed: bool,
+    /// Whether this is a `train-begin` after a resume, which has not asked if it is.
+    pub is_unaware_of_resume: bool,
     pub batch: u64,
     /// The columns of the last record batch.
     pub columns: Vec<Column>,
@@ -144,7 +154,9 @@ impl Fake {
     }
 
     fn ask(&mut self, request: Request) -> Answer {
-        self.requests.push(request);
+        if !(self.is_unaware_of_resume && request.changes_training()) {
+            self.requests.push(request);
+        }
         Ok(())
     }
 }
@@ -202,7 +214,7 @@ interfaces! { fake;
         fn fact(name: &str) -> Answer<Option<Vec<Part>>> {
             Ok(fake.answer("fact", name.into()).ok().filter(|fact| fact[..] != [Part::Null]))
         }
-        fn resumed() -> bool { fake.resumed }
+        fn resumed() -> bool { fake.is_unaware_of_resume = false; fake.resumed }
         fn batch() -> u64 { fake.batch }
         fn epochs() -> Option<u64> { None }
         fn steps_per_epoch() -> Option<u64> { None }
@@ -287,6 +299,7 @@ interfaces! { fake;
     checkpoints {
         fn enable(_: Option<u32>) -> Answer { Ok(()) }
         fn keep_every(_: u32) -> Answer { Ok(()) }
+        fn at_least_every(_: u32) -> Answer { Ok(()) }
         fn write_in_background() -> Answer { Ok(()) }
         fn request() -> Answer { fake.ask(Request::Checkpoint) }
     }
@@ -300,6 +313,7 @@ interfaces! { fake;
         fn hold() -> Answer { fake.ask(Request::Hold) }
         fn restore() -> Answer { fake.ask(Request::Restore) }
         fn check(name: &str) -> Answer { check_path(name) }
+        fn weights_origin() -> Answer<Origin> { Ok(Origin::Training) }
         fn holding() -> Answer<bool> { Ok(fake.holding) }
         fn entries(folder: &str) -> Answer<Vec<String>> { Ok(fake.entries(folder)) }
         fn exists(name: &str) -> Answer<bool> { Ok(fake.exists(name)) }

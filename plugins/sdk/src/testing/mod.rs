@@ -103,7 +103,10 @@ impl<P: Plugin> Harness<P> {
             driver.configure()?;
             if resumed { driver.restore() } else { Ok(()) }
         })?;
-        self.call(Hook::TrainBegin, 0, &[]).map(drop)
+        self.fake.is_unaware_of_resume = resumed;
+        let begun = self.call(Hook::TrainBegin, 0, &[]);
+        self.fake.is_unaware_of_resume = false;
+        begun.map(drop)
     }
 
     fn call(&mut self, hook: Hook, count: u64, metrics: &[(&str, f64)]) -> Result<Vec<Request>> {

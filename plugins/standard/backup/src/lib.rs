@@ -2,7 +2,10 @@
 
 use callbox_plugin::{Cadence, Grant, Plugin, Result, Run, Settings, Setup, Timer, bail, plugin};
 
-/// Takes checkpoints, so that a killed run resumes.
+/// An epoch can take days, and a run that is counted in steps may never finish one.
+const DEFAULT_SECONDS: u32 = 600;
+
+/// Takes checkpoints, so that a killed run resumes. With no interval given, also every ten minutes.
 #[derive(Settings)]
 pub struct Backup {
     #[flatten]
@@ -34,7 +37,11 @@ impl Plugin for Backup {
         if self.background {
             setup.checkpoint_in_background()?;
         }
-        self.cadence.configure(setup)
+        self.cadence.configure(setup)?;
+        if self.cadence.is_default() {
+            setup.checkpoint_at_least_every(DEFAULT_SECONDS)?;
+        }
+        Ok(())
     }
 
     fn iteration_end(&self, timer: &mut Timer, run: &Run) -> Result {

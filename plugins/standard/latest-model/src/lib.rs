@@ -1,6 +1,8 @@
 //! The `latest-model` plugin.
 
-use callbox_plugin::{Cadence, Form, Grant, Plugin, Result, Run, Settings, Setup, Timer, plugin};
+use callbox_plugin::{
+    Cadence, Form, Grant, Origin, Plugin, Result, Run, Settings, Setup, Timer, plugin,
+};
 
 /// Keeps the newest model under one name, also when training ends or is preempted.
 #[derive(Settings)]
@@ -48,7 +50,10 @@ impl Plugin for LatestModel {
 
 impl LatestModel {
     fn save(&self, run: &Run) -> Result {
-        if self.single_file {
+        // The model that is there is the last good one.
+        if run.models.weights_origin()? == Origin::Aborted {
+            Ok(())
+        } else if self.single_file {
             run.models.save_file(&self.name, self.form)
         } else {
             run.models.save(&self.name, self.form)

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use callbox_core::config::Grant;
 use callbox_core::plugin::Request;
 
@@ -22,6 +24,13 @@ impl Host for Context {
             return Err(Refusal::invalid("`keep_every` must be at least 1"));
         }
         self.declared.keep_every = Some(n);
+        Ok(())
+    }
+
+    fn at_least_every(&mut self, seconds: u32) -> Answer {
+        self.require(Grant::Checkpoints)?;
+        self.only_in(Phase::Configure)?;
+        self.declared.checkpoint_interval = Some(Duration::from_secs(seconds.into()));
         Ok(())
     }
 

@@ -28,7 +28,7 @@ mod weights;
 
 use callbox_core::config::{Grant, Limit, missing_grant};
 use callbox_core::plugin::{Question, Request};
-use callbox_core::{Error, Failure, Halt, Topic, Value};
+use callbox_core::{Error, Failure, Halt, Hook, Topic, Value};
 use wasmtime::component::{HasSelf, Linker};
 
 pub use log::Console;
@@ -174,6 +174,11 @@ impl Context {
     /// `bytes` is the size of what the request holds.
     fn queue(&mut self, request: Request, bytes: usize) -> Answer {
         self.only_in(Phase::Hook)?;
+        // The checkpoint has what the first `train-begin` did, and what training has made of that.
+        let is_repeat = self.hook == Hook::TrainBegin && self.facts.resumed;
+        if is_repeat && !self.knows_of_resume && request.changes_training() {
+            return Ok(());
+        }
         self.meter.limits.check(Limit::Requests, self.output.requests.len() as u64 + 1)?;
         self.receive(Limit::Memory, bytes + size_of::<Request>())?;
         self.output.requests.push(request);

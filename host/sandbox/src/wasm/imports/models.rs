@@ -1,5 +1,5 @@
 use callbox_core::config::Grant;
-use callbox_core::plugin::{ModelRequest, Request};
+use callbox_core::plugin::{ModelRequest, Request, WeightsOrigin};
 use callbox_core::{Form, Name};
 
 use super::wit::models::{self, Host};
@@ -62,6 +62,15 @@ impl Host for Context {
     fn restore(&mut self) -> Answer {
         self.require(Grant::Models)?;
         self.queue(Request::Restore, 0)
+    }
+
+    fn weights_origin(&mut self) -> Answer<models::Origin> {
+        self.require(Grant::Models)?;
+        Ok(match self.input.weights_origin {
+            WeightsOrigin::Training => models::Origin::Training,
+            WeightsOrigin::Plugin => models::Origin::Plugin,
+            WeightsOrigin::Aborted => models::Origin::Aborted,
+        })
     }
 
     fn holding(&mut self) -> Answer<bool> {

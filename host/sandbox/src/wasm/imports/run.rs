@@ -4,7 +4,7 @@ use wasmtime::Result;
 
 use super::wit::run::{Host, Value};
 use super::wit::types::Part;
-use super::{Answer, Context};
+use super::{Answer, Context, Phase};
 
 impl Context {
     /// The guest's clock. It is coarse so as to be a poor tool for timing attacks.
@@ -32,7 +32,12 @@ impl Host for Context {
     }
 
     fn resumed(&mut self) -> Result<bool> {
+        self.knows_of_resume |= self.phase == Phase::Hook;
         Ok(self.facts.resumed)
+    }
+
+    fn resumable(&mut self) -> Result<bool> {
+        Ok(self.input.is_resumable)
     }
 
     fn batch(&mut self) -> Result<u64> {

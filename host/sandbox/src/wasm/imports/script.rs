@@ -1,7 +1,7 @@
 use wasmtime::Result;
 
-use super::Context;
 use super::wit::script::Host;
+use super::{Context, Phase};
 
 impl Host for Context {
     fn file_name(&mut self) -> Result<String> {
@@ -10,6 +10,13 @@ impl Host for Context {
 
     fn class_name(&mut self) -> Result<Option<String>> {
         Ok(self.script.as_ref().and_then(|script| script.class.clone()))
+    }
+
+    fn uses_only(&mut self, code: String) -> Result<()> {
+        if let Some(script) = self.script.as_ref().filter(|_| self.phase == Phase::Describe) {
+            self.declared.digest_in_use = Some(script.digest_with(code.as_bytes()));
+        }
+        Ok(())
     }
 
     fn end_repeat(&mut self) -> Result<()> {
