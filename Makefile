@@ -11,9 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 ADAPTERS := keras lightgbm lightning torch transformers xgboost
 NATIVE := host/python/callbox/_native.abi3.so
 LIBRARY := $(CARGO_TARGET_DIR)/release/libcallbox_native.$(if $(filter Darwin,$(shell uname)),dylib,so)
-# All that the native module is built from. The Python package is imported where it is.
+# All that the native module is built from. The Python packages are imported where they are.
 NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find host wit plugins/interpreter \
-	\( -path host/python/callbox -o -name __pycache__ \) -prune -o -type f -print)
+	\( -path host/python/callbox -o -path host/python/callbox_plugin -o -name __pycache__ \) \
+	-prune -o -type f -print)
 PYTEST := pytest -n auto
 
 .PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy snapshots fuzz release-check \

@@ -112,13 +112,13 @@ fn a_cut_at_every_storage_operation() {
 }
 
 #[test]
-fn the_same_on_two_ranks() {
-    Bench::new(2, Mode::PLAIN).cut_everywhere(|_, _| None);
+fn a_third_of_those_on_two_ranks() {
+    Bench::new(2, Mode::PLAIN).sampled(3).cut_everywhere(|_, _| None);
 }
 
 #[test]
-fn the_same_without_hard_links_locks_or_exchanges() {
-    Bench::new(1, Mode::PLAIN).cut_everywhere(as_a_simple_file_system);
+fn a_third_of_those_without_hard_links_locks_or_exchanges() {
+    Bench::new(1, Mode::PLAIN).sampled(3).cut_everywhere(as_a_simple_file_system);
 }
 
 fn as_a_simple_file_system(call: i64, arguments: [u64; 5]) -> Option<i32> {
@@ -164,8 +164,8 @@ fn two_hundred_sigkills() {
 }
 
 #[test]
-fn two_hundred_sigkills_on_two_ranks() {
-    kill_at_random(&Bench::new(2, Mode::PLAIN));
+fn fifty_sigkills_on_two_ranks() {
+    kill_at_random(&Bench::new(2, Mode::PLAIN).sampled(4));
 }
 
 #[test]
@@ -187,6 +187,14 @@ fn a_sample_of_the_cuts_and_kills_on_sharded_ranks() {
 fn a_sample_of_the_cuts_and_kills_with_isolated_plugins() {
     Bench::new(1, Mode::ISOLATED).sampled(20).cut_everywhere(|_, _| None);
     kill_at_random(&Bench::new(1, Mode::ISOLATED).sampled(7));
+}
+
+#[test]
+#[ignore = "for release-check"]
+fn all_the_cuts_and_kills_on_two_ranks_and_on_a_simple_file_system() {
+    Bench::new(2, Mode::PLAIN).cut_everywhere(|_, _| None);
+    kill_at_random(&Bench::new(2, Mode::PLAIN));
+    Bench::new(1, Mode::PLAIN).cut_everywhere(as_a_simple_file_system);
 }
 
 #[test]
