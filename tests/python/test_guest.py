@@ -160,6 +160,10 @@ def test_the_policy_in_the_environment(tmp_path, dir, monkeypatch):
     monkeypatch.setenv("CALLBOX_POLICY", str(policy))
     with pytest.raises(callbox.ConfigError, match=r"`checkpoints` grant.*policy\.toml"):
         callbox.Run(dir, {"backup": {"use": "backup"}})
+    for nothing in ("", "\ufeff\r\n", "# grants = []"):
+        policy.write_text(nothing)
+        with pytest.raises(callbox.ConfigError, match=r"policy\.toml: the policy is empty"):
+            callbox.Run(dir, {})
     policy.unlink()
     with pytest.raises(callbox.Error, match=r"policy\.toml"):
         callbox.Run(dir, {})

@@ -39,7 +39,13 @@ enum Isolate {
 impl Policy {
     /// Reads a TOML file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let layer = Table::read_file(path.as_ref(), Layer::read)?;
+        let layer = Table::read_file(path.as_ref(), |table| {
+            // A file that a failed copy left empty must not lift every restriction.
+            if table.keys().is_empty() {
+                return Err("the policy is empty; give it a key, or remove the file".into());
+            }
+            Layer::read(table)
+        })?;
         let name = format!("the policy {}", path.as_ref().display());
         Ok(Self { layers: vec![Layer { name, ..layer }] })
     }
