@@ -33,6 +33,8 @@ mod tracker;
 
 pub use batch::tensor_from_arrow;
 pub use callbox_core::data::{Shared, Strings, Values};
+#[doc(hidden)]
+pub use callbox_core::secrets::without_secrets;
 pub use callbox_core::text::{decode as decode_text, printable};
 pub use callbox_core::{
     Array, Best, Command, Condition, Config, Decision, Error, Failure, Form, Group, Hook, Level,

@@ -21,6 +21,7 @@ pub mod paths;
 pub mod plugin;
 pub mod process;
 mod reporter;
+pub mod secrets;
 pub mod text;
 mod topic;
 mod trainer;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use callbox_core::{Communicator, Config, Options, Position, Result, Trainer};
+use callbox_core::{Communicator, Config, Options, Position, Result, Trainer, secrets};
 use callbox_store::checkpoint::Checkpoints;
 use callbox_store::folder::{Audit, Identity, RunFolder, States, Summary};
 
@@ -178,11 +178,14 @@ impl Opening {
 /// Starts the plugins, and writes nothing.
 fn plan(
     mut config: Config,
-    options: Options,
+    mut options: Options,
     backends: Backends,
     group: Communicator,
     trainer: &dyn Trainer,
 ) -> Result<(Setup, RunPlan)> {
+    // All that records or shows the key or the hyperparameters gets them from here.
+    secrets::remove_from_key(&mut config.key);
+    secrets::remove_from(&mut options.hyperparameters);
     if let Some(fit) = &options.fit {
         config = config.for_fit(fit)?;
     }

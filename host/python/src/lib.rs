@@ -20,7 +20,10 @@ use pyo3::types::PyDict;
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use super::{hooks, is_whole, main, read, records::write_tfrecord, run::Run, sandbox, status};
+    use super::{
+        hooks, is_whole, main, read, records::write_tfrecord, run::Run, sandbox, status,
+        without_secrets,
+    };
 }
 
 /// Runs the `callbox` command.
@@ -70,6 +73,12 @@ fn is_whole(py: Python<'_>, dir: PathBuf, path: PathBuf) -> PyResult<bool> {
         checkpoints.iter().find(|each| each.path == path).map_or(Ok(false), |each| each.is_whole())
     };
     py.detach(verify).map_err(errors::raise)
+}
+
+/// A setting's text with the secrets in it masked, or `None` if all of it is one.
+#[pyfunction]
+fn without_secrets(name: &str, text: String) -> Option<String> {
+    Some(callbox::without_secrets(name, text.into())?.as_str()?.into())
 }
 
 /// Checks a config, and returns the hooks that its plugins subscribe to.

@@ -5,12 +5,12 @@
 //! | 1 | 0.1.0 | The ledger, which files a plugin wrote, and each plugin's `use` in a checkpoint |
 //! | 1 and 2 | 0.2.0 | The best evaluation, the epoch's first step, and the condition "stopped" |
 //!
-//! A field that is only missing has a default in its own type.
+//! Both also stored the secrets among the hyperparameters. A field that is only missing has a default in its own type.
 
-use callbox_core::{Best, Condition, Map, Result, Value};
+use callbox_core::{Best, Condition, Map, Result, Value, secrets};
 use serde::Deserialize;
 
-use crate::folder::{EpochRecord, Manifest, SavedModel, States, Summary};
+use crate::folder::{EpochRecord, Identity, Manifest, SavedModel, States, Summary};
 use crate::storage::{Slot, StoredFolder};
 
 const FIRST_WITH_BEST: u32 = 3;
@@ -26,6 +26,10 @@ pub fn upgrade_manifest(manifest: &mut Manifest, text: &[u8]) {
         reenters_epoch: bool,
     }
     if manifest.format < FIRST_WITH_BEST {
+        let Identity { key, hyperparameters, details, .. } = &mut manifest.identity;
+        secrets::remove_from_key(key);
+        secrets::remove_from(hyperparameters);
+        secrets::remove_from(details);
         let Old { habits } = serde_json::from_slice(text).unwrap_or_default();
         let first_step = manifest.position.step.saturating_sub(manifest.position.batch);
         manifest.epoch = EpochRecord { first_step, is_reentered: habits.reenters_epoch };
@@ -45,6 +49,7 @@ pub fn upgrade_summary(summary: &mut Summary) {
     if summary.format >= FIRST_WITH_BEST {
         return;
     }
+    summary.hyperparameters.iter_mut().for_each(secrets::remove_from);
     for (name, plugin) in &mut summary.plugins {
         plugin.best = summary.states.as_ref().and_then(|states| best_in(states.get(name)?));
     }

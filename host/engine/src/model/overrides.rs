@@ -1,6 +1,6 @@
 //! The hyperparameters that plugins have set, and the weights that they have frozen or unfrozen.
 
-use callbox_core::{Error, Map, Result, Trainer, TrainerResult, Value};
+use callbox_core::{Error, Map, Result, Trainer, TrainerResult, Value, secrets};
 
 /// Each is written into every checkpoint.
 const MAX_OVERRIDES: usize = 256;
@@ -73,7 +73,8 @@ impl Overrides {
         };
         show(&self.0, view);
         for name in watched {
-            if let Some(value) = trainer.get(name).optional("get")? {
+            let value = trainer.get(name).optional("get")?;
+            if let Some(value) = value.and_then(|value| secrets::without_secrets(name, value)) {
                 view.insert(name.clone(), value);
             }
         }
