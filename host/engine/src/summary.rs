@@ -1,5 +1,6 @@
 //! What a run tells its readers of itself.
 
+use callbox_core::config::{Place, Url};
 use callbox_core::{Condition, Error, Result, Verdict};
 use callbox_store::checkpoint::Checkpoints;
 use callbox_store::folder::{Audit, PluginSummary, RunFolder, States, Summary};
@@ -51,6 +52,7 @@ pub fn summarize(
         let summary = PluginSummary {
             source: info.config.source.clone(),
             sha256: info.profile.digest.clone(),
+            url: info.config.output_dir.as_ref().and_then(Place::url).map(Url::to_string),
             disabled: plugin.disabled().map(String::from),
             usage: plugin.usage(),
             ..outputs.summary(info.name(), states.is_some(), folder)?

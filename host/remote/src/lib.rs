@@ -33,6 +33,7 @@ use commit_store::CommitStore;
 pub use outbox::Outbox;
 use pinned::PinnedFiles;
 use published::PublishedOutputs;
+pub use published::published_at;
 use rank_uploads::RankUploader;
 use rank_uploads::RankUploaders;
 use store::Store;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use callbox_core::config::Url;
 use callbox_core::text::{printable, sha256};
 use callbox_core::{Error, Name, Reporter, Result, to_json};
 use callbox_store::folder::in_store::{self, PUBLISHED};
@@ -241,6 +242,12 @@ impl PublishedOutputs {
     fn save_record(&self) -> Result {
         self.store.put(PUBLISHED, to_json(&self.record))
     }
+}
+
+/// The objects that a run has finished publishing at a URL.
+pub fn published_at(url: &Url) -> Result<Vec<String>> {
+    let record = read_record(&Store::connect(url, Default::default())?)?.unwrap_or_default();
+    Ok(record.objects.into_iter().filter_map(|(name, digest)| digest.map(|_| name)).collect())
 }
 
 fn read_record(store: &Store) -> Result<Option<Record>> {

@@ -2,6 +2,7 @@
 
 mod history;
 mod pace;
+mod places;
 mod status;
 
 use std::path::{Path, PathBuf};
@@ -83,11 +84,6 @@ impl Source {
             (Some((url, _)), Ok(inside)) => Path::new(&url.to_string()).join(inside),
             _ => path,
         }
-    }
-
-    /// In a bucket, only the outputs are there as plain objects.
-    fn is_reachable(&self, path: &Path) -> bool {
-        self.remote.is_none() || !path.starts_with(self.layout.host())
     }
 
     fn audit(&self) -> Result<Vec<Timed<AuditLine>>> {

@@ -12,6 +12,7 @@ use callbox_store::folder::{
 use callbox_store::storage::{Past, StoredFolder};
 use serde::Serialize;
 
+use super::places::Places;
 use super::{History, Source};
 
 /// A model in a plugin's folder.
@@ -155,7 +156,7 @@ impl Status {
             None => best_now(&summary, layout),
         };
         let best_model = best_model.or_else(|| held_weights(newest.as_ref()?, &summary));
-        let best_model = best_model.filter(|path| source.is_reachable(path));
+        let places = Places::of(source, &summary);
         if let Some(newest) = newest.as_ref().filter(|_| summary.states.is_none()) {
             for (name, plugin) in &mut summary.plugins {
                 plugin.best = newest.manifest.plugins.get(name).and_then(|it| it.best.clone());
@@ -169,7 +170,7 @@ impl Status {
         let ledger = Ledger::read(layout)?;
         let plugin = |(name, summary): (String, PluginSummary)| {
             let state = states.swap_remove(&name).unwrap_or_default();
-            PluginStatus::of(source, name, summary, state, &ledger)
+            PluginStatus::of(layout, &places, name, summary, state, &ledger)
         };
         let plugins = summary.plugins.into_iter().map(plugin).collect::<Result<_>>()?;
         let (condition, holder) = source.standing(summary.condition)?;
@@ -183,7 +184,7 @@ impl Status {
             stop: summary.stop,
             verdict: summary.verdict,
             best,
-            best_model: best_model.map(|path| source.shown(path)),
+            best_model: best_model.and_then(|path| places.model(&path)),
             checkpoints,
             plugins,
         })
@@ -192,7 +193,8 @@ impl Status {
 
 impl PluginStatus {
     fn of(
-        run: &Source,
+        layout: &Layout,
+        places: &Places,
         name: String,
         summary: PluginSummary,
         state: Map,
@@ -200,16 +202,16 @@ impl PluginStatus {
     ) -> Result<Self> {
         let PluginSummary { source, sha256, folder: stored, models, best, disabled, usage, .. } =
             summary;
-        let folder = stored.locate(run.layout.dir());
+        let folder = stored.locate(layout.dir());
         let saved = current_models(ledger.iter().filter(|line| line.folder == stored), &models);
         let model = |ModelRecord { name, form, epoch, step, .. }| {
-            let path = folder.path().join(name.as_str());
-            path.exists().then(|| Model { path: run.shown(path), form, epoch, step })
+            let path = places.model(&folder.path().join(name.as_str()))?;
+            Some(Model { path, form, epoch, step })
         };
         let models = saved.into_iter().filter_map(|saved| model(saved.record)).collect();
         // A live run may remove a file between its being listed and measured.
         let size = folder.find(&Name::default())?.and_then(|slot| slot.measure().ok());
-        let (disk, folder) = (size.map_or(0, |(bytes, _)| bytes), run.shown(folder.path().into()));
+        let (disk, folder) = (size.map_or(0, |(bytes, _)| bytes), places.folder(folder.path()));
         Ok(Self { name, source, sha256, folder, state, models, best, disabled, usage, disk })
     }
 }

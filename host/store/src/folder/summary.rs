@@ -42,6 +42,9 @@ pub struct PluginSummary {
     pub sha256: String,
     #[serde(flatten)]
     pub folder: StoredFolder,
+    /// Its `output_dir`, if that is a URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
     /// As in [`PluginRecord::models`].
     pub models: Vec<ModelRecord>,
     /// The best evaluation that it has reported.
@@ -104,6 +107,7 @@ impl Summary {
             if let Some(plugin) = summary.plugins.get_mut(&name) {
                 plugin.source = known.source;
                 plugin.sha256 = known.sha256;
+                plugin.url = known.url;
                 plugin.usage = known.usage;
             }
         }
