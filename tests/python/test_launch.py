@@ -196,3 +196,74 @@ def test_the_hosts_records_grow_no_faster_than_the_exports(tmp_path):
         return (callbox.read(dir).checkpoints[-1] / "manifest.json").stat().st_size
 
     assert newest_manifest(200) < 1.2 * newest_manifest(100)
+
+
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_a_relaunch_without_backup_loses_no_model(dir, tmp_path, is_outside):
+    best = {"use": "best-model", **({"output_dir": tmp_path / "models"} if is_outside else {})}
+    train(dir, {"best": best, "log": LOG}, LOSSES)
+    train(dir, {"best": best, "log": LOG}, [9])
+    assert weights_in(callbox.read(dir).best_model) == [0]
+    earlier = dir / "kept.1/models/best" if is_outside else dir / "earlier.1/best/best"
+    assert weights_in(earlier) == [0, 1, 2]
+    assert (epochs_in(dir / "log/m.csv"), len(epochs_in(dir / "earlier.1/log/m.csv"))) == ([0], 6)
+
+
+def test_a_relaunch_without_backup_or_outputs_moves_nothing(dir):
+    for _ in range(2):
+        train(dir, {"stop": {"use": "early-stop"}}, LOSSES)
+    assert [path.name for path in dir.iterdir()] == [".callbox"]
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "deep/notes.txt", "mine/notes.txt"])
+def test_a_users_file_in_a_folder_that_was_made_again_outlives_a_resume(dir, script, name):
+    source = """
+        import os, shutil
+
+        class Plots(Plugin):
+            def on_epoch_begin(self, epoch, logs):
+                shutil.rmtree("latest", ignore_errors=True)
+
+            def on_epoch_end(self, epoch, logs):
+                os.makedirs("latest/deep")
+                for name in ("latest/curve.txt", f"latest/deep/{epoch}.txt"):
+                    with open(name, "w") as file:
+                        file.write(str(epoch))
+        """
+    plugins = {"plots": script(source), "backup": {"use": "backup", "every": 4}}
+    run = callbox.Run(dir, plugins, Toy())
+    for _ in range(7):
+        run.epoch_begin()
+        run.epoch_end()
+    run.abandon()
+    (mine := dir / "plots/latest" / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    callbox.Run(dir, plugins, Toy()).abandon()
+    assert tree(dir) == {
+        f"kept.1/plots/latest/{name}": b"mine",
+        "plots/latest/curve.txt": b"3",
+        "plots/latest/deep/3.txt": b"3",
+    }
+
+
+@pytest.mark.parametrize("file", ["m.tfrecord", "m.tfrecord.gz"])
+def test_a_record_file_that_was_moved_away_does_not_come_back_empty(dir, tmp_path, file):
+    plugins = BACKUP | {"rows": {"use": "tfrecord", "metrics_file": file}}
+    train(dir, plugins, LOSSES)
+    (dir / "rows" / file).rename(tmp_path / file)
+    for _ in range(2):
+        train(dir, plugins, LOSSES)
+        assert tree(dir) == {}
+    train(dir, plugins, LOSSES + LOSSES[:2])
+    assert "ok, 2 records" in cli("tfrecord", "verify", dir / "rows" / file)
+
+
+@pytest.mark.parametrize("plugins", [{}, BACKUP])
+def test_what_a_kill_left_half_copied_among_the_outputs_is_cleared_away(dir, tmp_path, plugins):
+    plugins = plugins | {"log": LOG, "best": {"use": "best-model", "output_dir": tmp_path / "out"}}
+    train(dir, plugins, LOSSES, die_in=4)
+    for folder in (dir / "log", tmp_path / "out/deep"):
+        (folder / ".callbox-temporary").mkdir(parents=True)
+        (folder / ".callbox-temporary/weights.json").write_text("[0,")
+    train(dir, plugins, LOSSES)
+    assert list(tmp_path.rglob(".callbox-*")) == []

@@ -180,7 +180,8 @@ def test_a_run_without_backup_starts_again(dir, caplog):
     train(dir, plugins, LOSSES, die_in=2)
     run, trainer = train(dir, plugins, [1])
     assert (run.resumed_from, trainer.weights) == (None, [0])
-    assert sorted(os.listdir(dir / "export")) == ["model-1", "model-2"]
+    assert os.listdir(dir / "export") == ["model-0"]
+    assert sorted(os.listdir(dir / "earlier.1/export")) == ["model-0", "model-1"]
     assert "there is no `backup` plugin" in caplog.text
 
 

@@ -152,6 +152,29 @@ def test_exports_and_records_go_to_urls(store, dir, tmp_path):
     assert published(store)["rows.tfrecord"] == local.read_bytes()
 
 
+@only_gs
+def test_every_model_url_that_is_reported_exists(store, tmp_path):
+    best = {"use": "best-model", "output_dir": f"{store.url}-models"}
+    train(store.url, PLUGINS | {"best": best}, LOSSES[:3], work_dir=tmp_path / "a")
+    plugins = json.loads(cli("status", store.url, "--json"))["plugins"]
+    urls = [model["path"] for plugin in plugins for model in plugin["models"]]
+    assert len(urls) == 4 and f"{store.url}-models/best" in urls
+    assert all(store.names(url.removeprefix("gs://bucket/")) == ["weights.json"] for url in urls)
+
+    # A kill after the commit and before the outputs' upload leaves this.
+    for name in store.names(store.folder):
+        if not name.startswith((".callbox/chunks", ".callbox/commits")):
+            del store.objects[f"{store.folder}/{name}"]
+    assert callbox.read(store.url).exports == []
+
+
+@only_gs
+def test_a_relaunch_without_backup_deletes_no_export_at_a_url(store, dir):
+    for _ in range(2):
+        train(dir, {"export": {"use": "export", "output_dir": store.url}}, LOSSES[:1])
+    assert list(published(store)) == ["model-0/weights.json", "model-1/weights.json"]
+
+
 def test_of_two_writers_the_first_loses(store, tmp_path):
     first = callbox.Run(store.url, PLUGINS, Toy(), work_dir=tmp_path / "a")
     _, trainer = train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")

@@ -1,13 +1,15 @@
 """Damaged input is refused, and never given fresh checksums."""
 
 import os
+import signal
 import struct
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from toy import cli
+import callbox
+from toy import cli, finish, start
 
 TABLE = pa.table({"x": range(123_456_000, 123_457_000)})
 
@@ -86,3 +88,24 @@ def test_an_arrow_file_with_a_bad_length(refusal):
         data[:7],
     ]:
         assert "its footer is damaged" in refusal(damaged)
+
+
+def test_what_a_killed_writer_left_goes_when_the_same_file_is_written(tmp_path):
+    source = """
+        import os, callbox, pyarrow as pa
+
+        def batches():
+            yield batch
+            os.kill(os.getpid(), 9)
+
+        batch = pa.record_batch({"x": range(100_000)})
+        stream = pa.RecordBatchReader.from_batches(batch.schema, batches())
+        callbox.write_tfrecord(stream, sys.argv[1], threads=1)
+        """
+    for name in ("a.tfrecord", "b.tfrecord"):
+        finish(start(source, tmp_path / name), -signal.SIGKILL)
+    assert len(os.listdir(tmp_path)) == 2
+    callbox.write_tfrecord(TABLE, tmp_path / "a.tfrecord")
+    assert len(os.listdir(tmp_path)) == 2, "the other file's writer may be alive"
+    callbox.write_tfrecord(TABLE, tmp_path / "b.tfrecord")
+    assert sorted(os.listdir(tmp_path)) == ["a.tfrecord", "b.tfrecord"]

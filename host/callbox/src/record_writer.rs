@@ -1,5 +1,6 @@
 //! Writes a data set through the `tfrecord` plugin, with no run folder.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -11,7 +12,8 @@ use callbox_core::config::{Place, PluginConfig, Url};
 use callbox_core::data::Compression;
 use callbox_core::paths::real_path;
 use callbox_core::plugin::{Call, FileRequest, Input, Loader, Plugin, Request};
-use callbox_core::{Error, Failure, Halt, Hook, IoContext, Map, Options, Policy, Result};
+use callbox_core::text::sha256;
+use callbox_core::{Error, Failure, Halt, Hook, IoContext, Map, Name, Options, Policy, Result};
 use callbox_records::{Packer, Workers};
 use callbox_remote::Outbox;
 use callbox_store::storage::{Folder, Slot, create_dirs};
@@ -165,6 +167,7 @@ impl Writer {
         if let Some(outbox) = self.outbox {
             return Ok(Written { rows: self.rows, files: outbox.send(&files, &stale)? });
         }
+        remove_earlier_drafts(files.iter().chain(&stale));
         stale.iter().try_for_each(|path| std::fs::remove_file(path).to("remove", path))?;
         files.first().map(|path| Slot::at(path)?.sync_parent()).transpose()?;
         Ok(Written { rows: self.rows, files })
@@ -237,11 +240,34 @@ impl Sink {
             (_, unopened) => {
                 create_dirs(&self.folder)?;
                 let mut builder = tempfile::Builder::new();
-                builder.prefix(".callbox-draft.").permissions(Permissions::from_mode(0o666));
+                let prefix = draft_prefix(path);
+                builder.prefix(&prefix).permissions(Permissions::from_mode(0o666));
                 &mut unopened
                     .insert(builder.tempfile_in(&self.folder).to("write", path)?.into_parts())
                     .0
             }
         })
+    }
+}
+
+/// What the name of an unfinished file begins with, before a random part. A checksum stands for
+/// the file's own name, which may be as long as a name can be.
+fn draft_prefix(path: &Path) -> String {
+    let digest = sha256(path.file_name().unwrap_or_default().as_encoded_bytes());
+    format!("{}-draft.{}.", Name::RESERVED, &digest[..16])
+}
+
+/// Deletes what killed writers of the same files left. The files are whole, so this cannot fail them.
+fn remove_earlier_drafts<'a>(files: impl Iterator<Item = &'a PathBuf>) {
+    let mut files = files.peekable();
+    let Some(Ok(entries)) = files.peek().and_then(|file| file.parent()).map(Path::read_dir) else {
+        return;
+    };
+    let prefixes: BTreeSet<_> = files.map(|file| draft_prefix(file)).collect();
+    for entry in entries.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.rfind('.').is_some_and(|dot| prefixes.contains(&name[..=dot])) {
+            let _ = std::fs::remove_file(entry.path());
+        }
     }
 }

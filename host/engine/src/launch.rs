@@ -66,11 +66,11 @@ fn take_as_leader(plan: &RunPlan, setup: &Setup) -> Result<Taken> {
     }
     check_fork(plan)?;
 
-    let mut folder = acquire(plan, setup)?;
+    let folder = acquire(plan, setup)?;
     if let Some(remote) = &mut remote {
         remote.fetch(&folder, &setup.group)?;
     }
-    clear_the_way(&mut folder, plan, setup)?;
+    clear_the_way(&folder, plan, setup)?;
     let mirror = remote.map(|it| it.start(&folder, &setup.location, config.store_timeout));
     Ok(Taken { mirror: mirror.transpose()?, folder, backups, upload_helper: None })
 }
@@ -146,24 +146,28 @@ fn check_must(plan: &RunPlan, resume: Resume, has_checkpoint: bool, location: &s
 }
 
 /// Moves an earlier run aside if it is not to be resumed, or cannot be.
-fn clear_the_way(run: &mut RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
+fn clear_the_way(run: &RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
     let layout = &run.layout;
     let summary = Summary::read(layout)?;
     let (is_resumable, has_checkpoint) =
         (plan.backups().is_some(), !layout.checkpoint_numbers()?.is_empty());
-    let why = if setup.config.resume == Resume::Never {
+    let starts_anew = setup.config.resume == Resume::Never;
+    let has_outputs = |summary: &Summary| {
+        let mut folders = summary.plugins.values().map(|it| it.folder.locate(layout.dir()));
+        folders.any(|folder| folder.path().exists())
+    };
+    let why = if starts_anew {
         "`resume` is \"never\""
-    } else if has_checkpoint && !is_resumable {
-        // Changes that no journal records would leave the earlier checkpoints unusable.
+    } else if !is_resumable && (has_checkpoint || summary.as_ref().is_some_and(has_outputs)) {
+        // Nothing would record the changes that this attempt makes, so they could not be undone.
         "there is no `backup` plugin"
     } else if !has_checkpoint && once_had_a_checkpoint(layout)? {
         "its checkpoints have been deleted"
     } else {
         if summary.is_some() && !is_resumable {
-            run.overwrite_outputs();
             run.reporter.warn(&format!(
                 "{} holds an earlier run, and there is no `backup` plugin to resume it; training \
-                 starts again, and adds to or replaces its outputs",
+                 starts again",
                 setup.location
             ));
         }
@@ -179,6 +183,13 @@ fn clear_the_way(run: &mut RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
         summarized.chain(recorded).map(|stored| layout.dir().join(&stored.folder)).collect();
     if summary.is_none() {
         outputs.extend(plan.infos().map(|plugin| plugin.folder.path().to_owned()));
+    }
+    if !starts_anew {
+        // A folder that is shown at a URL of its own stays, as one outside the run folder does.
+        // Otherwise the next upload would delete its objects there.
+        for (folder, _) in &plan.remotes.outputs {
+            outputs.remove(&layout.dir().join(folder));
+        }
     }
     if let Some(place) = archive(layout, outputs)? {
         run.reporter.warn(&format!("{why}, so the earlier run was moved to {}", place.display()));

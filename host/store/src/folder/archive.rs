@@ -32,6 +32,7 @@ pub fn archive(layout: &Layout, mut outputs: BTreeSet<PathBuf>) -> Result<Option
             let new = target.dir().join(relative);
             create_parent(&new)?;
             let old = Slot::at(path)?;
+            let _ = old.remove_leftovers();
             old.move_to(&Slot::at(&new)?)?;
             old.sync_parent()?;
         }

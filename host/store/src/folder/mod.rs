@@ -41,9 +41,6 @@ pub struct RunFolder {
     pub(crate) journal: Option<Journal>,
     pub(crate) ledger: Ledger,
     pub reporter: Reporter,
-    /// Whether to keep a copy of what the run did not write before it is replaced. Only a run
-    /// that starts over its own earlier outputs, without checkpoints, does not.
-    pub(crate) keeps_foreign_files: bool,
     /// Whether `run.json` is out of date.
     is_summary_stale: bool,
     // Each log is opened by its first line, so that a launch which is refused leaves none.
@@ -57,7 +54,6 @@ impl RunFolder {
             lease: Lease::acquire(layout.dir(), layout.attempts(), takeover, &reporter)?.into(),
             journal: None,
             ledger: Ledger::new(&layout),
-            keeps_foreign_files: true,
             is_summary_stale: false,
             audit: None,
             metrics: None,
@@ -76,11 +72,6 @@ impl RunFolder {
     /// Whether the run takes checkpoints, and so can undo changes to its outputs.
     pub fn is_resumable(&self) -> bool {
         self.journal.is_some()
-    }
-
-    /// Has the run replace what is in its way, without keeping a copy.
-    pub fn overwrite_outputs(&mut self) {
-        self.keeps_foreign_files = false;
     }
 
     /// The positions of the journal and of the ledger, for a checkpoint. Both are then durable.

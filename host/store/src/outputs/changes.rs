@@ -23,6 +23,11 @@ impl Changes {
             .any(|above| self.created.contains_key(&above) || self.displaced.contains(&above))
     }
 
+    /// Whether the journal has an entry for `name` itself.
+    pub fn has_entry(&self, name: &Name) -> bool {
+        self.created.contains_key(name) || self.displaced.contains(name)
+    }
+
     /// Whether removing `name` takes nothing that a resume would need back.
     pub fn can_discard(&self, name: &Name) -> bool {
         self.covers(name) || name.ancestors().any(|above| self.made.contains(&above))
@@ -33,7 +38,11 @@ impl Changes {
         self.created.insert(name.clone(), (entry, made));
     }
 
+    /// The entries for what was inside `name` stay in the journal for good, since a resume brings
+    /// the folder back with all of that in it. What is put there later gets entries of its own.
     pub fn note_displaced(&mut self, name: &Name) {
+        self.created.extract_if(name.inside(), |_, _| true).for_each(drop);
+        self.displaced.extract_if(name.inside(), |_| true).for_each(drop);
         self.displaced.insert(name.clone());
     }
 
@@ -51,10 +60,8 @@ impl Changes {
     /// Notes that `name` is gone, and returns the entries that have nothing left to undo.
     pub fn cancel(&mut self, name: &Name) -> Vec<u64> {
         let inside = self.created.range(name.inside());
-        let is_void = |(created, (_, made)): &(&Name, &(u64, Option<Name>))| {
-            // A folder that was displaced since comes back with this in it.
-            !created.ancestors().any(|above| self.displaced.contains(&above))
-                && made.as_ref().is_none_or(|made| made.is_within(name))
+        let is_void = |(_, (_, made)): &(&Name, &(u64, Option<Name>))| {
+            made.as_ref().is_none_or(|made| made.is_within(name))
         };
         let void = self.created.get_key_value(name).into_iter().chain(inside).filter(is_void);
         let void: Vec<_> = void.map(|(created, _)| created.clone()).collect();
@@ -97,6 +104,10 @@ mod tests {
         changes.note_displaced(&name("logs"));
         assert!(changes.covers(&name("logs/other")));
         assert!(changes.cancel(&name("logs")).is_empty());
+
+        assert!(!changes.has_entry(&name("logs/new")));
+        changes.note_created(&name("logs/new"), Some(name("logs")), 2);
+        assert_eq!(changes.cancel(&name("logs")), [2]);
     }
 
     #[test]

@@ -17,6 +17,9 @@ pub struct JournalledFolder {
     folder: Folder,
     quota: Quota,
     logs: BTreeMap<Name, Log>,
+    /// The unfinished record files that a checkpoint had, and that someone has since moved or cut.
+    /// Later checkpoints list them too, since their plugin still takes them to be open.
+    lost: BTreeMap<Name, LogMark>,
     /// The files that this run wrote, models aside, each with whether it did so since the last
     /// checkpoint. Any other file is someone else's.
     own: BTreeMap<Name, bool>,
@@ -28,6 +31,7 @@ impl JournalledFolder {
         Self {
             quota: Quota::new(folder.clone(), limits),
             logs: BTreeMap::new(),
+            lost: BTreeMap::new(),
             own: BTreeMap::new(),
             changes: Changes::default(),
             folder,
@@ -52,6 +56,7 @@ impl JournalledFolder {
                 Some(slot) if mark.end.is_in(&slot)? => {
                     slot.cut(mark.end.bytes)?;
                     self.logs.insert(name.clone(), Log::resume(slot, mark));
+                    continue;
                 }
                 Some(slot) if matches!(slot.kind()?, Some(Kind::File(len)) if len >= mark.end.bytes) => {
                     reporter.warn(&format!(
@@ -62,6 +67,10 @@ impl JournalledFolder {
                 _ => reporter.warn(&format!(
                     "{name} in {folder} has been removed or cut since the checkpoint, so rows are missing"
                 )),
+            }
+            if name.is_draft() {
+                self.own.remove(name);
+                self.lost.insert(name.clone(), mark.clone());
             }
         }
         Ok(())
@@ -76,7 +85,11 @@ impl JournalledFolder {
 
     /// Says where each log ends, and leaves it to the caller to sync those that have grown.
     pub fn mark_logs(&mut self, unsynced: &mut Vec<Unsynced>) -> Result<BTreeMap<Name, LogMark>> {
-        self.logs.iter_mut().map(|(name, log)| Ok((name.clone(), log.mark(unsynced)?))).collect()
+        let mut marks = self.lost.clone();
+        for (name, log) in &mut self.logs {
+            marks.insert(name.clone(), log.mark(unsynced)?);
+        }
+        Ok(marks)
     }
 
     /// The files that are this run's, for a checkpoint. Later changes are journalled anew.
@@ -105,6 +118,7 @@ impl JournalledFolder {
     /// Lets go of every open file.
     pub fn close(&mut self) {
         self.logs.clear();
+        self.lost.clear();
     }
 
     /// Puts a durable file or folder in place, atomically.
@@ -131,10 +145,9 @@ impl JournalledFolder {
     /// Journals that a name is about to be created or replaced, and returns its slot.
     fn prepare(&mut self, run: &mut RunFolder, name: &Name) -> Result<Slot> {
         self.forget(name);
-        if self.changes.covers(name) {
-            return self.folder.make_way(name);
-        }
-        if self.folder.kind(name)?.is_none() {
+        // A new name gets an entry even inside a folder that a resume puts back whole. Whatever is
+        // left in that folder once those entries are undone is then known to be someone else's.
+        if !self.changes.has_entry(name) && self.folder.kind(name)?.is_none() {
             let made = self.folder.first_missing(name)?;
             let change = Change::Create { name: name.clone(), made: made.clone() };
             if let Some((entry, _)) = self.journal(run, change)? {
@@ -143,7 +156,9 @@ impl JournalledFolder {
             return self.folder.make_way(name);
         }
         let slot = self.folder.make_way(name)?;
-        if let Some(aside) = self.displace(run, name)? {
+        if !self.changes.covers(name)
+            && let Some(aside) = self.displace(run, name)?
+        {
             // A copy, so that the name is never missing.
             slot.clone_to(&aside, Sharing::Allowed)?;
         }
@@ -179,6 +194,7 @@ impl JournalledFolder {
     /// Lets go of what is at a name or inside it, since that is about to go.
     fn forget(&mut self, name: &Name) {
         self.logs.retain(|log, _| !log.is_within(name));
+        self.lost.retain(|log, _| !log.is_within(name));
         self.own.remove(name);
         self.own.extract_if(name.inside(), |_, _| true).for_each(drop);
     }

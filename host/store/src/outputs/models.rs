@@ -103,7 +103,7 @@ impl SavedModels {
         let path = folder.path().join(name.as_str());
         let has_room =
             |file: &PathBuf| staged.path.is_dir() && !within(&staged.path, file).exists();
-        let mut foreign = self.foreign(name, run, outputs)?;
+        let mut foreign = self.foreign(name, outputs)?;
         let carried: Vec<_> = foreign.added.extract_if(.., |file| has_room(file)).collect();
         foreign.keep(run, &folder, name)?;
         copy_files(&path, &carried, staged)?;
@@ -140,7 +140,7 @@ impl SavedModels {
     ) -> Result {
         let removed = self.within(name);
         for name in &removed {
-            self.foreign(name, run, outputs)?.keep(run, outputs.folder(), name)?;
+            self.foreign(name, outputs)?.keep(run, outputs.folder(), name)?;
         }
         outputs.remove(run, name)?;
         for name in removed {
@@ -150,11 +150,8 @@ impl SavedModels {
         Ok(())
     }
 
-    fn foreign(&self, name: &Name, run: &RunFolder, outputs: &JournalledFolder) -> Result<Foreign> {
+    fn foreign(&self, name: &Name, outputs: &JournalledFolder) -> Result<Foreign> {
         let versions: Vec<_> = self.by_name.get(name).map(|(_, saved)| saved).into_iter().collect();
-        if versions.is_empty() && !run.keeps_foreign_files {
-            return Ok(Foreign::default());
-        }
         Foreign::find(outputs.folder(), name, &versions)
     }
 

@@ -134,6 +134,10 @@ impl PluginFolder {
         run: &RunFolder,
     ) -> Result {
         run.lease.check()?;
+        if let Some(top) = self.files.folder().find(&Name::default())? {
+            // A user's folder among the outputs may be closed to this process, which is no error.
+            let _ = top.remove_leftovers();
+        }
         let (mut models, additions) = rollback.models(run, self.files.folder());
         if self.keeps_models_apart {
             // The plugin may have been granted `files` since, and could then alter any other model.

@@ -12,7 +12,7 @@ use crate::folder::{
     current_models,
 };
 use crate::older;
-use crate::storage::{Change, Entry, FileEnd, Folder, Journal, StoredFolder, Sum, within};
+use crate::storage::{Change, Entry, FileEnd, Folder, Journal, Kind, StoredFolder, Sum, within};
 
 /// What to do about the changes that one folder has had since the checkpoint.
 pub enum Treatment {
@@ -160,10 +160,13 @@ impl<'a> Rollback<'a> {
             let reason = "came after the checkpoint, from a plugin that is no longer in the config";
             return run.keep(folder, name, files, reason).map(drop);
         }
-        let Some(models) = self.versions.get(folder.path()) else { return Ok(()) };
-        for (model, versions) in
-            models.get_key_value(name).into_iter().chain(models.range(name.inside()))
-        {
+        let known = self.versions.get(folder.path()).into_iter();
+        let models: Vec<_> = known
+            .flat_map(|known| {
+                known.get_key_value(name).into_iter().chain(known.range(name.inside()))
+            })
+            .collect();
+        for &(model, versions) in &models {
             let mut foreign = Foreign::find(folder, model, &versions.iter().collect::<Vec<_>>())?;
             foreign.added.retain(|file| is_lost(model, file));
             foreign.changed.retain(|file| is_lost(model, file));
@@ -171,7 +174,20 @@ impl<'a> Rollback<'a> {
                 self.additions.entry(folder.path().into()).or_default().insert(model.clone(), kept);
             }
         }
-        Ok(())
+
+        // Each file that the run put in a folder had an entry of its own, which has been undone.
+        if folder.kind(name)? != Some(Kind::Folder) {
+            return Ok(());
+        }
+        let is_foreign = |file: &PathBuf| {
+            let full = name.join(file);
+            !full.parts().any(Name::is_reserved)
+                && !models.iter().any(|(model, _)| full.is_within(model))
+                && is_lost(name, file)
+        };
+        let mut files = folder.find(name)?.map_or(Ok(Vec::new()), |slot| slot.files())?;
+        files.retain(is_foreign);
+        run.keep(folder, name, files, "was not written by this run").map(drop)
     }
 }
 

@@ -281,6 +281,11 @@ impl Slot {
         Ok(())
     }
 
+    /// Deletes what a kill has left half copied or half deleted, anywhere in this folder.
+    pub fn remove_leftovers(&self) -> Result {
+        self.walk(&mut |slot, _| if slot.name == TEMPORARY { slot.remove() } else { Ok(()) })
+    }
+
     /// Nothing would clear away a leftover that a power cut brought back after a checkpoint.
     fn remove_durably(&self) -> Result {
         if self.exists()? { self.remove().and_then(|()| self.sync_parent()) } else { Ok(()) }
@@ -318,9 +323,8 @@ impl Slot {
     fn copy_beside(&self, target: &Self, sharing: Sharing) -> Result<Self> {
         let copy = target.sibling(TEMPORARY);
         copy.remove()?;
-        self.copy_to(&copy, sharing)?;
-        copy.sync()?;
-        Ok(copy)
+        let copied = self.copy_to(&copy, sharing).and_then(|()| copy.sync());
+        copied.inspect_err(|_| drop(copy.remove())).map(|()| copy)
     }
 
     /// Swaps two entries: in one step where the system can, else with a moment's gap.

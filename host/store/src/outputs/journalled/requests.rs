@@ -122,6 +122,11 @@ impl JournalledFolder {
         compression: Compression,
     ) -> Result<(), Halt> {
         let draft = name.draft();
+        if self.lost.remove(&draft).is_some() {
+            // No record is left to publish, and an empty file would pass for the whole output.
+            self.give_up(run, &draft)?;
+            return Ok(self.remove(run, &draft)?);
+        }
         let mut log = match self.logs.remove(&draft) {
             Some(log) => log,
             None => self.open_log(run, &draft, Some(compression))?,
@@ -148,7 +153,7 @@ impl JournalledFolder {
     /// Readies what is at `name` to be replaced or removed. If this run did not write it, a copy
     /// is kept.
     fn give_up(&mut self, run: &RunFolder, name: &Name) -> Result {
-        if run.keeps_foreign_files && !self.own.contains_key(name) {
+        if !self.own.contains_key(name) {
             let mut foreign = self.files_in(name)?;
             foreign.retain(|file| !self.own.contains_key(file));
             let files = foreign.iter().map(|file| file.path_from(name).into()).collect();
