@@ -120,7 +120,7 @@ def test_a_released_run_resumes(store, tmp_path, bucket, name, epoch):
     straight, model = train(tmp_path / "straight", PLUGINS, LOSSES)
     run, trainer = train(store.url, PLUGINS, LOSSES, resume="must", work_dir=tmp_path / "work")
     assert run.resumed_from == (epoch, epoch)
-    assert (trainer.weights, run.state()["stop"]) == (model.weights, straight.state()["stop"])
+    assert (trainer.weights, run.stop_reason) == (model.weights, straight.stop_reason)
     assert published(store) == tree(tmp_path / "straight")
 
 
