@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
-use crate::{Map, Position, Value};
+use crate::{Map, Name, Position, Value};
 
 /// How a run stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -221,10 +221,19 @@ impl fmt::Display for Verdict {
 pub struct Deferred {
     pub stop: Option<Stop>,
     pub hyperparameters: Map,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Rollback>,
+}
+
+/// A model that a plugin has saved, and that every rank is to load.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub plugin: String,
+    pub model: Name,
 }
 
 impl Deferred {
     pub fn is_empty(&self) -> bool {
-        self.stop.is_none() && self.hyperparameters.is_empty()
+        self.stop.is_none() && self.hyperparameters.is_empty() && self.rollback.is_none()
     }
 }

@@ -33,7 +33,8 @@ pub use data::Tensor;
 pub use error::{Error, Failure, Halt, IoContext, Result, found};
 pub use event::{HOOKS, Hook, Metrics, Position};
 pub use facts::{
-    Best, Command, Condition, Decision, Deferred, Form, Likeness, Setting, Stop, Usage, Verdict,
+    Best, Command, Condition, Decision, Deferred, Form, Likeness, Rollback, Setting, Stop, Usage,
+    Verdict,
 };
 pub use group::{Communicator, Group};
 pub use name::Name;

@@ -1,9 +1,10 @@
 //! What each plugin has made: its files and models, its calls to a tracker, and its best evaluation.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use callbox_core::plugin::{Tracker, TrackerCall, TrackerPlace, check_best};
-use callbox_core::{Best, Error, Halt, Position, Result, Value};
+use callbox_core::plugin::{ModelRequest, Tracker, TrackerCall, TrackerPlace, check_best};
+use callbox_core::{Best, Error, Halt, Position, Result, Rollback, Value};
 use callbox_store::checkpoint::Staging;
 use callbox_store::folder::{Manifest, PluginRecord, PluginSummary, RunFolder, Summary};
 use callbox_store::outputs::{PluginFolder, roll_back_all};
@@ -41,6 +42,11 @@ impl Outputs {
 
     pub fn folder_of(&mut self, plugin: &str) -> &mut PluginFolder {
         &mut self.0[plugin].folder
+    }
+
+    /// The folder of the model to roll back to, unless its plugin has lost it since it asked.
+    pub fn find(&self, Rollback { plugin, model }: &Rollback) -> Option<PathBuf> {
+        self.0.get(plugin)?.folder.find_model(model, &ModelRequest::RollBack).ok()
     }
 
     pub fn track(

@@ -33,6 +33,7 @@ impl Agreed {
         let mut all = Pending::default();
         for theirs in ranks {
             all.deferred.stop = all.deferred.stop.or(theirs.deferred.stop);
+            all.deferred.rollback = all.deferred.rollback.or(theirs.deferred.rollback);
             for (name, value) in theirs.deferred.hyperparameters {
                 all.deferred.hyperparameters.entry(name).or_insert(value);
             }

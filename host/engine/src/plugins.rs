@@ -16,6 +16,8 @@ use crate::plugin_info::PluginInfo;
 use crate::progress::Progress;
 use crate::subscriptions::{Common, Subscriptions};
 
+const CHECKPOINT_EVENT: &str = "callbox.checkpoint";
+
 /// A plugin's place in the config, among those that run on this rank.
 pub type Id = usize;
 
@@ -26,7 +28,7 @@ pub struct Plugins {
     /// The metrics that they have added to the event at hand.
     added: Vec<(String, f64)>,
     /// Their pictures and texts, as the events that will announce them.
-    shown: Vec<(String, Value)>,
+    announcements: Vec<(String, Value)>,
     subscriptions: Subscriptions,
     /// With several ranks, what rank 0's plugins wanted when the ranks last shared that.
     leaders: Common,
@@ -42,7 +44,7 @@ impl Plugins {
             loaded,
             input: Box::new(Input { earlier_time, ..Input::default() }),
             added: Vec::new(),
-            shown: Vec::new(),
+            announcements: Vec::new(),
             leaders,
             has_warned_of_order: false,
         }
@@ -190,8 +192,17 @@ impl Plugins {
     /// Has a picture or a text announced once the event at hand is over.
     pub fn show(&mut self, name: &Name, media: &Media) -> Result {
         media.check(&self.input).map_err(Error::Usage)?;
-        self.shown.push(media.event(name));
+        self.announcements.push(media.event(name));
         Ok(())
+    }
+
+    /// Has a plugin's request for a checkpoint announced once the event at hand is over.
+    pub fn announce_checkpoint(&mut self) {
+        if self.subscriptions.wants_event(CHECKPOINT_EVENT)
+            && !self.announcements.iter().any(|(name, _)| name == CHECKPOINT_EVENT)
+        {
+            self.announcements.push((CHECKPOINT_EVENT.into(), Map::new().into()));
+        }
     }
 
     /// The metrics that plugins have added since the last call.
@@ -200,10 +211,10 @@ impl Plugins {
         (!self.added.is_empty()).then(|| std::mem::take(&mut self.added))
     }
 
-    /// The events for the pictures and texts that plugins have shown since the last call.
+    /// The events that plugins' requests have brought about since the last call.
     #[inline]
-    pub fn take_shown(&mut self) -> Option<Vec<(String, Value)>> {
-        (!self.shown.is_empty()).then(|| std::mem::take(&mut self.shown))
+    pub fn take_announcements(&mut self) -> Option<Vec<(String, Value)>> {
+        (!self.announcements.is_empty()).then(|| std::mem::take(&mut self.announcements))
     }
 
     /// `None` if the plugin is disabled.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use callbox_core::process::Listener;
-use callbox_core::{Communicator, Deferred, Error, Hook, Map, Position, Result, Stop};
+use callbox_core::{Communicator, Deferred, Error, Hook, Map, Position, Result, Rollback, Stop};
 use callbox_store::folder::RunFolder;
 
 use crate::inbox::{Inbox, Outcome};
@@ -83,7 +83,11 @@ impl Ranks {
         self.pending.deferred.hyperparameters.extend(changes);
     }
 
-    /// The stop and the changes of hyperparameters that have yet to take effect.
+    pub fn request_rollback(&mut self, rollback: Rollback) {
+        self.pending.deferred.rollback.get_or_insert(rollback);
+    }
+
+    /// The stop, the rollback and the changes of hyperparameters that have yet to take effect.
     #[inline]
     pub fn deferred(&self) -> &Deferred {
         &self.pending.deferred
@@ -99,7 +103,7 @@ impl Ranks {
         Ok(())
     }
 
-    /// Has a stop and hyperparameters wait for the next regular agreement.
+    /// Has a stop, a rollback and hyperparameters wait for the next regular agreement.
     pub fn defer(&mut self, deferred: Deferred) {
         self.pending.deferred = deferred;
     }

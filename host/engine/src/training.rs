@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callbox_core::config::{Grant, missing_grant};
-use callbox_core::plugin::{Call, FileRequest, Request, WeightsOrigin};
+use callbox_core::plugin::{Call, FileRequest, ModelRequest, Request, WeightsOrigin};
 use callbox_core::process::Listener;
 use callbox_core::{
-    Best, Command, Decision, Deferred, Error, Failure, Halt, Hook, Map, Position, Result, Stop,
-    Tensor, Trainer, Value,
+    Best, Command, Decision, Deferred, Error, Failure, Halt, Hook, Map, Position, Result, Rollback,
+    Stop, Tensor, Trainer, Value,
 };
 use callbox_store::checkpoint::{Backups, Capture, Checkpoints};
 use callbox_store::folder::{Audit, RunFolder, States, Summary};
@@ -181,12 +181,15 @@ impl Training {
                 self.fail(id, hook.name(), halt).or_else(|error| self.ranks.fail(error))
             })
         });
-        if is_joint { self.model.end_orders(called, trainer) } else { called }?;
-
         let added = self.plugins.take_added().unwrap_or_default();
-        for shown in self.plugins.take_shown().into_iter().flatten() {
-            self.dispatch(&[Call::Plain(Hook::Event)], &[], Some(shown), schedule, trainer)?;
-        }
+        // The other ranks still stand by, so a plugin may save the model in answer to one of these.
+        let called = called.and_then(|()| {
+            self.plugins.take_announcements().into_iter().flatten().try_for_each(|named| {
+                let calls = [Call::Plain(Hook::Event)];
+                self.dispatch(&calls, &[], Some(named), schedule, trainer).map(drop)
+            })
+        });
+        if is_joint { self.model.end_orders(called, trainer) } else { called }?;
         Ok(added)
     }
 
@@ -255,6 +258,12 @@ impl Training {
             // An interruption must not change the step on which these take effect.
             self.ranks.defer(agreed.deferred.clone());
             return Ok(());
+        }
+        if let Some(rollback) = &agreed.deferred.rollback
+            && self.model.roll_back(self.outputs.find(rollback), trainer)?
+        {
+            let Rollback { plugin, model } = rollback.clone();
+            self.folder.audit(schedule.position(), Audit::Rollback { plugin, model })?;
         }
         let stop = agreed.deferred.stop.clone();
         if let Some(stop) = stop.and_then(|stop| schedule.progress_mut().set_stop(stop, false)) {
@@ -364,7 +373,7 @@ impl Training {
             Reload::plan(self.plugins.all(), checkpoints, progress, &self.setup, &self.folder)?;
         reload.begin(states, progress, |plugins, id| {
             let (plugin, input) = plugins.input_for(id);
-            self.model.describe(plugin, &self.ranks.deferred().hyperparameters, input, trainer)?;
+            self.model.describe(plugin, self.ranks.deferred(), input, trainer)?;
             let answer = |question| self.model.answer(question, trainer);
             plugins.call(id, Call::Plain(Hook::TrainBegin), &mut self.folder, answer)
         })
@@ -449,7 +458,7 @@ impl Training {
         trainer: &mut dyn Trainer,
     ) -> Result<(), Halt> {
         let (plugin, input) = self.plugins.input_for(id);
-        self.model.describe(plugin, &self.ranks.deferred().hyperparameters, input, trainer)?;
+        self.model.describe(plugin, self.ranks.deferred(), input, trainer)?;
         let answer = |question| self.model.answer(question, trainer);
         let requests = self.plugins.call(id, call, &mut self.folder, answer)?;
         if requests.is_empty() {
@@ -505,7 +514,13 @@ impl Training {
                 plugins.note_weights(WeightsOrigin::Aborted);
                 ranks.request_stop(Stop::new(name, reason, position), true);
             }
-            Request::Checkpoint if folder.is_resumable() => ranks.request_checkpoint(),
+            Request::Checkpoint if folder.is_resumable() => {
+                ranks.request_checkpoint();
+                // A plugin that answered the announcement with a request would never come to an end.
+                if hook != Hook::Event {
+                    plugins.announce_checkpoint();
+                }
+            }
             Request::Checkpoint => {
                 return Err(
                     Error::Usage("checkpoints are off; add the `backup` plugin".into()).into()
@@ -527,6 +542,10 @@ impl Training {
                 model.restore(name, held, trainer)?;
             }
             Request::File(file, request) => outputs.folder_of(name).apply(file, request, folder)?,
+            Request::Model(entry, request @ ModelRequest::RollBack) => {
+                outputs.folder_of(name).find_model(entry, request)?;
+                ranks.request_rollback(Rollback { plugin: name.into(), model: entry.clone() });
+            }
             Request::Model(entry, request) => {
                 folder.lease.check()?;
                 let own = outputs.folder_of(name);

@@ -93,8 +93,17 @@ class Models:
         call("models.check", fspath(name))
 
     def load(self, name: Path) -> None:
-        """Loads a model that this plugin saved."""
+        """Loads a model that this plugin saved, with its optimizer."""
         call("models.load", fspath(name))
+
+    def roll_back(self, name: Path) -> None:
+        """Has every rank load such a model when they next agree, and go on with the next batch."""
+        call("models.roll-back", fspath(name))
+
+    @property
+    def rolling_back(self) -> bool:
+        """Whether a rollback is still waiting for the ranks to agree."""
+        return bool(call("models.rolling-back"))
 
     def remove(self, name: Path) -> None:
         call("models.remove", fspath(name))

@@ -13,8 +13,8 @@ from . import _host
 
 _CHANGES = """best.report collections.request files.publish files.remove hyperparameters.set
 media.image media.text models.hold models.load models.mark-best models.remove models.restore
-models.save models.save-as models.save-file records.finish records.write weights.set
-weights.set-trainable"""
+models.roll-back models.save models.save-as models.save-file records.finish records.write
+weights.set weights.set-trainable"""
 
 
 class TrainBegin:

@@ -151,6 +151,16 @@ impl Models {
         Ok(host::models::load(name)?)
     }
 
+    /// Has every rank load such a model when they next agree, and go on from the step that they are at.
+    pub fn roll_back(&self, name: &str) -> Result {
+        Ok(host::models::roll_back(name)?)
+    }
+
+    /// Whether a rollback is still waiting for the ranks to agree.
+    pub fn rolling_back(&self) -> Result<bool> {
+        Ok(host::models::rolling_back()?)
+    }
+
     /// Removes any entry, if it exists.
     pub fn remove(&self, name: &str) -> Result {
         Ok(host::models::remove(name)?)

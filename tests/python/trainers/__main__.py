@@ -10,7 +10,7 @@ import sys
 import time
 
 from . import VAL_Y, Job, candidates, native
-from .setups import classifiers, raising, ranks
+from .setups import classifiers, healing, raising, ranks
 
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -37,6 +37,8 @@ def attempt(job, results):
             results.send({"result": classifiers.train(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup in ("candidates", "candidate", "stages"):
             results.send({"result": candidates.run(sys.argv[1], job), "ticks": job.ticks})
+        elif job.setup == "healing":
+            results.send({"weights": getattr(healing, sys.argv[1])(job)})
         elif job.setup == "raising":
             raising.train(sys.argv[1], module, job)
         elif job.setup.startswith("ranks."):

@@ -32,6 +32,8 @@ pub enum MilestoneKind {
     Resume,
     /// A model of this name was saved for serving.
     Export(String),
+    /// A plugin put earlier weights back.
+    Rollback,
 }
 
 /// The course of a run, without what a resume has undone.
@@ -149,6 +151,7 @@ fn milestones(lines: impl Iterator<Item = AuditLine>) -> Vec<Milestone> {
             Audit::Model { name, form: Form::Serving, .. } => {
                 (MilestoneKind::Export(name.as_str().into()), epoch)
             }
+            Audit::Rollback { .. } => (MilestoneKind::Rollback, epoch),
             _ => continue,
         };
         kept.push(Milestone { kind, epoch, step });

@@ -56,11 +56,13 @@ fn remarks(run: &Run) -> String {
 fn facts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> String {
     let run = comparison.entries[0].run;
     let (epochs, steps) = run.progress();
-    let resumes = run.history.milestones.iter().filter(|each| each.kind == MilestoneKind::Resume);
+    let count = |kind| run.history.milestones.iter().filter(|each| each.kind == kind).count();
     let mut facts = vec![("condition".to_owned(), run.condition())];
     let counts = [("epochs", epochs), ("steps", steps)].into_iter().filter(|(_, count)| *count > 0);
     facts.extend(counts.map(|(label, count)| (label.into(), count.to_string())));
-    facts.push(("resumes".into(), resumes.count().to_string()));
+    facts.push(("resumes".into(), count(MilestoneKind::Resume).to_string()));
+    let rollbacks = Some(count(MilestoneKind::Rollback)).filter(|&count| count > 0);
+    facts.extend(rollbacks.map(|count| ("rollbacks".into(), count.to_string())));
     if let Some((metric, Reading { value, epoch, step })) = best {
         let at = comparison.count((epoch, step));
         facts.push((format!("best {}", comparison.unit()), at.to_string()));
@@ -81,6 +83,7 @@ fn marks(comparison: &Comparison<'_>, best: Option<Reading>) -> Vec<Mark> {
         let (style, label) = match &milestone.kind {
             MilestoneKind::Checkpoint => ("checkpoint", "checkpoint".into()),
             MilestoneKind::Resume => ("resume", "resumed".into()),
+            MilestoneKind::Rollback => ("rollback", "rolled back".into()),
             MilestoneKind::Export(name) => ("export", format!("exported {name}")),
             _ => continue,
         };

@@ -71,6 +71,8 @@ pub struct Input {
     pub hyperparameters: Map,
     /// Whether this plugin has held weights.
     pub is_holding: bool,
+    /// Whether a rollback waits for the ranks' next agreement.
+    pub is_rolling_back: bool,
     pub weights_origin: WeightsOrigin,
     /// Whether checkpoints are on.
     pub is_resumable: bool,

@@ -45,6 +45,8 @@ pub enum ModelRequest {
         weights_only: bool,
     },
     Load,
+    /// A load that waits until the ranks agree.
+    RollBack,
     Remove,
     MarkBest,
 }
@@ -55,7 +57,7 @@ impl ModelRequest {
         match *self {
             Self::Save(form) | Self::SaveFile(form) => Some(form),
             Self::SaveAs { .. } => Some(Form::Serving),
-            Self::Load | Self::Remove | Self::MarkBest => None,
+            Self::Load | Self::RollBack | Self::Remove | Self::MarkBest => None,
         }
     }
 }
@@ -107,6 +109,7 @@ impl fmt::Display for Request {
             Self::Checkpoint => f.write_str("take a checkpoint"),
             Self::File(name, request) => write!(f, "{} {name}", request.verb()),
             Self::Model(name, ModelRequest::Load) => write!(f, "load the model {name}"),
+            Self::Model(name, ModelRequest::RollBack) => write!(f, "roll back to {name}"),
             Self::Model(name, ModelRequest::Remove) => write!(f, "remove the model {name}"),
             Self::Model(name, ModelRequest::MarkBest) => write!(f, "mark {name} as best"),
             Self::Model(name, _) => write!(f, "save the model {name}"),

@@ -15,7 +15,7 @@ use callbox_core::config::Grant;
 use callbox_core::plugin::{Input, ModelRequest, Question, Reply, Request};
 use callbox_core::text::printable;
 use callbox_core::{
-    Communicator, Error, Form, Halt, Map, Name, Reporter, Result, Tensor, Topic, Trainer,
+    Communicator, Deferred, Error, Form, Halt, Map, Name, Reporter, Result, Tensor, Topic, Trainer,
     TrainerError, TrainerResult, Value,
 };
 use callbox_store::checkpoint::{Checkpoint, Checkpoints, Staging};
@@ -125,16 +125,17 @@ impl Model {
     pub fn describe(
         &self,
         plugin: &PluginInfo,
-        pending: &Map,
+        pending: &Deferred,
         input: &mut Input,
         trainer: &mut dyn Trainer,
     ) -> Result {
         input.is_holding = plugin.has(Grant::Models) && self.held.contains_key(plugin.name());
+        input.is_rolling_back = pending.rollback.is_some();
         if !plugin.has(Grant::Hyperparameters) {
             return Ok(());
         }
         let watched = &plugin.profile.declared.watched;
-        self.overrides.read(watched, pending, trainer, &mut input.hyperparameters)
+        self.overrides.read(watched, &pending.hyperparameters, trainer, &mut input.hyperparameters)
     }
 
     pub fn answer(
@@ -205,6 +206,18 @@ impl Model {
         saved.map_or(Ok(()), |saved| self.saver.discard(&saved))
     }
 
+    /// Has every rank load the model that rank 0 has `found`. Returns whether it has found one.
+    pub fn roll_back(&mut self, found: Option<PathBuf>, trainer: &mut dyn Trainer) -> Result<bool> {
+        let Some(path) = self.group.broadcast("rollback", || Ok(found))? else { return Ok(false) };
+        self.saver.note_change();
+        // What plugins have set since that model was saved still holds.
+        let loaded = self.overrides.record(trainer).and_then(|overrides| {
+            trainer.load(&path).required("load")?;
+            self.overrides.apply(&overrides, trainer)
+        });
+        self.group.barrier("rolled back", loaded).map(|()| true)
+    }
+
     /// Does the trainer's part of a request about the model at `path`. For a save, it returns the
     /// folder that the trainer wrote in.
     pub fn serve(
@@ -215,7 +228,7 @@ impl Model {
         trainer: &mut dyn Trainer,
     ) -> Result<Option<Slot>> {
         let staged = match *request {
-            ModelRequest::MarkBest => return Ok(None),
+            ModelRequest::MarkBest | ModelRequest::RollBack => return Ok(None),
             ModelRequest::Load => return self.saver.load(path, trainer).map(|()| None),
             ModelRequest::Remove => None,
             ModelRequest::Save(form) | ModelRequest::SaveFile(form) => {

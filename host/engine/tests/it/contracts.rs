@@ -6,6 +6,8 @@ use callbox_core::plugin::Request;
 use callbox_core::{Hook, Position};
 use callbox_engine::{Attempt, Event};
 use callbox_test_kit::Toy;
+use callbox_test_kit::large::{Large, Mode};
+use callbox_test_kit::ranks::on_ranks;
 use tempfile::TempDir;
 
 use crate::closures::{Closure, Launch};
@@ -52,6 +54,33 @@ fn names_in_a_plugins_state_are_no_report() {
     let plugins = || vec![("keeper", keeper.clone()), ("backup", plugins::backup(0))];
     for _launch in 0..2 {
         assert_eq!(best(&train_three_epochs(dir.path(), plugins())), None);
+    }
+}
+
+#[test]
+fn a_rollback_gives_every_rank_the_saved_model_and_goes_on_with_the_next_step() {
+    for (ranks, mode) in [(1, Mode::PLAIN), (2, Mode::PLAIN), (2, Mode::SHARDED.reference())] {
+        let dir = TempDir::new().unwrap();
+        let weights = on_ranks(ranks, |group| {
+            let model = &mut Large::new(mode, group.rank());
+            let plugins =
+                vec![("guard", plugins::guard(None, true)), ("backup", plugins::backup(2))];
+            let mut launch = Launch::new(dir.path(), plugins);
+            launch.options.group = Some(group);
+            let mut run = launch.open(model).unwrap();
+            for step in 1..=6 {
+                model.learn(step as u8 * 10);
+                let metrics = &[("loss", if step == 4 { f64::NAN } else { 1.0 })];
+                run.handle(Event::IterationEnd { step, metrics }, model).unwrap();
+                run.handle(Event::ResumePoint, model).unwrap();
+            }
+            run.end(model).unwrap();
+            model.toy.weights.clone()
+        });
+        for (rank, weights) in weights.into_iter().enumerate() {
+            let own = |update: u8| update ^ (rank as u8 * u8::from(mode.sharded));
+            assert_eq!(weights, [10, 20, 50, 60].map(own));
+        }
     }
 }
 

@@ -76,14 +76,25 @@ pub fn plateau() -> Closure {
     plateau
 }
 
-pub fn guard(max_steps: Option<u64>) -> Closure {
-    Closure::on(&[Hook::IterationEnd], move |now| {
-        if now.metric("loss").is_some_and(f64::is_nan) {
-            now.ask(Request::Abort("the loss is NaN".into()));
+/// One that `heals` saves the model with each checkpoint, and answers a NaN by rolling back to it.
+pub fn guard(max_steps: Option<u64>, heals: bool) -> Closure {
+    let mut guard = Closure::on(&[Hook::IterationEnd, Hook::Event], move |now| {
+        if now.call.hook() == Hook::Event {
+            if heals && !now.input.is_rolling_back {
+                now.ask(model("good", ModelRequest::Save(Form::Resumable)));
+                now.remember("saved", 1.0);
+            }
+        } else if now.metric("loss").is_some_and(f64::is_nan) {
+            now.ask(match now.number("saved") {
+                Some(_) => model("good", ModelRequest::RollBack),
+                None => Request::Abort("the loss is NaN".into()),
+            });
         } else if max_steps.is_some_and(|most| now.input.position.step >= most) {
             now.ask(Request::Stop("enough steps".into()));
         }
-    })
+    });
+    guard.declared.events.insert("callbox.checkpoint".into());
+    guard
 }
 
 /// Keeps the newest two exports.

@@ -126,7 +126,7 @@ class ModelTrainer:
     @contextlib.contextmanager
     def during_run(self, start: Start) -> Iterator[None]:
         assert start.extra_state
-        self.extra_state = start.extra_state
+        self._checkpoint, self.extra_state = start.checkpoint, start.extra_state
         self.extra_state.postpone()
         try:
             with self.data.watching_workers():
@@ -177,6 +177,17 @@ class ModelTrainer:
         return write
 
     def load(self, folder: Path) -> None:
+        if folder == self._checkpoint or self.is_ending:
+            self._load_files(folder)
+            return
+        # A plugin is loading an earlier model. The schedule goes on from here, and the running
+        # means, which may hold a NaN, start again.
+        rates = _optimizers.rates(self.model)
+        self._load_files(folder)
+        _optimizers.set_rates(self.model, rates)
+        self.model.reset_metrics()
+
+    def _load_files(self, folder: Path) -> None:
         model, self.validated = self.model, None
         notes = _stored.read_json(folder / _NOTES) if (folder / _NOTES).exists() else {}
         configs = [json.loads((folder / BUILD).read_text()), *notes.get("layers", ())]

@@ -210,10 +210,15 @@ class Training(Network):
         self.validated = super().snapshot() if is_swapped else None
 
     def load(self, folder: Path) -> None:
-        """Loads the weights, unless Lightning is about to restore them with all the rest."""
+        """Loads the weights and the optimizers, unless Lightning is about to restore them."""
         self.validated = None
-        if folder != self.checkpoint:
-            self._load_file(folder)
+        if folder == self.checkpoint:
+            return
+        checkpoint = self._load_file(folder)
+        # The optimizers would otherwise keep the mapped file.
+        states = copy.deepcopy(checkpoint.get("optimizer_states", []))
+        by_optimizer = dict(zip(self._live.optimizers, states, strict=False))
+        self.load_optimizers(by_optimizer, checkpoint[_NOTES], folder)
 
     def reload(self) -> None:
         self._load_file(self.checkpoint)
@@ -234,7 +239,8 @@ class Training(Network):
             self._load_file(folder)
         self.extra_state.restore_model(read_model(folder))
 
-    def _load_file(self, folder: Path) -> None:
+    def _load_file(self, folder: Path) -> dict[str, Any]:
+        """Loads the weights of a checkpoint, and returns all of it."""
         checkpoint = self._read(folder)
         notes, self.validated = checkpoint.get(_NOTES, {}), None
         # WeightAveraging saves its average as the `state_dict`.
@@ -245,6 +251,7 @@ class Training(Network):
         elif training is not None:
             self.validated = super().snapshot() if notes.get("is validated") else None
             self._load_weights(checkpoint, training)
+        return checkpoint
 
     def export(self, folder: Path) -> None:
         if self.validated is None or self._is_ending:

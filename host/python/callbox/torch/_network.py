@@ -195,6 +195,15 @@ class Network(Saving):
         )
         return _optimizers.keeping_types([] if is_converted else self._live.optimizers)
 
+    def load_optimizers(
+        self, states: Mapping[Any, Any], notes: Mapping[str, Any], folder: Path
+    ) -> None:
+        """Gives each optimizer its state from a model that a plugin saved. Schedules go on."""
+        with self.keeping_types(notes), _optimizers.keeping_rates(self._live.optimizers):
+            for optimizer, state in states.items():
+                state = _shards.fill_optimizer(optimizer, state, folder, self._mesh())
+                _optimizers.load_earlier(optimizer, state)
+
     def check(self, notes: Mapping[str, Any], folder: Path) -> None:
         live = self.fingerprints()
         saved = {}

@@ -23,6 +23,7 @@ from ._tensors import is_shard, local
 # An optimizer that is stepped in some way of its own never calls the hook.
 _MOST_BATCHES_TO_A_FIRST_STEP = 256
 _UNREDUCED = "unreduced"
+_SCHEDULED = "lr", "initial_lr", "max_lr", "min_lr", "momentum", "betas", "weight_decay"
 
 
 def with_inner(optimizers: Iterable[Any]) -> list[Any]:
@@ -46,6 +47,28 @@ def load(optimizer: Any, state: dict[str, Any]) -> None:
     if is_zero(optimizer):
         # ZeRO would keep a second copy of this rank's state, which it never uses.
         optimizer.state.clear()
+
+
+def load_earlier(part: Any, state: Any) -> None:
+    """Loads any part. An optimizer's state may be from before some of its groups were added."""
+    is_optimizer = hasattr(part, "param_groups") and "param_groups" in state
+    later = part.param_groups[len(state["param_groups"]) :] if is_optimizer else []
+    if later:
+        del part.param_groups[-len(later) :]
+    load(part, state)
+    if later:
+        part.param_groups.extend(later)
+
+
+@contextlib.contextmanager
+def keeping_rates(optimizers: list[Any]) -> Iterator[None]:
+    """Keeps what a schedule sets as it is now, while earlier moments are loaded."""
+    kept = [
+        {key: group[key] for key in _SCHEDULED if key in group} for group in _groups(optimizers)
+    ]
+    yield
+    for group, settings in zip(_groups(optimizers), kept, strict=False):
+        group.update(settings)
 
 
 @contextlib.contextmanager

@@ -78,6 +78,7 @@ class State(Network):
         self._reader = Reader(self._workers)
         self._data: Any = None
         self._earlier_settings: dict[str, Any] | None = None
+        self._is_training = False
         self._is_other_stage = False
         """Whether rank 0's files do not fit this rank, until it has loaded its own."""
         self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
@@ -103,6 +104,8 @@ class State(Network):
             self._is_other_stage = bool(start.checkpoint) and self.differences.has_other_layout()
             if start.wants_gradients:
                 held.enter_context(self._answers.watching_gradients())
+            self._is_training = True
+            held.callback(setattr, self, "_is_training", False)
             yield
 
     def state_roots(self) -> dict[str, object]:
@@ -156,10 +159,19 @@ class State(Network):
         self._load_base(notes.get("base", {}), folder)
         self.add_late_groups(notes)
         inner = self._inner_optimizers()
-        with self.keeping_types(notes):
-            for name, part in (self._parts | self._loaders).items():
+        parts, goes_on = (
+            self._parts | self._loaders,
+            self._is_training and folder != self.checkpoint,
+        )
+        if goes_on:
+            # A plugin is loading an earlier model, and the schedule and the data go on from here.
+            staying = {*map(id, self._live.schedulers)}
+            parts = {name: part for name, part in self._parts.items() if id(part) not in staying}
+        rates = _optimizers.keeping_rates(self._live.optimizers if goes_on else [])
+        with self.keeping_types(notes), rates:
+            for name, part in parts.items():
                 if name in states:
-                    _load_part(part, self._fill(part, states[name], folder))
+                    _optimizers.load_earlier(part, self._fill(part, states[name], folder))
                 elif name in self._parts:
                     warn_inexact(f"the checkpoint has no `{name}`")
             for optimizer, state in zip(inner, notes.get("inner", ()), strict=False):
@@ -333,14 +345,3 @@ def _each(parts: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from _each(members, f"{prefix}{name}.")
         elif part is not None:
             yield f"{prefix}{name}", part
-
-
-def _load_part(part: Any, state: Any) -> None:
-    is_optimizer = hasattr(part, "param_groups") and "param_groups" in state
-    # A plugin may load a model from before some groups were added.
-    later = part.param_groups[len(state["param_groups"]) :] if is_optimizer else []
-    if later:
-        del part.param_groups[-len(later) :]
-    _optimizers.load(part, state)
-    if later:
-        part.param_groups.extend(later)

@@ -166,14 +166,16 @@ class Training(Network):
         return super().save_later(folder)
 
     def load(self, folder: Path) -> None:
-        """Loads the weights. On a resume, the Trainer itself then restores all the rest."""
-        if (folder / _NOTES).exists():
-            _stored.read_json(folder / _NOTES)  # This refuses a later release's files.
+        """Loads the weights and the optimizer. On a resume, the Trainer itself loads the latter."""
+        notes = _stored.read_json(folder / _NOTES) if (folder / _NOTES).exists() else {}
         if not (self.saves_in_parts() or _shards.is_saved_in(folder)):
             _weights.load(self._trainer, folder)
         elif self._has_begun:
             # Before that, the Trainer may have yet to shard the model.
             _weights.copy_into(self._live.module, self._read_weights(folder))
+        if self._has_begun and folder != self.checkpoint and (folder / _OPTIMIZER).exists():
+            states = {self._bare_optimizer(): _read(folder / _OPTIMIZER)}
+            self.load_optimizers(states, notes, folder)
 
     def export(self, folder: Path) -> None:
         if not self.saves_in_parts() or _weights.gathers_for_itself(self._trainer):

@@ -85,6 +85,11 @@ pub enum Audit {
         user: String,
         answer: String,
     },
+    /// Every rank has loaded this model, and training has gone on from the step that it was at.
+    Rollback {
+        plugin: String,
+        model: Name,
+    },
     Rewind {
         checkpoint: u64,
     },

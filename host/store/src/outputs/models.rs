@@ -66,14 +66,15 @@ impl SavedModels {
 
     /// Refuses a request that cannot be carried out, before the trainer does anything for it.
     pub fn check(&self, name: &Name, request: &ModelRequest, path: &Path) -> Result {
+        use ModelRequest::{Load, MarkBest, RollBack};
         let outer = name.ancestors().skip(1).find(|above| self.by_name.contains_key(above));
         let saved_as = self.by_name.get(name).map(|(_, saved)| saved.record.form);
         Err(Error::Usage(match (outer, request, saved_as) {
             (Some(outer), ..) => format!("that would alter the model {outer}"),
-            (_, ModelRequest::Load | ModelRequest::MarkBest, None) => {
+            (_, Load | RollBack | MarkBest, None) => {
                 "this plugin has saved no such model in this run".into()
             }
-            (_, ModelRequest::Load, Some(form)) if form == Form::Serving || path.is_file() => {
+            (_, Load | RollBack, Some(form)) if form == Form::Serving || path.is_file() => {
                 "it was saved for serving, or as a file".into()
             }
             _ => return Ok(()),

@@ -26,6 +26,7 @@ pub enum Request {
     FinishRecords(String),
     SaveModel(String, Form),
     LoadModel(String),
+    RollBack(String),
     RemoveModel(String),
     MarkBest(String),
     Hold,
@@ -308,6 +309,8 @@ interfaces! { fake;
         fn save_file(name: &str, form: Form) -> Answer { fake.ask(Request::SaveModel(name.into(), form)) }
         fn save_as(name: &str, _: bool) -> Answer { fake.ask(Request::SaveModel(name.into(), Form::Serving)) }
         fn load(name: &str) -> Answer { fake.ask(Request::LoadModel(name.into())) }
+        fn roll_back(name: &str) -> Answer { fake.ask(Request::RollBack(name.into())) }
+        fn rolling_back() -> Answer<bool> { Ok(false) }
         fn remove(name: &str) -> Answer { fake.ask(Request::RemoveModel(name.into())) }
         fn mark_best(name: &str) -> Answer { fake.ask(Request::MarkBest(name.into())) }
         fn hold() -> Answer { fake.ask(Request::Hold) }

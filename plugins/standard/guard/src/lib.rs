@@ -1,5 +1,6 @@
 //! The `guard` plugin.
 
+mod healing;
 mod rules;
 
 use std::num::NonZeroU64;
@@ -8,7 +9,8 @@ use callbox_plugin::{
     Choice, Grant, Hook, Plugin, Result, Run, Settings, Setup, State, Tensor, bail, plugin,
 };
 
-use rules::Stall;
+use healing::Healing;
+use rules::{Level, Stall};
 
 const IMPORTANCE: &str = "feature_importance/weight/";
 
@@ -17,13 +19,24 @@ const IMPORTANCE: &str = "feature_importance/weight/";
 pub struct Guard {
     /// A metric that stops training if it is NaN or infinite, checked at every iteration.
     non_finite: Option<String>,
+    /// A loss that may be at most `spike_factor` times the highest of its last 50 values.
+    spike: Option<String>,
+    /// More than 1.
+    #[default(2.0)]
+    spike_factor: f64,
     /// Stop once all attempts together have taken this many seconds.
     max_seconds: Option<f64>,
     /// Stop at this step.
     max_steps: Option<NonZeroU64>,
-    /// What the three rules below do.
+    /// What a spike and the three rules below do. "rollback" answers a spike or a non-finite value with the last good model, and warns of the rest.
     #[default(Action::Warn)]
     action: Action,
+    /// After this many rollbacks, the next finding stops training.
+    #[default(3)]
+    max_rollbacks: u64,
+    /// For rollbacks, the model is saved whenever a plugin asks for a checkpoint, and at least once in this many steps.
+    #[default(NonZeroU64::new(1000).unwrap())]
+    save_steps: NonZeroU64,
     /// A loss that must fall by `min_decrease` within every `window` evaluations.
     not_decreasing: Option<String>,
     /// As a share of the loss.
@@ -48,6 +61,7 @@ pub struct Guard {
 enum Action {
     Warn,
     Stop,
+    Rollback,
 }
 
 #[derive(Default, State)]
@@ -59,6 +73,10 @@ pub struct Findings {
     stall: Stall,
     /// The latest training loss, which may come in another evaluation than the validation loss.
     train_loss: Option<f64>,
+    /// The metrics of `non_finite` and `spike` that have come with an iteration.
+    per_iteration: Vec<String>,
+    level: Level,
+    healing: Healing,
 }
 
 #[plugin]
@@ -76,7 +94,21 @@ impl Plugin for Guard {
         if numbers.any(|number| number.is_nan() || number < 0.0) {
             bail!("`max_seconds`, `min_decrease`, `max_gap` and `max_share` must be 0 or more");
         }
-        let every = match self.non_finite.is_some() || self.max_seconds.is_some() {
+        if self.spike_factor.is_nan() || self.spike_factor <= 1.0 {
+            bail!("`spike_factor` must be more than 1");
+        }
+        let judges_losses = self.non_finite.is_some() || self.spike.is_some();
+        if self.heals() {
+            if !judges_losses || setup.boosting() {
+                bail!(
+                    "`action = \"rollback\"` needs `non_finite` or `spike`, and is not for boosting"
+                );
+            }
+            setup.need(Grant::Models);
+            setup.watch_event("callbox.checkpoint")?;
+        }
+        setup.subscribe(Hook::Event, self.heals().into());
+        let every = match judges_losses || self.max_seconds.is_some() {
             true => 1,
             false => self.max_steps.map_or(0, u64::from),
         };
@@ -90,12 +122,19 @@ impl Plugin for Guard {
     }
 
     fn iteration_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        self.check_finite(findings, run)?;
+        let is_sound = self.judge_losses(Hook::IterationEnd, findings, run)?;
+        if is_sound && self.heals() && findings.healing.is_older_than(self.save_steps.get(), run) {
+            findings.healing.save_model(run)?;
+        }
         self.check_budget(run)
     }
 
+    fn event(&self, findings: &mut Findings, run: &Run) -> Result {
+        findings.healing.save_model(run)
+    }
+
     fn evaluation_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        self.check_finite(findings, run)?;
+        self.judge_losses(Hook::EvaluationEnd, findings, run)?;
         if let Some(metric) = &self.not_decreasing
             && let Some(loss) = findings.read(metric, run)
             && findings.stall.observe(loss, self.min_decrease, [run.epoch, run.step])
@@ -140,8 +179,11 @@ impl Plugin for Guard {
     }
 
     fn train_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        let named =
-            self.non_finite.iter().chain(&self.not_decreasing).chain(self.overfit.iter().flatten());
+        if self.heals() {
+            findings.healing.finish(run)?;
+        }
+        let named = [&self.non_finite, &self.spike, &self.not_decreasing].into_iter().flatten();
+        let named = named.chain(self.overfit.iter().flatten());
         for metric in named.filter(|metric| !findings.seen.contains(metric)) {
             run.warn(&format!("there was no metric `{metric}`, so its rule was never checked"));
         }
@@ -150,12 +192,46 @@ impl Plugin for Guard {
 }
 
 impl Guard {
-    fn check_finite(&self, findings: &mut Findings, run: &Run) -> Result {
-        let Some(metric) = &self.non_finite else { return Ok(()) };
-        match findings.read(metric, run) {
-            Some(value) if !value.is_finite() => run.abort(&format!("{metric} is {value}")),
-            _ => Ok(()),
+    fn heals(&self) -> bool {
+        self.action == Action::Rollback
+    }
+
+    /// Applies `non_finite` and `spike` to the metrics of a hook. Returns whether both have held.
+    fn judge_losses(&self, hook: Hook, findings: &mut Findings, run: &Run) -> Result<bool> {
+        if self.heals() && run.models.rolling_back()? {
+            return Ok(false);
         }
+        // An epoch's mean of the iterations' losses is on another scale than they are, and still
+        // holds what a rollback has mended.
+        let finite = findings.read_loss(&self.non_finite, hook, !self.heals(), run);
+        let spiking = findings.read_loss(&self.spike, hook, false, run);
+
+        let non_finite = finite.iter().chain(&spiking).find(|(_, value)| !value.is_finite());
+        let finding = match (non_finite, spiking) {
+            (Some((metric, value)), _) => Some(format!("{metric} is {value}")),
+            (None, Some((metric, value))) => {
+                findings.level.observe(value, self.spike_factor).map(|highest| {
+                    format!(
+                        "{metric} has jumped to {} from at most {}",
+                        value as f32, highest as f32
+                    )
+                })
+            }
+            (None, None) => None,
+        };
+        match &finding {
+            Some(finding) if self.heals() => {
+                findings.healing.roll_back(finding, self.max_rollbacks, run)?;
+            }
+            Some(finding) if non_finite.is_some() => run.abort(finding)?,
+            Some(finding) => self.report("spike", finding, findings, run)?,
+            None if self.heals() && (finite.is_some() || spiking.is_some()) => {
+                let updates_since = u64::from(hook == Hook::IterationEnd);
+                findings.healing.vouch_for(run.step.saturating_sub(updates_since), run)?;
+            }
+            None => {}
+        }
+        Ok(finding.is_none())
     }
 
     fn check_budget(&self, run: &Run) -> Result {
@@ -182,11 +258,70 @@ impl Guard {
 }
 
 impl Findings {
+    /// A loss that has come with iterations is read from an evaluation only if `takes_means`.
+    fn read_loss<'a>(
+        &mut self,
+        metric: &'a Option<String>,
+        hook: Hook,
+        takes_means: bool,
+        run: &Run,
+    ) -> Option<(&'a str, f64)> {
+        let metric = metric.as_ref()?;
+        let (value, is_per_iteration) =
+            (self.read(metric, run)?, self.per_iteration.contains(metric));
+        if hook == Hook::IterationEnd && !is_per_iteration {
+            self.per_iteration.push(metric.clone());
+        }
+        (hook == Hook::IterationEnd || takes_means || !is_per_iteration).then_some((metric, value))
+    }
+
     fn read(&mut self, metric: &String, run: &Run) -> Option<f64> {
         let value = run.metric(metric)?;
         if !self.seen.contains(metric) {
             self.seen.push(metric.clone());
         }
         Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use callbox_plugin::testing::{Harness, Request};
+    use callbox_plugin::{Form, Value};
+
+    use super::Guard;
+
+    fn healer(rule: &str) -> Harness<Guard> {
+        let action = ("action", "rollback".into());
+        Harness::new(&[(rule, "loss".into()), action, ("max_rollbacks", 1.into())]).unwrap()
+    }
+
+    fn step(guard: &mut Harness<Guard>, loss: f64) -> Vec<Request> {
+        let requests = guard.iteration_end(&[("loss", loss)]).unwrap();
+        guard.resume().unwrap();
+        requests
+    }
+
+    #[test]
+    fn goes_back_past_a_model_that_no_loss_has_vouched_for_and_then_gives_up() {
+        let guard = &mut healer("non_finite");
+        assert_eq!(step(guard, 1.0), [Request::SaveModel("step-1".into(), Form::Resumable)]);
+        step(guard, 1.0);
+        guard.event("callbox.checkpoint", Value::Null).unwrap();
+        let back = [Request::RemoveModel("step-2".into()), Request::RollBack("step-1".into())];
+        assert_eq!(step(guard, f64::NAN), back);
+        assert_eq!(guard.epoch_end(&[("loss", f64::NAN)]).unwrap(), []);
+        let spent = "loss is inf, and `max_rollbacks` (1) is spent";
+        assert_eq!(step(guard, f64::INFINITY), [Request::Abort(spent.into())]);
+    }
+
+    #[test]
+    fn a_spike_is_judged_against_the_highest_recent_loss() {
+        for (usual, within, spike) in [(1.0, 1.9, 3.9), (-4.0, -2.0, 1.0)] {
+            let guard = &mut healer("spike");
+            (0..10).for_each(|_| drop(step(guard, usual)));
+            assert_eq!(step(guard, within), []);
+            assert_eq!(step(guard, spike), [Request::RollBack("step-1".into())]);
+        }
     }
 }

@@ -23,6 +23,32 @@ impl Stall {
     }
 }
 
+/// The latest values of a loss, spikes aside.
+#[derive(Default, State)]
+pub struct Level {
+    recent: Vec<f64>,
+}
+
+impl Level {
+    const WINDOW: usize = 50;
+    /// With fewer values than this, nothing is known of the loss's usual swings.
+    const FEWEST: usize = 10;
+
+    /// Takes a loss in, unless it is a spike: then it returns the highest of the recent values.
+    pub fn observe(&mut self, loss: f64, factor: f64) -> Option<f64> {
+        let highest = self.recent.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        // By the distance, so that it also holds for a loss below zero.
+        if self.recent.len() >= Self::FEWEST && loss - highest > (factor - 1.0) * highest.abs() {
+            return Some(highest);
+        }
+        if self.recent.len() == Self::WINDOW {
+            self.recent.remove(0);
+        }
+        self.recent.push(loss);
+        None
+    }
+}
+
 pub fn gap((train, validation): (f64, f64)) -> f64 {
     (validation - train) / train.abs()
 }

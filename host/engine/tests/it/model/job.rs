@@ -35,6 +35,8 @@ pub struct Job {
     pub max_steps: Option<u64>,
     /// The step whose training loss is NaN.
     pub nan_at: Option<u64>,
+    /// Whether a NaN is answered with a rollback.
+    pub heals: bool,
     pub mode: Mode,
     /// How many steps a background write lasts, unless the host waits for it.
     pub steps_per_write: u64,
@@ -199,7 +201,7 @@ impl Job {
             ("stop", plugins::early_stop(self.patience)),
             ("backup", backup),
             ("plateau", plugins::plateau()),
-            ("guard", plugins::guard(self.max_steps)),
+            ("guard", plugins::guard(self.max_steps, self.heals)),
             ("best", plugins::best_model("val_loss")),
             ("export", plugins::export(self.export_steps)),
             ("rows", plugins::shards()),

@@ -22,11 +22,16 @@ fn jobs() -> impl Strategy<Value = Job> {
     ]);
     let shape = (1..=3_usize, 1..5_u64, lengths, style, prop::collection::vec(1..9_u8, 1..12));
     let intervals = (1..4_u64, 1..6_u64, 0..5_u64, 1..6_u64);
-    let stops = (1..6_u64, prop::option::of(1..14_u64), prop::option::weighted(0.2, 1..14_u64));
+    let stops = (
+        1..6_u64,
+        prop::option::of(1..14_u64),
+        prop::option::weighted(0.4, 1..14_u64),
+        any::<bool>(),
+    );
     (shape, intervals, stops).prop_map(|(shape, intervals, stops)| {
         let (ranks, sync_every, epoch_lengths, style, losses) = shape;
         let (resume_every, evaluate_every, backup_steps, export_steps) = intervals;
-        let (patience, max_steps, nan_at) = stops;
+        let (patience, max_steps, nan_at, heals) = stops;
         Job {
             ranks,
             sync_every,
@@ -40,6 +45,7 @@ fn jobs() -> impl Strategy<Value = Job> {
             patience,
             max_steps,
             nan_at,
+            heals,
             mode: Mode::PLAIN,
             steps_per_write: 1,
             keep_every: None,

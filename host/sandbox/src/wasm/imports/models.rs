@@ -46,6 +46,15 @@ impl Host for Context {
         self.queue_model(&name, ModelRequest::Load)
     }
 
+    fn roll_back(&mut self, name: String) -> Answer {
+        self.queue_model(&name, ModelRequest::RollBack)
+    }
+
+    fn rolling_back(&mut self) -> Answer<bool> {
+        self.require(Grant::Models)?;
+        Ok(self.input.is_rolling_back)
+    }
+
     fn remove(&mut self, name: String) -> Answer {
         self.queue_model(&name, ModelRequest::Remove)
     }
