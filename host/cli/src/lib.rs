@@ -6,7 +6,6 @@ mod go_back;
 pub mod metric_log;
 mod new;
 mod player;
-mod protobuf;
 mod replay;
 mod report;
 mod runs;

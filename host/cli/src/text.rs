@@ -48,6 +48,11 @@ pub fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
         .collect()
 }
 
+/// Widens by way of text, so that 0.1 does not become 0.10000000149.
+pub fn widen(number: f32) -> f64 {
+    number.to_string().parse().unwrap_or(f64::NAN)
+}
+
 #[cfg(test)]
 mod tests {
     use super::{duration, natural_key, rate};

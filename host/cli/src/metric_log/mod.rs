@@ -2,6 +2,7 @@
 
 mod cell;
 mod csv;
+mod event;
 mod events;
 mod jsonl;
 mod positions;

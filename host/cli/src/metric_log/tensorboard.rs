@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use callbox::tfrecord::Reader;
 use indexmap::IndexMap;
+use prost::Message;
 
+use super::event::Event;
 use super::{Place, Row, is_validation, transformers};
-use crate::protobuf::{Field, fields, float};
 
 /// Keras and the `tensorboard` plugin write one run to these two folders.
 const HALVES: [&str; 2] = ["train", "validation"];
@@ -93,7 +94,8 @@ impl Half {
         for index in 0.. {
             match reader.next_record() {
                 Ok(Some(event)) => {
-                    self.take(event).with_context(|| format!("record {index} is not an event"))?;
+                    let event = Event::decode(event).ok();
+                    self.take(event.with_context(|| format!("record {index} is not an event"))?);
                 }
                 Ok(None) => break,
                 Err(error) if index == 0 => return Err(error.into()),
@@ -107,75 +109,22 @@ impl Half {
     }
 
     /// As in TensorBoard, a restart or a step that goes back drops what was there from that step.
-    fn take(&mut self, event: &[u8]) -> Option<()> {
-        let event = fields(event)?;
-        let step = event.iter().find_map(|field| match field {
-            (2, Field::Varint(step)) => Some(*step),
-            _ => None,
-        });
-        let step = step.unwrap_or(0);
+    fn take(&mut self, event: Event) {
+        let step = event.step();
         let cut =
             |curve: &mut Vec<(u64, f64)>| curve.truncate(curve.partition_point(|at| at.0 < step));
-        for field in event {
-            match field {
-                (7, Field::Sized(log)) if is_restart(log) => self.curves.values_mut().for_each(cut),
-                (5, Field::Sized(summary)) => {
-                    for (tag, value) in fields(summary)?.into_iter().filter_map(scalar) {
-                        if tag == "train/train_runtime" {
-                            self.ended_at = Some(step);
-                        } else if self.ended_at != Some(step) {
-                            let curve = self.curves.entry(tag).or_default();
-                            cut(curve);
-                            curve.push((step, value));
-                        }
-                    }
-                }
-                _ => {}
+        if event.is_restart() {
+            self.curves.values_mut().for_each(cut);
+        }
+        for (tag, value) in event.scalars() {
+            if tag == "train/train_runtime" {
+                self.ended_at = Some(step);
+            } else if self.ended_at != Some(step) {
+                let curve = self.curves.entry(tag).or_default();
+                cut(curve);
+                curve.push((step, value));
             }
         }
-        Some(())
-    }
-}
-
-/// Whether a `SessionLog` has the status `START`.
-fn is_restart(log: &[u8]) -> bool {
-    fields(log).unwrap_or_default().iter().any(|field| matches!(field, (1, Field::Varint(1))))
-}
-
-/// The tag and number of a `Summary.Value`, unless it is a histogram, an image or the like.
-fn scalar((_, value): (u64, Field<'_>)) -> Option<(String, f64)> {
-    let Field::Sized(value) = value else { return None };
-    let (mut tag, mut number) = (None, None);
-    for field in fields(value)? {
-        match field {
-            (1, Field::Sized(text)) => tag = Some(String::from_utf8_lossy(text).into()),
-            (2, Field::Fixed32(bytes)) => number = Some(float(bytes)),
-            (8, Field::Sized(tensor)) => number = number_in_tensor(tensor),
-            _ => {}
-        }
-    }
-    tag.zip(number)
-}
-
-/// The value of a `TensorProto` that is one float or double.
-fn number_in_tensor(tensor: &[u8]) -> Option<f64> {
-    const FLOAT: u64 = 1;
-    const DOUBLE: u64 = 2;
-    let (mut kind, mut bytes) = (0, Vec::new());
-    for field in fields(tensor)? {
-        match field {
-            (1, Field::Varint(dtype)) => kind = dtype,
-            (2, Field::Sized(shape)) if !shape.is_empty() => return None,
-            (4..=6, Field::Sized(content)) => bytes = content.into(),
-            (5, Field::Fixed32(content)) => bytes = content.into(),
-            (6, Field::Fixed64(content)) => bytes = content.into(),
-            _ => {}
-        }
-    }
-    match kind {
-        FLOAT => bytes.try_into().ok().map(float),
-        DOUBLE => bytes.try_into().ok().map(f64::from_le_bytes),
-        _ => None,
     }
 }
 

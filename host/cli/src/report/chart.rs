@@ -1,8 +1,9 @@
 //! Curves on one pair of axes, as SVG.
 
 use std::collections::HashSet;
-use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
+
+use maud::{Markup, Render, html};
 
 use super::axis::Axis;
 use super::html::Text;
@@ -32,8 +33,7 @@ pub struct Mark {
 
 pub struct Chart<'a> {
     pub title: &'a str,
-    /// The markup above it.
-    pub caption: String,
+    pub caption: Markup,
     pub unit: &'static str,
     /// Whether it takes a whole row of the page.
     pub is_wide: bool,
@@ -49,8 +49,8 @@ struct Frame {
     bottom: f64,
 }
 
-impl Display for Chart<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Render for Chart<'_> {
+    fn render(&self) -> Markup {
         let (width, height, class) =
             if self.is_wide { (1072.0, 380.0, "wide") } else { (520.0, 262.0, "half") };
         let (right, bottom) = (width - 12.0, height - 42.0);
@@ -61,71 +61,84 @@ impl Display for Chart<'_> {
         let up = Axis::fitting(points().map(|point| point.1), heights);
         let frame = Frame { across, up, right, bottom };
 
-        let scale = if frame.up.is_logarithmic() { "<small>log scale</small>" } else { "" };
-        write!(f, r#"<figure class="{class}"><figcaption>{}{scale}</figcaption>"#, self.caption)?;
-        write!(
-            f,
-            r#"<svg viewBox="0 0 {width} {height}" role="img" aria-label="{}">"#,
-            Text(self.title)
-        )?;
-        frame.draw_axes(f, self.unit)?;
-        frame.draw_marks(f, self.marks, self.unit)?;
-        self.curves.iter().try_for_each(|curve| frame.draw_curve(f, curve))?;
-        writeln!(f, "</svg></figure>")
+        html! {
+            figure class=(class) {
+                figcaption { (self.caption) @if frame.up.is_logarithmic() { small { "log scale" } } }
+                svg viewBox={ "0 0 " (whole(width)) " " (whole(height)) } role="img" aria-label=(Text(self.title)) {
+                    (frame.axes(self.unit))
+                    (frame.marks(self.marks, self.unit))
+                    @for curve in &self.curves { (frame.curve(curve)) }
+                }
+            }
+        }
     }
 }
 
 impl Frame {
-    fn draw_axes(&self, f: &mut Formatter<'_>, unit: &str) -> fmt::Result {
+    fn axes(&self, unit: &str) -> Markup {
         let Self { across, up, right, bottom } = self;
-        for tick in up.ticks(0.0) {
-            let (y, label) = (up.place(tick), number(tick));
-            write!(f, r#"<path class="grid" d="M{LEFT} {y:.1}H{right}"/>"#)?;
-            write!(f, r#"<text x="56" y="{y:.1}" dy="4" text-anchor="end">{label}</text>"#)?;
+        html! {
+            @for tick in up.ticks(0.0) {
+                @let y = tenths(up.place(tick));
+                path.grid d=(format!("M{LEFT} {y}H{right}")) {}
+                text x="56" y=(y) dy="4" text-anchor="end" { (number(tick)) }
+            }
+            @for tick in across.ticks(1.0) {
+                @let x = tenths(across.place(tick));
+                text x=(x) y=(whole(bottom + 23.0)) text-anchor="middle" { (tick.to_string()) }
+            }
+            text x=(whole(*right)) y=(whole(bottom + 38.0)) text-anchor="end" { (unit) }
         }
-        for tick in across.ticks(1.0) {
-            let (x, y) = (across.place(tick), bottom + 23.0);
-            write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{tick}</text>"#)?;
-        }
-        write!(f, r#"<text x="{right}" y="{}" text-anchor="end">{unit}</text>"#, bottom + 38.0)
     }
 
-    fn draw_marks(&self, f: &mut Formatter<'_>, marks: &[Mark], unit: &str) -> fmt::Result {
+    fn marks(&self, marks: &[Mark], unit: &str) -> Markup {
         let mut drawn = HashSet::new();
-        for Mark { at, style, label } in marks {
-            let x = self.across.place(*at);
-            let shape = match *style {
-                _ if !drawn.insert((*style, x as u32)) => continue,
-                "checkpoint" => format!("{}v9", self.bottom),
-                "export" => "16l4 -8h-8z".into(),
-                _ => format!("18V{}", self.bottom),
-            };
-            let title = format!("<title>{unit} {at}: {}</title>", Text(label));
-            write!(f, r#"<path class="mark {style}" d="M{x:.1} {shape}">{title}</path>"#)?;
-        }
-        Ok(())
-    }
-
-    fn draw_curve(&self, f: &mut Formatter<'_>, curve: &Curve<'_>) -> fmt::Result {
-        let place = |&(x, y): &Point| (self.across.place(x), self.up.place(y));
-        write!(f, r#"<g class="{}"><title>{}</title>"#, curve.style, Text(curve.label))?;
-        write!(f, r#"<path class="curve" d=""#)?;
-        // A value that is not finite leaves a gap.
-        for stretch in thinned(&curve.points).split(|point| !point.1.is_finite()) {
-            for (index, (x, y)) in stretch.iter().map(place).enumerate() {
-                if index == 0 {
-                    write!(f, "M{x:.1} {y:.1}h0")?;
-                } else {
-                    write!(f, "L{x:.1} {y:.1}")?;
+        let placed = marks.iter().map(|mark| (self.across.place(mark.at), mark));
+        let shape = |style| match style {
+            "checkpoint" => format!("{}v9", self.bottom),
+            "export" => "16l4 -8h-8z".into(),
+            _ => format!("18V{}", self.bottom),
+        };
+        html! {
+            @for (x, Mark { at, style, label }) in placed {
+                @if drawn.insert((*style, x as u32)) {
+                    path class={ "mark " (style) } d={ "M" (tenths(x)) " " (shape(style)) } {
+                        title { (format!("{unit} {at}: ")) (Text(label)) }
+                    }
                 }
             }
         }
-        write!(f, r#""/>"#)?;
-        if let Some((x, y)) = curve.best.filter(|best| best.1.is_finite()).as_ref().map(place) {
-            write!(f, r#"<circle cx="{x:.1}" cy="{y:.1}" r="4"/>"#)?;
-        }
-        write!(f, "</g>")
     }
+
+    fn curve(&self, curve: &Curve<'_>) -> Markup {
+        let place = |&(x, y): &Point| (self.across.place(x), self.up.place(y));
+        let step = |(index, (x, y)): (usize, Point)| match index {
+            0 => format!("M{x:.1} {y:.1}h0"),
+            _ => format!("L{x:.1} {y:.1}"),
+        };
+        // A value that is not finite leaves a gap.
+        let line: String = thinned(&curve.points)
+            .split(|point| !point.1.is_finite())
+            .flat_map(|stretch| stretch.iter().map(place).enumerate().map(step))
+            .collect();
+        html! {
+            g class=(curve.style) {
+                title { (Text(curve.label)) }
+                path.curve d=(line) {}
+                @if let Some((x, y)) = curve.best.filter(|best| best.1.is_finite()).as_ref().map(place) {
+                    circle cx=(tenths(x)) cy=(tenths(y)) r="4" {}
+                }
+            }
+        }
+    }
+}
+
+fn whole(length: f64) -> String {
+    format!("{length:.0}")
+}
+
+fn tenths(length: f64) -> String {
+    format!("{length:.1}")
 }
 
 fn thinned(curve: &[Point]) -> Vec<Point> {

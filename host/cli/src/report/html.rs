@@ -1,46 +1,41 @@
-//! Values as they appear in the page.
+//! Values as they appear in the page. `html!` escapes whatever is not markup already.
 
-use std::fmt::{self, Write};
+use maud::{Markup, Render, html};
 
 use crate::runs::Entry;
 use crate::text::cut;
 
-pub const NO_METRICS: &str = "<p>No epoch or evaluation has reported a metric.</p>\n";
-
-/// Somebody else's text, which must not become markup.
+/// Somebody else's text, without the control characters that could disguise it.
 pub struct Text<'a>(pub &'a str);
 
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = self.0.lines().map(callbox::printable).collect::<Vec<_>>().join("\n");
-        lines.chars().try_for_each(|c| match c {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-            c => f.write_char(c),
-        })
+impl Render for Text<'_> {
+    fn render_to(&self, page: &mut String) {
+        self.0.lines().map(callbox::printable).collect::<Vec<_>>().join("\n").render_to(page);
     }
+}
+
+pub fn no_metrics() -> Markup {
+    html! { p { "No epoch or evaluation has reported a metric." } }
 }
 
 /// A row of labelled figures.
-pub fn facts(facts: &[(String, String)]) -> String {
-    format!(
-        "<dl>{}</dl>",
-        facts.iter().map(|(label, value)| fact(label, value)).collect::<String>()
-    )
+pub fn facts(facts: &[(String, String)]) -> Markup {
+    html! { dl { @for (label, value) in facts { (fact(label, value)) } } }
 }
 
 /// A section with some of a run's hyperparameters, or nothing if there are none.
-pub fn hyperparameters(title: &str, entry: &Entry<'_>, is_shown: impl Fn(&str) -> bool) -> String {
+pub fn hyperparameters(title: &str, entry: &Entry<'_>, is_shown: impl Fn(&str) -> bool) -> Markup {
     let names = entry.hyperparameters.keys().filter(|name| is_shown(name));
-    let facts: String = names
-        .filter_map(|name| Some(fact(name, &cut(&entry.hyperparameter(name)?, 200))))
-        .collect();
-    if facts.is_empty() {
-        facts
-    } else {
-        format!("<h2>{title}</h2>\n<dl class=\"small\">{facts}</dl>\n")
+    let shown: Vec<_> =
+        names.filter_map(|name| Some((name, entry.hyperparameter(name)?))).collect();
+    html! {
+        @if !shown.is_empty() {
+            h2 { (title) }
+            dl.small { @for (name, value) in shown { (fact(name, &cut(&value, 200))) } }
+        }
     }
 }
 
-fn fact(label: &str, value: &str) -> String {
-    format!("<div><dt>{}<dd>{}</div>", Text(label), Text(value))
+fn fact(label: &str, value: &str) -> Markup {
+    html! { div { dt { (Text(label)) } dd { (Text(value)) } } }
 }

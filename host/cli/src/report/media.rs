@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use callbox::PluginStatus;
+use maud::{Markup, html};
 
 use super::html::Text;
 use crate::text::cut;
@@ -14,20 +15,21 @@ const MAX_FILE_BYTES: u64 = 2 << 20;
 const MAX_TEXT_CHARS: usize = 4000;
 
 /// A section with the newest of each name, or nothing if there are none.
-pub fn section(plugins: &[PluginStatus]) -> String {
+pub fn section(plugins: &[PluginStatus]) -> Markup {
     let mut found = Vec::new();
     for plugin in plugins {
         gather(&plugin.folder.join("media"), Path::new(""), &mut found);
     }
-    if found.is_empty() {
-        return String::new();
+    let hidden = found.len().saturating_sub(MOST_SHOWN);
+    html! {
+        @if !found.is_empty() {
+            h2 { "Pictures and texts" }
+            div.media { @for shown in found.iter().take(MOST_SHOWN) { (figure(shown)) } }
+        }
+        @if hidden > 0 {
+            p { (hidden) " more are in the plugins' " code { "media" } " folders." }
+        }
     }
-    let figures: String = found.iter().take(MOST_SHOWN).map(figure).collect();
-    let rest = match found.len().saturating_sub(MOST_SHOWN) {
-        0 => String::new(),
-        count => format!("<p>{count} more are in the plugins' <code>media</code> folders.</p>\n"),
-    };
-    format!("<h2>Pictures and texts</h2>\n<div class=\"media\">\n{figures}</div>\n{rest}")
 }
 
 struct Shown {
@@ -57,22 +59,23 @@ fn position(file: &str) -> Option<(u64, u64)> {
     Some((epoch.parse().ok()?, step.parse().ok()?))
 }
 
-fn figure(Shown { name, position: (epoch, step), path }: &Shown) -> String {
+fn figure(Shown { name, position: (epoch, step), path }: &Shown) -> Markup {
     let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_FILE_BYTES);
     let body = match is_small.then(|| std::fs::read(path).ok()).flatten() {
-        None => format!("<p>See {}</p>", Text(&path.to_string_lossy())),
+        None => html! { p { "See " (Text(&path.to_string_lossy())) } },
         Some(png) if path.extension().is_some_and(|ending| ending == "png") => {
-            let data = BASE64_STANDARD.encode(png);
-            format!(r#"<img alt="{}" src="data:image/png;base64,{data}">"#, Text(name))
+            html! { img alt=(Text(name)) src={ "data:image/png;base64," (BASE64_STANDARD.encode(png)) }; }
         }
         Some(text) => {
-            let text = String::from_utf8_lossy(&text);
-            let end = text.char_indices().nth(MAX_TEXT_CHARS).map_or(text.len(), |(at, _)| at);
-            format!("<pre>{}</pre>", Text(&text[..end]))
+            let text: String =
+                String::from_utf8_lossy(&text).chars().take(MAX_TEXT_CHARS).collect();
+            html! { pre { (Text(&text)) } }
         }
     };
-    let name = Text(&cut(name, 100)).to_string();
-    format!(
-        "<figure><figcaption>{name} <small>epoch {epoch}, step {step}</small></figcaption>{body}</figure>\n"
-    )
+    html! {
+        figure {
+            figcaption { (Text(&cut(name, 100))) " " small { "epoch " (epoch) ", step " (step) } }
+            (body)
+        }
+    }
 }

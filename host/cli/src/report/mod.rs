@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use callbox::Options;
+use maud::{DOCTYPE, Markup, PreEscaped};
 
 use crate::runs::{Comparison, Runs};
 use html::Text;
@@ -49,18 +50,19 @@ fn name_of(place: &Path) -> String {
     real.file_name().map_or("runs".into(), |name| name.to_string_lossy().into())
 }
 
-fn page(name: &str, body: &str) -> String {
-    let (name, style) = (Text(name), include_str!("style.css"));
-    format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<title>{name} · callbox</title>
-<style>{style}</style>
-<h1>{name}</h1>
-{body}</html>
-"#
-    )
+fn page(name: &str, body: &Markup) -> String {
+    let policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+    let page = maud::html! {
+        (DOCTYPE)
+        html lang="en" {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content=(policy);
+            title { (Text(name)) " · callbox" }
+            style { (PreEscaped(include_str!("style.css"))) }
+            h1 { (Text(name)) }
+            (body)
+        }
+    };
+    page.into_string()
 }

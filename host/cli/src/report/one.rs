@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use callbox::{MilestoneKind, PluginStatus};
 use indexmap::IndexMap;
+use maud::{Markup, html};
 
 use super::chart::{Chart, Curve, Mark};
 use super::html::{self, Text};
@@ -10,11 +11,17 @@ use crate::runs::{Comparison, Reading, Run, shown_state};
 use crate::text::{duration, number};
 
 const DATA_SETS: [&str; 6] = ["train", "val", "valid", "validation", "eval", "test"];
-const SIGNS: [(&str, &str); 5] =
-    [("checkpoint", "╷"), ("export", "▼"), ("resume", "┆"), ("best", "●"), ("stop", "│")];
+const SIGNS: [(&str, &str); 6] = [
+    ("checkpoint", "╷"),
+    ("export", "▼"),
+    ("resume", "┆"),
+    ("rollback", "┆"),
+    ("best", "●"),
+    ("stop", "│"),
+];
 
 /// The comparison is of this run alone.
-pub fn body(comparison: &Comparison<'_>) -> String {
+pub fn body(comparison: &Comparison<'_>) -> Markup {
     let entry = &comparison.entries[0];
     let run = entry.run;
     let goal = comparison.goals.first().filter(|goal| goal.is_higher_better.is_some());
@@ -22,38 +29,42 @@ pub fn body(comparison: &Comparison<'_>) -> String {
     // A plugin may report a best by something that is not among the run's metrics.
     let reported = run.status.best.as_ref().map(|best| (best.metric.as_str(), Reading::of(best)));
     let best = judged.or(reported);
-    let (remarks, facts, charts) =
-        (remarks(run), facts(comparison, best), charts(comparison, best));
-    let hyperparameters = html::hyperparameters("Hyperparameters", entry, |_| true);
-    let media = super::media::section(&run.status.plugins);
-    let plugins: String = run.status.plugins.iter().map(plugin_row).collect();
-    format!(
-        r#"{remarks}{facts}
-<h2>Metrics</h2>
-{charts}{media}{hyperparameters}<h2>Plugins</h2>
-<table>
-<tr><th>name<th>uses<th class="n">time in hooks<th class="n">peak memory<th class="n">disk<th>state
-{plugins}</table>
-"#
-    )
-}
-
-fn remarks(run: &Run) -> String {
-    let mut remarks = match (&run.status.error, &run.status.stop) {
-        (Some(error), _) => format!("<pre>{}</pre>\n", Text(error)),
-        (_, Some(stop)) => {
-            let (plugin, when) = (Text(&stop.plugin), run.when(stop.epoch, stop.step));
-            format!("<p>Stopped by <b>{plugin}</b> {when}: {}</p>\n", Text(&stop.reason))
+    html! {
+        (remarks(run))
+        (facts(comparison, best))
+        h2 { "Metrics" }
+        (charts(comparison, best))
+        (super::media::section(&run.status.plugins))
+        (html::hyperparameters("Hyperparameters", entry, |_| true))
+        h2 { "Plugins" }
+        table {
+            tr {
+                th { "name" } th { "uses" }
+                th.n { "time in hooks" } th.n { "peak memory" } th.n { "disk" }
+                th { "state" }
+            }
+            @for plugin in &run.status.plugins { (plugin_row(plugin)) }
         }
-        _ => String::new(),
-    };
-    if let Some(verdict) = &run.status.verdict {
-        remarks += &format!("<p>Self-check: {}</p>\n", Text(&verdict.to_string()));
     }
-    remarks
 }
 
-fn facts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> String {
+fn remarks(run: &Run) -> Markup {
+    html! {
+        @if let Some(error) = &run.status.error {
+            pre { (Text(error)) }
+        } @else if let Some(stop) = &run.status.stop {
+            p {
+                "Stopped by " b { (Text(&stop.plugin)) } " "
+                (run.when(stop.epoch, stop.step)) ": " (Text(&stop.reason))
+            }
+        }
+        @if let Some(verdict) = &run.status.verdict {
+            p { "Self-check: " (Text(&verdict.to_string())) }
+        }
+    }
+}
+
+fn facts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> Markup {
     let run = comparison.entries[0].run;
     let (epochs, steps) = run.progress();
     let count = |kind| run.history.milestones.iter().filter(|each| each.kind == kind).count();
@@ -95,7 +106,7 @@ fn marks(comparison: &Comparison<'_>, best: Option<Reading>) -> Vec<Mark> {
     marks
 }
 
-fn charts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> String {
+fn charts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> Markup {
     // A metric's curves on each data set share a chart.
     let mut groups = IndexMap::<_, Vec<Curve<'_>>>::new();
     for (name, points) in comparison.curves(comparison.entries[0].run) {
@@ -106,24 +117,22 @@ fn charts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> String 
         curves.push(Curve { label: name, style, points, best: dot });
     }
     if groups.is_empty() {
-        return html::NO_METRICS.into();
+        return html::no_metrics();
     }
     let marks = marks(comparison, best.map(|(_, best)| best));
     let used = SIGNS.iter().filter(|(style, _)| marks.iter().any(|mark| mark.style == *style));
-    let key: String = used
-        .map(|(style, sign)| format!(r#"<span><b class="{style}">{sign}</b> {style}</span>"#))
-        .collect();
-    let is_wide = groups.len() == 1;
-    let draw = |(title, curves): (_, Vec<Curve<'_>>)| {
-        let label = |curve: &Curve<'_>| {
-            format!(r#"<span class="{}">{}</span>"#, curve.style, Text(curve.label))
-        };
-        let caption = curves.iter().map(label).collect();
-        Chart { title, caption, unit: comparison.unit(), is_wide, curves, marks: &marks }
-            .to_string()
-    };
-    let charts: String = groups.into_iter().map(draw).collect();
-    format!("<p class=\"key\">{key}</p><div class=\"charts\">\n{charts}</div>\n")
+    let (is_wide, unit) = (groups.len() == 1, comparison.unit());
+    html! {
+        p.key { @for (style, sign) in used { span { b class=(style) { (sign) } " " (style) } } }
+        div.charts {
+            @for (title, curves) in groups {
+                @let caption = html! {
+                    @for curve in &curves { span class=(curve.style) { (Text(curve.label)) } }
+                };
+                (Chart { title, caption, unit, is_wide, curves, marks: &marks })
+            }
+        }
+    }
 }
 
 /// `val_loss` is `loss`, and `validation_0-rmse` is `rmse`.
@@ -135,19 +144,19 @@ fn without_data_set(name: &str) -> &str {
     known.map_or(name, |(_, metric)| metric)
 }
 
-fn plugin_row(plugin: &PluginStatus) -> String {
+fn plugin_row(plugin: &PluginStatus) -> Markup {
     let state = match &plugin.disabled {
         Some(why) => format!("disabled: {why}"),
         None => shown_state(plugin),
     };
-    format!(
-        r#"<tr><td>{}<td>{}<td class="n">{:.1} ms<td class="n">{}<td class="n">{}<td class="state">{}
-"#,
-        Text(&plugin.name),
-        Text(&plugin.source),
-        plugin.usage.seconds * 1e3,
-        ByteSize(plugin.usage.peak_memory),
-        ByteSize(plugin.disk),
-        Text(&state)
-    )
+    html! {
+        tr {
+            td { (Text(&plugin.name)) }
+            td { (Text(&plugin.source)) }
+            td.n { (format!("{:.1} ms", plugin.usage.seconds * 1e3)) }
+            td.n { (ByteSize(plugin.usage.peak_memory).to_string()) }
+            td.n { (ByteSize(plugin.disk).to_string()) }
+            td.state { (Text(&state)) }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The page of several runs: a table of them, and their curves over each other.
 
 use indexmap::IndexMap;
+use maud::{Markup, PreEscaped, html};
 
 use super::chart::{Chart, Curve, Point};
 use super::html::{self, Text};
@@ -11,15 +12,19 @@ use crate::text::{cut, number};
 const COLOURS: usize = 10;
 const MAX_CELL_CHARS: usize = 60;
 
-pub fn body(comparison: &Comparison<'_>) -> String {
+pub fn body(comparison: &Comparison<'_>) -> Markup {
     let Comparison { entries, differing, .. } = comparison;
-    let (facts, table, charts) = (facts(comparison), table(comparison), charts(comparison));
     let is_shared = |name: &str| !differing.iter().any(|other| other == name);
     let shared = entries.iter().find(|entry| !entry.hyperparameters.is_empty());
-    let shared =
-        shared.map(|entry| html::hyperparameters("The same in every run", entry, is_shared));
-    let rules: String = (0..entries.len()).map(rules).collect();
-    format!("<style>{rules}</style>\n{facts}\n{table}{charts}{}", shared.unwrap_or_default())
+    html! {
+        style { @for rank in 0..entries.len() { (PreEscaped(rules(rank))) } }
+        (facts(comparison))
+        (table(comparison))
+        (charts(comparison))
+        @if let Some(entry) = shared {
+            (html::hyperparameters("The same in every run", entry, is_shared))
+        }
+    }
 }
 
 /// The page has no script, so CSS hides a run that is unticked and singles out one under the mouse.
@@ -34,7 +39,7 @@ fn style(rank: usize) -> String {
     if rank < COLOURS { format!("r{rank} c{rank}") } else { format!("r{rank} grey") }
 }
 
-fn facts(comparison: &Comparison<'_>) -> String {
+fn facts(comparison: &Comparison<'_>) -> Markup {
     let mut conditions = IndexMap::<_, usize>::new();
     for entry in &comparison.entries {
         *conditions.entry(entry.run.condition()).or_default() += 1;
@@ -50,47 +55,44 @@ fn facts(comparison: &Comparison<'_>) -> String {
     html::facts(&facts)
 }
 
-fn table(comparison: &Comparison<'_>) -> String {
+fn table(comparison: &Comparison<'_>) -> Markup {
     let unit = comparison.unit();
-    let mut header = format!(r#"<tr><th>run<th>condition<th class="n">{unit}s"#);
-    for goal in &comparison.goals {
-        header += &format!(r#"<th class="h">{}<th>at {unit}"#, Text(&goal.title()));
+    html! {
+        div.scroll {
+            table {
+                tr {
+                    th { "run" } th { "condition" } th.n { (unit) "s" }
+                    @for goal in &comparison.goals { th.h { (Text(&goal.title())) } th { "at " (unit) } }
+                    @for name in &comparison.differing { th.h { (Text(name)) } }
+                }
+                @for (rank, entry) in comparison.entries.iter().enumerate() {
+                    (row(comparison, rank, entry))
+                }
+            }
+        }
     }
-    header
-        .extend(comparison.differing.iter().map(|name| format!(r#"<th class="h">{}"#, Text(name))));
-    let entries = comparison.entries.iter().enumerate();
-    let rows: String = entries.map(|(rank, entry)| row(comparison, rank, entry)).collect();
-    format!("<div class=\"scroll\"><table>\n{header}\n{rows}</table></div>\n")
 }
 
-fn row(comparison: &Comparison<'_>, rank: usize, entry: &Entry<'_>) -> String {
+fn row(comparison: &Comparison<'_>, rank: usize, entry: &Entry<'_>) -> Markup {
     let (run, status) = (entry.run, &entry.run.status);
     let why = status.error.as_ref().or(status.stop.as_ref().map(|stop| &stop.reason));
-    let mut row = format!(
-        r#"<tr class="r{rank}"><td><b class="{}">●</b> {}<td class="{condition}" title="{}">{condition}<td class="n">{}"#,
-        style(rank),
-        Text(&entry.name),
-        Text(why.map_or("", String::as_str)),
-        comparison.count(run.progress()),
-        condition = run.condition(),
-    );
-    for best in &entry.bests {
-        let (value, at) =
-            best.map(|best| (number(best.value), comparison.point(best).0.to_string())).unzip();
-        row += &format!(
-            r#"<td class="h">{}<td class="soft">{}"#,
-            value.unwrap_or_default(),
-            at.unwrap_or_default()
-        );
+    html! {
+        tr class={ "r" (rank) } {
+            td { b class=(style(rank)) { "●" } " " (Text(&entry.name)) }
+            td class=(run.condition()) title=(Text(why.map_or("", String::as_str))) { (run.condition()) }
+            td.n { (comparison.count(run.progress())) }
+            @for best in &entry.bests {
+                td.h { @if let Some(best) = best { (number(best.value)) } }
+                td.soft { @if let Some(best) = best { (comparison.point(*best).0.to_string()) } }
+            }
+            @for name in &comparison.differing {
+                td.h { (Text(&cut(&entry.hyperparameter(name).unwrap_or_default(), MAX_CELL_CHARS))) }
+            }
+        }
     }
-    for name in &comparison.differing {
-        let value = cut(&entry.hyperparameter(name).unwrap_or_default(), MAX_CELL_CHARS);
-        row += &format!(r#"<td class="h">{}"#, Text(&value));
-    }
-    row + "\n"
 }
 
-fn charts(comparison: &Comparison<'_>) -> String {
+fn charts(comparison: &Comparison<'_>) -> Markup {
     let Comparison { goals, entries, .. } = comparison;
     let mut metrics: IndexMap<&str, Vec<Curve<'_>>> =
         goals.iter().map(|goal| (goal.metric.as_str(), Vec::new())).collect();
@@ -106,34 +108,36 @@ fn charts(comparison: &Comparison<'_>) -> String {
     }
     metrics.retain(|_, curves| !curves.is_empty());
     if metrics.is_empty() {
-        return html::NO_METRICS.into();
+        return html::no_metrics();
     }
-    let switch = |(rank, entry): (usize, &Entry<'_>)| {
-        let (style, name) = (style(rank), Text(&entry.name));
-        format!(
-            r#"<label class="{style}"><input type="checkbox" id="r{rank}" checked><span>{name}</span></label>"#
-        )
-    };
-    let switches: String = entries.iter().enumerate().map(switch).collect();
-    let mut charts = String::new();
+    let mut charts = Vec::new();
     for (index, (title, mut curves)) in metrics.into_iter().enumerate() {
         // The best run is drawn last, and so on top.
         curves.reverse();
         let goal = goals.first().filter(|goal| goal.metric == title);
         let close_up = goal.and_then(|goal| close_up(goal, &curves));
-        let mut draw = |note: &str, is_wide, curves| {
-            let (caption, unit) =
-                (format!("<span>{}</span>{note}", Text(title)), comparison.unit());
-            charts += &Chart { title, caption, unit, is_wide, curves, marks: &[] }.to_string();
+        let chart = |note: Markup, is_wide, curves| {
+            let caption = html! { span { (Text(title)) } (note) };
+            Chart { title, caption, unit: comparison.unit(), is_wide, curves, marks: &[] }
         };
-        draw("", index == 0, curves);
-        if let Some(curves) = close_up {
-            draw("<small>close-up of the best values</small> ", false, curves);
+        charts.push(chart(html! {}, index == 0, curves));
+        let note = html! { small { "close-up of the best values" } " " };
+        charts.extend(close_up.map(|curves| chart(note, false, curves)));
+    }
+    html! {
+        h2 { "Metrics" }
+        section {
+            p.runs {
+                @for (rank, entry) in entries.iter().enumerate() {
+                    label class=(style(rank)) {
+                        input type="checkbox" id={ "r" (rank) } checked;
+                        span { (Text(&entry.name)) }
+                    }
+                }
+            }
+            div.charts { @for chart in charts { (chart) } }
         }
     }
-    format!(
-        "<h2>Metrics</h2>\n<section><p class=\"runs\">{switches}</p><div class=\"charts\">\n{charts}</div></section>\n"
-    )
 }
 
 /// The better half of all points, if they lie so close together that the full chart hides which

@@ -1,25 +1,21 @@
 //! Decodes a tf.train.Example for display.
 
 use callbox::Value;
-use serde_json::{Map, Value as Json, json};
+use prost::{Message, Oneof};
+use serde_json::{Value as Json, json};
 
-use crate::protobuf::{self, Field, fields, varint};
+use crate::text::widen;
 
 /// Each feature's values by its name. `None` if the record is some other message.
 pub fn decode(record: &[u8]) -> Option<Json> {
-    let mut features = Map::new();
-    for entry in repeated(record)?.into_iter().map(repeated).collect::<Option<Vec<_>>>()?.concat() {
-        let (mut name, mut values) = ("", Vec::new());
-        for field in fields(entry)? {
-            match field {
-                (1, Field::Sized(text)) => name = str::from_utf8(text).ok()?,
-                (2, Field::Sized(feature)) => values = feature_values(feature)?,
-                _ => return None,
-            }
-        }
-        features.insert(name.into(), values.into());
+    let example = Example::decode(record).ok().filter(|it| it.feature_lists.is_none())?;
+    // The decoder skips fields that it does not know, so another message may seem to be empty.
+    let has_features = example.features.as_ref().is_some_and(|it| !it.entries.is_empty());
+    if !has_features && example.encoded_len() != record.len() {
+        return None;
     }
-    Some(features.into())
+    let entries = example.features.unwrap_or_default().entries.into_iter();
+    Some(entries.map(|entry| (entry.name, values(entry.feature))).collect())
 }
 
 /// Text if a terminal can show it, or else hex.
@@ -36,33 +32,71 @@ pub fn bytes(bytes: &[u8]) -> Json {
         .map_or_else(|| json!(Value::Bytes(bytes.into())), Json::from)
 }
 
-fn feature_values(feature: &[u8]) -> Option<Vec<Json>> {
-    let float = |bytes| json!(Value::Float(protobuf::float(bytes)));
-    let mut values = Vec::new();
-    for (kind, list) in fields(feature)? {
-        let Field::Sized(list) = list else { return None };
-        for field in fields(list)? {
-            match (kind, field) {
-                (1, (1, Field::Sized(item))) => values.push(bytes(item)),
-                (2, (1, Field::Fixed32(item))) => values.push(float(item)),
-                (2, (1, Field::Sized(packed))) if packed.len() % 4 == 0 => {
-                    values.extend(packed.as_chunks().0.iter().copied().map(float));
-                }
-                (3, (1, Field::Varint(item))) => values.push((item as i64).into()),
-                (3, (1, Field::Sized(mut packed))) => {
-                    while !packed.is_empty() {
-                        values.push((varint(&mut packed)? as i64).into());
-                    }
-                }
-                _ => return None,
-            }
+fn values(feature: Feature) -> Vec<Json> {
+    match feature.kind {
+        Some(Kind::Bytes(list)) => list.value.iter().map(|item| bytes(item)).collect(),
+        Some(Kind::Floats(list)) => {
+            list.value.into_iter().map(|item| json!(Value::Float(widen(item)))).collect()
         }
+        Some(Kind::Integers(list)) => list.value.into_iter().map(Json::from).collect(),
+        None => Vec::new(),
     }
-    Some(values)
 }
 
-/// The items of a message that has nothing but a repeated field 1.
-fn repeated(message: &[u8]) -> Option<Vec<&[u8]>> {
-    let item = |field| if let (1, Field::Sized(item)) = field { Some(item) } else { None };
-    fields(message)?.into_iter().map(item).collect()
+#[derive(Message)]
+struct Example {
+    #[prost(message, optional, tag = "1")]
+    features: Option<Features>,
+    /// Only a `SequenceExample` has this.
+    #[prost(bytes = "vec", optional, tag = "2")]
+    feature_lists: Option<Vec<u8>>,
+}
+
+/// A map, read as its entries so that they keep their order.
+#[derive(Message)]
+struct Features {
+    #[prost(message, repeated, tag = "1")]
+    entries: Vec<Entry>,
+}
+
+#[derive(Message)]
+struct Entry {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(message, required, tag = "2")]
+    feature: Feature,
+}
+
+#[derive(Message)]
+struct Feature {
+    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    kind: Option<Kind>,
+}
+
+#[derive(Oneof)]
+enum Kind {
+    #[prost(message, tag = "1")]
+    Bytes(BytesList),
+    #[prost(message, tag = "2")]
+    Floats(FloatList),
+    #[prost(message, tag = "3")]
+    Integers(Int64List),
+}
+
+#[derive(Message)]
+struct BytesList {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    value: Vec<Vec<u8>>,
+}
+
+#[derive(Message)]
+struct FloatList {
+    #[prost(float, repeated, tag = "1")]
+    value: Vec<f32>,
+}
+
+#[derive(Message)]
+struct Int64List {
+    #[prost(int64, repeated, tag = "1")]
+    value: Vec<i64>,
 }
