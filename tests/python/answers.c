@@ -1,7 +1,6 @@
 // A C trainer that answers plugins' questions, and one that was built before it could.
 
 #include <assert.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,8 +19,9 @@ static int answer(void *user, const char *topic, const char *argument, const cha
   return strcmp(topic, "predict") && strcmp(topic, "add_metrics");
 }
 
-static void train(const char *config, size_t size) {
-  CallboxTrainer trainer = {.size = size, .save = nothing, .load = nothing, .answer = answer};
+static void train(const char *config, int answers) {
+  CallboxTrainer trainer = {.size = sizeof trainer, .save = nothing, .load = nothing};
+  if (answers) trainer.answer = answer;
   CallboxRun *run;
   assert(callbox_open(config, NULL, &trainer, &run) == CALLBOX_OK);
   if (callbox_epoch_end(run, NULL, 0) != CALLBOX_OK) puts(callbox_last_error());
@@ -30,6 +30,6 @@ static void train(const char *config, size_t size) {
 
 int main(int count, char **arguments) {
   assert(count == 2);
-  train(arguments[1], sizeof(CallboxTrainer));
-  train(arguments[1], offsetof(CallboxTrainer, answer));
+  train(arguments[1], 1);
+  train(arguments[1], 0);
 }

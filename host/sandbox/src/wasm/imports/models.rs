@@ -76,6 +76,7 @@ impl Host for Context {
     fn weights_origin(&mut self) -> Answer<models::Origin> {
         self.require(Grant::Models)?;
         Ok(match self.input.weights_origin {
+            _ if self.input.is_rolling_back => models::Origin::Aborted,
             WeightsOrigin::Training => models::Origin::Training,
             WeightsOrigin::Plugin => models::Origin::Plugin,
             WeightsOrigin::Aborted => models::Origin::Aborted,
