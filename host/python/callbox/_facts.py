@@ -8,15 +8,10 @@ from __future__ import annotations
 
 import enum
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
-_SECRET = re.compile(r"(?i)(.*_)?(token|secret|password|passwd|credentials?|(api|access)?key)")
-
-
-def is_secret(name: str, value: object) -> bool:
-    return isinstance(value, str) and bool(_SECRET.fullmatch(name))
+from ._secrets import without_secrets
 
 
 class WithheldError(Exception):
@@ -25,30 +20,32 @@ class WithheldError(Exception):
 
 def plain_fact(name: str, value: Any) -> Any:
     """A setting of the framework's as plain data. A mapping loses its entries that are not."""
-    if _SECRET.fullmatch(name):
-        raise WithheldError(name)
     if isinstance(value, enum.Enum):
         return plain_fact(name, value.value)
+    if isinstance(value, str):
+        if (text := without_secrets(name, value)) is None:
+            raise WithheldError(name)
+        return text
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise WithheldError(name)
-    if value is None or isinstance(value, int | float | str):
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):
         return [plain_fact(name, each) for each in value]
     if isinstance(value, Mapping):
-        return plain_entries(value)
+        return plain_entries(value, name)
     if getattr(value, "shape", None) == ():
         return value.item()
     raise WithheldError(name)
 
 
-def plain_entries(values: Mapping[Any, Any]) -> dict[str, Any]:
+def plain_entries(values: Mapping[Any, Any], path: str = "") -> dict[str, Any]:
     entries = {}
     for name, value in values.items():
         try:
-            entries[str(name)] = plain_fact(str(name), value)
+            entries[str(name)] = plain_fact(f"{path}.{name}", value)
         except WithheldError:
             continue
     return entries

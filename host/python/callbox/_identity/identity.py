@@ -8,8 +8,8 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 
 from .._errors import ConfigError
-from .._facts import is_secret
 from .._fit import Summary
+from .._secrets import is_secret
 from . import names, transient
 from .walk import Findings, Node, Scalar, Walk
 

@@ -12,6 +12,8 @@ import os
 import re
 import time
 
+from .._secrets import without_secrets
+
 _IMPORTED = time.time()
 # A shell may read the clock for an argument a moment before it starts Python.
 _SLACK = 10.0
@@ -28,6 +30,7 @@ _SECONDS = r"(?<!\d)(\d{10})(?:\.\d+|\d{3})?(?!\d)"
 
 def steady_text(text: str) -> str:
     """The text with a fixed word in the place of each thing that belongs to this launch."""
+    text = without_secrets("", text) or ""
     for folder in temporary_folders():
         if text.startswith(folder):
             text = f"$TMPDIR/{text[len(folder) :]}"

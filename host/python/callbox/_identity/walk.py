@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-from .._facts import is_secret
+from .._secrets import is_secret
 from . import code, names, objects, transient
 from .parts import Label, Loose, Named, Unreadable
 
@@ -159,7 +159,7 @@ class Walk:
             inner = f"{path}.{key}"
             # A column of data may have any name.
             word = "" if _is_column(value) else names.last_word(key)
-            if word in names.INCIDENTAL or is_secret(str(key), value) or self._is_excluded(inner):
+            if word in names.INCIDENTAL or is_secret(inner, value) or self._is_excluded(inner):
                 continue
             if word in names.LENGTHS and isinstance(value, int | float):
                 self._found.lengths[inner] = self._node(inner, value)
