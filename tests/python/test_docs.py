@@ -98,12 +98,14 @@ def test_links_lead_somewhere(page):
 
 def public_names(source):
     """Each name in a module's `__all__`, and the public members of the classes among them."""
+    listed = re.search(r"^__all__ = (\[.*?\])", source.read_text(), re.M | re.S)
+    if not listed:
+        return
     trees = [ast.parse(file.read_text()) for file in source.parent.glob("*.py")]
     classes = {
         each.name: each for tree in trees for each in tree.body if isinstance(each, ast.ClassDef)
     }
-    listed = re.search(r"^__all__ = (\[.*?\])", source.read_text(), re.M | re.S)
-    for name in ast.literal_eval(listed[1]) if listed else ():
+    for name in ast.literal_eval(listed[1]):
         yield name
         # An adapter's other methods are the framework's hooks, or what the host calls.
         is_for_users = source.parent.name == "callbox_plugin" or name in ("Run", "RunFolder")
