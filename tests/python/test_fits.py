@@ -1,9 +1,11 @@
 """Each fit of a search has a folder of its own, and a launch that has changed is noticed."""
 
+import re
 import signal
 
 import pytest
 
+import callbox
 from callbox._boosting import not_known_exact
 from toy import finish, start
 from trainers.launcher import under
@@ -19,6 +21,55 @@ def test_each_candidate_has_its_own_name_and_the_same_in_the_next_launch(train, 
     assert list(by_name.values()) == list(names["others"])
     assert names["same"] == dict.fromkeys(names["same"], names["others"][""])
     assert train(dir / "{fit}", BACKUP, setup="candidates")["result"] == names
+
+
+def relaunch(train, dir, first, second, exit=0, **options):
+    train(dir, BACKUP, -signal.SIGKILL, setup="candidate", variant=first, die_at_tick=4)
+    return train(dir, BACKUP, exit, setup="candidate", variant=second, options=options)
+
+
+@under(*FRAMEWORKS)
+def test_a_killed_run_is_refused_for_other_data_and_settings(train, dir):
+    assert re.search(r"other `(training )?data", relaunch(train, dir, "", "data", 1)["error"])
+    refused = train(dir, BACKUP, 1, setup="candidate", variant="setting")
+    assert "an unfinished run of another fit" in refused["error"]
+    job = {"setup": "candidate", "variant": "setting", "options": {"resume": "anyway"}}
+    assert train(dir, BACKUP, **job)["ticks"] == 3
+
+
+@under("keras", "lightning", "xgboost", "lightgbm", "torch")
+def test_a_changed_rate_takes_effect(train, dir):
+    resumed = relaunch(train, dir, "", "rate")
+    assert (resumed["ticks"], resumed["result"]) == (3, pytest.approx(0.1))
+    recorded = callbox.read(dir).hyperparameters
+    assert {round(recorded[n], 6) for n in recorded.keys() & {"lr", "learning_rate", "eta"}} <= {
+        0.1
+    }
+
+
+@under("keras", "lightning", "transformers", "torch")
+def test_a_changed_rate_is_refused_where_a_schedule_owns_it(train, dir):
+    assert "from 0.3" in relaunch(train, dir, "scheduled", "scheduled rate", 1)["error"]
+    if train.name != "keras":
+        job = {"setup": "candidate", "variant": "scheduled rate"}
+        straight = train(dir / "straight", BACKUP, **job)["result"]
+        assert train(dir, BACKUP, options={"resume": "anyway"}, **job)["result"] == pytest.approx(
+            straight
+        )
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param("", marks=under("keras", "lightning", "transformers", "xgboost", "lightgbm")),
+        pytest.param("counts anew", marks=under("keras")),
+    ],
+)
+def test_a_second_fit_goes_on_from_the_first(train, dir, variant):
+    job = {"setup": "stages", "variant": variant}
+    bare = train(None, None, **job)
+    train(dir, BACKUP, -signal.SIGKILL, die_at_tick=6, **job)
+    assert train(dir, BACKUP, **job) == {**bare, "ticks": 2}
 
 
 @under("lightning", "torch")

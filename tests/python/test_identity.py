@@ -175,7 +175,7 @@ def test_what_the_user_excludes_does_not_count():
     def described(tag, exclude):
         return identify({"tag": tag}, {"it": {"inner": Rows({"tag": tag})}}, exclude=exclude)
 
-    for exclude in (["tag"], ["hyperparameters.tag", "it.inner._rows"]):
+    for exclude in (["tag"], ["hyperparameters.tag", "it.*._rows"]):
         assert described("a", exclude).name() == described("b", exclude).name()
     assert described("a", ["it.inner"]).name() != described("b", ["it.inner"]).name()
     # The host then has nothing to compare that part with, so an exclusion is never refused.

@@ -156,8 +156,9 @@ def test_plugins_come_and_go(dir):
 
 def test_changed_hyperparameters_are_named(dir, caplog):
     train(dir, PLUGINS, LOSSES, die_in=3, hyperparameters={"depth": 3, "rate": 0.1})
-    train(dir, PLUGINS, LOSSES, hyperparameters={"depth": 4, "rate": 0.1, "seed": 1})
-    assert "checkpoint: depth from 3 to 4, seed from unset to 1\n" in caplog.text
+    changed = {"depth": 4, "rate": 0.1, "seed": 1}
+    train(dir, PLUGINS, LOSSES, hyperparameters=changed, resume="anyway")
+    assert "checkpoint: `depth` from 3 to 4, `seed` from unset to 1\n" in caplog.text
 
 
 def test_resume_must(dir):

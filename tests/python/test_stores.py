@@ -328,3 +328,15 @@ def test_a_link_in_a_saved_model_comes_back_on_another_machine(store, tmp_path):
     train(store.url, plugins, LOSSES[:3], trainer=Linked(), work_dir=tmp_path / "a")
     run, trainer = train(store.url, plugins, LOSSES[:4], trainer=Linked(), work_dir=tmp_path / "b")
     assert (run.resumed_from, trainer.weights) == ((3, 3), [0, 1, 2, 3])
+
+
+@only_gs
+@pytest.mark.parametrize("first", [4, 0], ids=["counts on", "counts anew"])
+def test_a_second_fit_resumes_on_a_new_machine(store, tmp_path, monkeypatch, first):
+    from test_changed_launch import fine_tune
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "old"))
+    fine_tune(store.url, first, monkeypatch, die_in=f"b{first + 3}")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "new"))
+    models, updates = fine_tune(store.url, first, monkeypatch)
+    assert (models[1], updates) == (f"a0 a1 b{first} b{first + 1}", f"b{first + 3}")

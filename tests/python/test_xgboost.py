@@ -115,9 +115,9 @@ def test_a_rate_that_a_plugin_set_survives_a_resume(tmp_path, dir, script):
 
 def test_sampling_gets_a_warning_on_resume(dir, caplog):
     fit(ours(dir), after=7, subsample=0.5)
-    fit(ours(dir), subsample=0.5, max_depth=4)
+    fit(ours(dir, resume="anyway"), subsample=0.5, max_depth=4)
     assert caplog.text.count("valid but not identical") == 1
-    assert "max_depth from 3 to 4" in caplog.text
+    assert "`max_depth` from 3 to 4" in caplog.text
 
 
 def test_another_model_is_refused(dir):

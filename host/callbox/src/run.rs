@@ -40,6 +40,17 @@ impl Run {
         self.0.chosen_folder()
     }
 
+    /// The names of the hyperparameters, and the paths of the details, that differ from those of the
+    /// checkpoint. A trainer makes those of [`Options::adjustable`] take effect after it has loaded.
+    pub fn changed_settings(&self) -> &[String] {
+        self.0.changed_settings()
+    }
+
+    /// Whether the config's `resume` is "anyway", for a trainer that compares settings of its own.
+    pub fn resumes_anyway(&self) -> bool {
+        self.0.resumes_anyway()
+    }
+
     /// The second half of [`Run::open`]. The first event does this if it has not been done.
     pub fn load(&mut self, trainer: &mut dyn Trainer) -> Result {
         self.0.load(trainer)

@@ -25,12 +25,24 @@ pub struct Options {
     pub structure: Option<String>,
     /// Plugins can read these, and a resume warns of any that changed.
     pub hyperparameters: Map,
-    /// The names of the hyperparameters that shape the model. A finished run that had other values
-    /// for them is refused, since it would hand back a model that they did not make.
+    /// The names of the hyperparameters that shape the model. A run that had other values for them
+    /// is refused, unless the config's `resume` is "anyway".
     pub shaping: Vec<String>,
+    /// The names in `shaping` whose change the trainer makes take effect, such as the learning rate.
+    /// Only a finished run is refused for these. `Run::changed_settings` says which have changed.
+    pub adjustable: Vec<String>,
     /// More that tells one fit from another, such as a digest of the data. Each counts as a shaping
-    /// hyperparameter if the earlier run has it too. Plugins do not see these.
+    /// hyperparameter if the earlier run has it too, and may be a map of its parts by their paths.
+    /// Plugins do not see these.
     pub details: Map,
+    /// Like `details`, for what may change while a run goes on, such as the script's code. Only a
+    /// finished run is refused for these.
+    pub loose_details: Map,
+    /// How many earlier fits in this folder the fit goes on from, for a trainer that can tell. A fit
+    /// of a later stage keeps the model that it has, and loads no checkpoint of an earlier stage.
+    pub stage: Option<u64>,
+    /// The epoch at which such a fit starts. If it counts on, so do the run and its outputs.
+    pub first_epoch: u64,
     /// What `{fit}` stands for in the config's folders, so that each fit of a search has its own.
     pub fit: Option<String>,
     /// Whether the trainer will call `Run::declare_direction`. If so, a metric whose
@@ -73,7 +85,11 @@ impl Default for Options {
             structure: None,
             hyperparameters: Map::new(),
             shaping: Vec::new(),
+            adjustable: Vec::new(),
             details: Map::new(),
+            loose_details: Map::new(),
+            stage: None,
+            first_epoch: 0,
             fit: None,
             declares_directions: false,
             group: None,
@@ -104,9 +120,15 @@ impl Options {
             self.framework = table.text("framework")?.or(self.framework.take());
             self.structure = table.text("structure")?.or(self.structure.take());
             self.hyperparameters.extend(table.table("hyperparameters")?.rest()?);
-            self.shaping
-                .extend(table.list("shaping", |name| Ok(name.to_owned()))?.unwrap_or_default());
+            for (key, names) in
+                [("shaping", &mut self.shaping), ("adjustable", &mut self.adjustable)]
+            {
+                names.extend(table.list(key, |name| Ok(name.to_owned()))?.unwrap_or_default());
+            }
             self.details.extend(table.table("details")?.rest()?);
+            self.loose_details.extend(table.table("loose_details")?.rest()?);
+            self.stage = table.count("stage")?.or(self.stage);
+            self.first_epoch = table.count("first_epoch")?.unwrap_or(self.first_epoch);
             self.fit = table.text("fit")?.or(self.fit.take());
             self.declares_directions |= table.flag("declares_directions")?.unwrap_or(false);
             table.path("policy")

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use callbox_core::config::Resume;
 use callbox_core::plugin::Call;
 use callbox_core::process::{ForkGuard, Signal};
 use callbox_core::{Best, Config, Error, Hook, Map, Options, Position, Result, Trainer};
@@ -212,6 +213,15 @@ impl Attempt {
     /// The folder that the trainer is loaded from, if there is a checkpoint.
     pub fn chosen_folder(&self) -> Option<&Path> {
         self.start.chosen_folder.as_deref()
+    }
+
+    /// The hyperparameters and details that differ from those of the checkpoint.
+    pub fn changed_settings(&self) -> &[String] {
+        &self.start.changed
+    }
+
+    pub fn resumes_anyway(&self) -> bool {
+        self.start.setup.config.resume == Resume::Anyway
     }
 
     /// Does the work of a call from the trainer. An error from it closes the attempt.

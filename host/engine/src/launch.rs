@@ -10,14 +10,15 @@ use callbox_core::{Error, Result};
 use callbox_store::bucket::Mirror;
 use callbox_store::checkpoint::{Backups, Checkpoint};
 use callbox_store::folder::{
-    Audit, AuditLine, ForkOrigin, Layout, Manifest, RunFolder, Summary, archive,
+    Audit, AuditLine, ForkOrigin, Layout, Manifest, RunFolder, Summary, archive, keep_stage,
 };
 use callbox_store::storage::read_versioned;
 
-use crate::identity::{self, Launch};
+use crate::identity::{self, Differences, Launch};
 use crate::plan::RunPlan;
 use crate::plugin_info::PluginInfo;
 use crate::setup::Setup;
+use crate::stages::{Succession, succession};
 
 /// One rank's hold on a run.
 pub struct Taken {
@@ -52,25 +53,36 @@ pub fn take(plan: &RunPlan, setup: &Setup) -> Result<Taken> {
 
 fn take_as_leader(plan: &RunPlan, setup: &Setup) -> Result<Taken> {
     let (config, layout, backups) = (&setup.config, &plan.layout, plan.backups());
-    let starts_anew = config.resume == Resume::Never;
-    let connect = || setup.backends.buckets.connect(&plan.remotes, layout, starts_anew);
-    let mut remote = (!plan.remotes.is_empty()).then(connect).transpose()?;
+    let connect = |starts_anew| {
+        let connect = || setup.backends.buckets.connect(&plan.remotes, layout, starts_anew);
+        (!plan.remotes.is_empty()).then(connect).transpose()
+    };
+    let mut remote = connect(config.resume == Resume::Never)?;
     let (summary, manifest) = match remote.as_ref().map_or(Ok(None), |it| it.newer_copy())? {
         Some(stored) => stored,
         None => (Summary::read(layout)?, Checkpoint::newest_manifest(layout)?),
     };
     let has_checkpoint = manifest.is_some() || !layout.checkpoint_numbers()?.is_empty();
     check_must(plan, config.resume, has_checkpoint, &setup.location)?;
-    if let Some(manifest) = manifest.filter(|_| !starts_anew && backups.is_some()) {
-        check_checkpoint(&manifest, summary.as_ref(), plan, setup)?;
+    let manifest = manifest.filter(|_| config.resume != Resume::Never && backups.is_some());
+    let succession = manifest.as_ref().and_then(|manifest| succession(manifest, setup));
+    if let Some(manifest) = &manifest {
+        check_checkpoint(manifest, summary.as_ref(), plan, setup)?;
     }
     check_fork(plan)?;
+    let restarts = succession == Some(Succession::Restarts);
+    if restarts {
+        remote = connect(true)?;
+    }
 
     let folder = acquire(plan, setup)?;
+    if let Some(earlier) = manifest.filter(|_| succession.is_some()) {
+        keep_stage(&folder, earlier.identity.stage, earlier.ranks)?;
+    }
     if let Some(remote) = &mut remote {
         remote.fetch(&folder, &setup.group)?;
     }
-    clear_the_way(&folder, plan, setup)?;
+    clear_the_way(&folder, restarts, plan, setup)?;
     let mirror = remote.map(|it| it.start(&folder, &setup.location, config.store_timeout));
     Ok(Taken { mirror: mirror.transpose()?, folder, backups, upload_helper: None })
 }
@@ -79,27 +91,31 @@ fn acquire(plan: &RunPlan, setup: &Setup) -> Result<RunFolder> {
     RunFolder::acquire(plan.layout.clone(), setup.config.takeover, setup.reporter.clone())
 }
 
-/// Refuses a checkpoint of some other run. Returns the warnings for resuming it otherwise.
+/// Refuses a checkpoint of some other run. Returns how the launch differs from it otherwise.
 pub fn check_checkpoint(
     manifest: &Manifest,
     summary: Option<&Summary>,
     plan: &RunPlan,
     setup: &Setup,
-) -> Result<Vec<String>> {
+) -> Result<Differences> {
     let launch = Launch {
         identity: &setup.identity,
+        adjustable: &setup.options.adjustable,
+        is_anyway: setup.config.resume == Resume::Anyway,
         has_model: setup.has_model,
         ranks: setup.group.count,
         writes_on_every_rank: plan.infos().any(|plugin| plugin.config.sandbox.every_rank),
     };
-    let warnings = identity::compare(manifest, summary.is_some_and(Summary::is_finished), &launch);
-    let warnings =
-        warnings.map_err(|what| Error::Resume(format!("{} holds {what}", setup.location)))?;
+    let differences = match succession(manifest, setup) {
+        Some(_) => Differences::default(),
+        None => identity::compare(manifest, summary.is_some_and(Summary::is_finished), &launch)
+            .map_err(|what| Error::Resume(format!("{} holds {what}", setup.location)))?,
+    };
 
     let Some(original) =
         manifest.location.as_deref().filter(|then| plan.layout.is_copy_of(then.as_ref()))
     else {
-        return Ok(warnings);
+        return Ok(differences);
     };
     let is_shared = |plugin: &&PluginInfo| {
         let mut folders = manifest.plugins.values().map(|record| &record.folder.folder);
@@ -114,7 +130,7 @@ pub fn check_checkpoint(
             plugin.folder.path().display(),
             plugin.name()
         ))),
-        None => Ok(warnings),
+        None => Ok(differences),
     }
 }
 
@@ -146,7 +162,7 @@ fn check_must(plan: &RunPlan, resume: Resume, has_checkpoint: bool, location: &s
 }
 
 /// Moves an earlier run aside if it is not to be resumed, or cannot be.
-fn clear_the_way(run: &RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
+fn clear_the_way(run: &RunFolder, restarts: bool, plan: &RunPlan, setup: &Setup) -> Result {
     let layout = &run.layout;
     let summary = Summary::read(layout)?;
     let (is_resumable, has_checkpoint) =
@@ -158,6 +174,8 @@ fn clear_the_way(run: &RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
     };
     let why = if starts_anew {
         "`resume` is \"never\""
+    } else if restarts {
+        "this fit goes on from the model of the last one, and counts its epochs anew"
     } else if !is_resumable && (has_checkpoint || summary.as_ref().is_some_and(has_outputs)) {
         // Nothing would record the changes that this attempt makes, so they could not be undone.
         "there is no `backup` plugin"
@@ -191,6 +209,7 @@ fn clear_the_way(run: &RunFolder, plan: &RunPlan, setup: &Setup) -> Result {
             outputs.remove(&layout.dir().join(folder));
         }
     }
+    outputs.extend(layout.stages_from(setup.identity.stage)?);
     if let Some(place) = archive(layout, outputs)? {
         run.reporter.warn(&format!("{why}, so the earlier run was moved to {}", place.display()));
     }

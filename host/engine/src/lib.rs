@@ -40,6 +40,7 @@ mod reload;
 mod resume_check;
 mod schedule;
 mod setup;
+mod stages;
 mod subscriptions;
 mod summary;
 mod training;

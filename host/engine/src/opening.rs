@@ -18,6 +18,7 @@ use crate::plugins::Plugins;
 use crate::progress::Progress;
 use crate::resume_check::ResumeCheck;
 use crate::setup::{Backends, Setup};
+use crate::stages;
 use crate::subscriptions::Subscriptions;
 use crate::training::{Beginning, Training};
 
@@ -41,6 +42,8 @@ pub struct Start {
     pub resumed_from: Option<Position>,
     /// The folder that the trainer is to load.
     pub chosen_folder: Option<PathBuf>,
+    /// The settings that have changed since the checkpoint.
+    pub changed: Vec<String>,
 }
 
 impl Opening {
@@ -54,7 +57,12 @@ impl Opening {
     ) -> Result<(Self, Start, Progress)> {
         let group = Communicator::new(options.group.clone())?;
         let planned = plan(config, options, backends, group.clone(), trainer);
-        let (setup, mut plan) = group.barrier("plan", planned)?;
+        let (mut setup, mut plan) = group.barrier("plan", planned)?;
+        if let Some(config) = stages::config_if_passed(&plan, &setup)? {
+            drop(plan);
+            let planned = self::plan(config, setup.options, setup.backends, group.clone(), trainer);
+            (setup, plan) = group.barrier("plan an earlier stage", planned)?;
+        }
         let Taken { mut folder, backups, mirror, upload_helper } = launch::take(&plan, &setup)?;
 
         let is_resumable = backups.is_some();
@@ -87,12 +95,14 @@ impl Opening {
             setup.options.boosting || setup.options.whole_epochs,
         );
         let setup = Arc::new(setup);
+        let resumed = origin.as_ref().filter(|origin| !origin.is_earlier_stage);
         let start = Start {
             setup: setup.clone(),
             dir: plan.layout.dir().into(),
             is_resumable,
-            resumed_from: origin.as_ref().map(|origin| origin.position),
-            chosen_folder: origin.as_ref().filter(|_| setup.has_model).map(|it| it.trainer.clone()),
+            resumed_from: resumed.map(|origin| origin.position),
+            chosen_folder: resumed.filter(|_| setup.has_model).map(|it| it.trainer.clone()),
+            changed: resumed.map(|origin| origin.changed.clone()).unwrap_or_default(),
         };
         let plugins = Plugins::new(plan.plugins, folder.lease.earlier_time());
         let checkpointer = Checkpointer::new(group, checkpoints, mirror, upload_helper);
@@ -146,9 +156,9 @@ impl Opening {
         let Some(origin) = &self.origin else { return Ok(()) };
         let part = self.checkpointer.checkpoints().newest();
         if let Some(part) = part {
-            self.plugins.restore(part, &self.setup.reporter)?;
+            self.plugins.restore(part, origin.is_earlier_stage, &self.setup.reporter)?;
         }
-        if !self.setup.has_model {
+        if !self.setup.has_model || origin.is_earlier_stage {
             return Ok(());
         }
         let active = self.plugins.all().iter().filter(|plugin| plugin.active().is_some());
@@ -165,8 +175,10 @@ impl Opening {
             self.plugins.get_mut(id).audit_load(&mut self.folder, position)?;
         }
         let Setup { location, reporter, .. } = &*self.setup;
-        if checkpoint.is_some() {
-            let unit = self.setup.epoch_word();
+        let unit = self.setup.epoch_word();
+        if self.origin.as_ref().is_some_and(|origin| origin.is_earlier_stage) {
+            reporter.progress(&format!("a new fit goes on in {location} at {unit} {epoch}"));
+        } else if checkpoint.is_some() {
             reporter.progress(&format!("resumed {location} at {unit} {epoch}, step {step}"));
         } else if self.folder.is_resumable() {
             reporter.progress(&format!("no checkpoint in {location}; starting from the beginning"));
@@ -194,9 +206,11 @@ fn plan(
         plan.check_needs_no_trainer()?;
     }
     check_savable(plan.infos(), trainer)?;
-    let Options { structure, hyperparameters, shaping, details, .. } = options.clone();
+    let Options { structure, hyperparameters, shaping, details, loose_details, .. } =
+        options.clone();
+    let (key, stage) = (config.key.clone(), options.stage.unwrap_or(0));
     let identity =
-        Identity { key: config.key.clone(), structure, hyperparameters, shaping, details };
+        Identity { key, structure, hyperparameters, shaping, details, loose_details, stage };
     let (location, reporter) = (plan.place.to_string(), options.reporter());
     Ok((Setup { config, options, backends, group, reporter, identity, has_model, location }, plan))
 }

@@ -8,10 +8,12 @@ use callbox_store::folder::in_checkpoint::TRAINER;
 use callbox_store::folder::{EpochRecord, Manifest, PluginRecord, Summary};
 use serde::{Deserialize, Serialize};
 
+use crate::identity::Differences;
 use crate::launch;
 use crate::plan::RunPlan;
 use crate::plugin_info::PluginInfo;
 use crate::setup::Setup;
+use crate::stages::succession;
 
 #[derive(Serialize, Deserialize)]
 pub struct Origin {
@@ -24,6 +26,10 @@ pub struct Origin {
     pub deferred: Deferred,
     /// Whether nothing has changed that would make this attempt differ from the last.
     pub is_repeat: bool,
+    /// The settings that have changed since the checkpoint.
+    pub changed: Vec<String>,
+    /// Whether the checkpoint is of an earlier fit, which this one goes on from with its own model.
+    pub is_earlier_stage: bool,
 }
 
 impl Origin {
@@ -35,7 +41,8 @@ impl Origin {
         setup: &Setup,
     ) -> Result<Self> {
         let manifest = &checkpoint.manifest;
-        let warnings = launch::check_checkpoint(manifest, summary, plan, setup)?;
+        let Differences { changed, warnings } =
+            launch::check_checkpoint(manifest, summary, plan, setup)?;
         warnings.iter().for_each(|warning| setup.reporter.warn(warning));
 
         let ended = summary.filter(|summary| summary.has_ended());
@@ -47,7 +54,7 @@ impl Origin {
             let asker = plan.infos().find(|it| stop.iter().any(|stop| stop.plugin == it.name()));
             stop.clone().filter(|_| asker.is_some_and(|plugin| is_unchanged(plugin, manifest)))
         };
-        Ok(Self {
+        let origin = Self {
             trainer: checkpoint.path.join(TRAINER),
             position: manifest.position,
             epoch: EpochRecord {
@@ -61,7 +68,15 @@ impl Origin {
                 ..manifest.deferred.clone()
             },
             is_repeat: warnings.is_empty() && ended.is_none() && is_steered_as_before,
-        })
+            changed,
+            is_earlier_stage: succession(manifest, setup).is_some(),
+        };
+        if !origin.is_earlier_stage {
+            return Ok(origin);
+        }
+        // What plugins had decided was about the fit that has ended.
+        let (overrides, stop, deferred, is_repeat) = Default::default();
+        Ok(Self { overrides, stop, deferred, is_repeat, ..origin })
     }
 }
 

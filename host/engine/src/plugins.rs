@@ -81,10 +81,20 @@ impl Plugins {
 
     /// Gives each plugin its state at a checkpoint. One that had failed stays disabled, as it would
     /// have without the interruption.
-    pub fn restore(&mut self, checkpoint: &Checkpoint, reporter: &Reporter) -> Result {
+    pub fn restore(
+        &mut self,
+        checkpoint: &Checkpoint,
+        is_new_fit: bool,
+        reporter: &Reporter,
+    ) -> Result {
         for plugin in &mut self.loaded {
             let info = Arc::clone(plugin.info());
             let Some(record) = checkpoint.manifest.plugins.get(info.name()) else { continue };
+            // Patience, and the weights that are held for the end, belong to one fit.
+            let judges = info.has(Grant::Stop) || info.has(Grant::Hyperparameters);
+            if is_new_fit && (judges || record.held.is_some()) {
+                continue;
+            }
             let is_unchanged = info.profile.matches(&record.fingerprint);
             let mut disabled = record.disabled.clone().filter(|_| is_unchanged);
             if let (None, Some(state)) = (&disabled, checkpoint.states.get(info.name())) {

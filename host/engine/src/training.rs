@@ -624,8 +624,13 @@ impl Training {
 
     fn write_summary(&mut self, standing: &Standing, schedule: &Schedule) -> Result {
         let (parts, verdict) = ((self.plugins.all(), &self.outputs), self.check.verdict());
-        let summary = summarize(standing, parts, verdict, schedule, &self.setup, &self.folder)?;
+        let mut summary = summarize(standing, parts, verdict, schedule, &self.setup, &self.folder)?;
         let checkpoints = self.checkpointer.checkpoints();
+        // A launch that closes before it has begun has trained nothing with its hyperparameters.
+        let is_unused = self.beginning.is_some() && !matches!(standing, Standing::Running);
+        if let Some(manifest) = checkpoints.manifest().filter(|_| is_unused) {
+            summary.hyperparameters = Some(manifest.identity.hyperparameters.clone());
+        }
         record(standing, &summary, schedule.unsound_at(), checkpoints, &mut self.folder)
     }
 }

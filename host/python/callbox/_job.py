@@ -54,8 +54,10 @@ def open_job(
 
     own, trial = entries(group)
     plugins = {own["use"]: own, "backup": {"use": "backup"}}
-    # A job has no resume points for a signal to wait for.
-    with Run(folder, plugins, hyperparameters=hyperparameters, handle_signals=False) as run:
+    # A job has no resume points for a signal to wait for, and no model that a change could spoil.
+    with Run(
+        folder, plugins, resume="anyway", hyperparameters=hyperparameters, handle_signals=False
+    ) as run:
         _stored.write_json(record.with_suffix(".new"), {"group": group})
         record.with_suffix(".new").replace(record)
         run.train_begin()

@@ -76,10 +76,6 @@ class Launch:
         trainer = self._trainer
         can_change_rate = not trainer.load or trainer.take_settings or self._script_rate is not None
         facts = self._described.facts(bool(can_change_rate)) if self._described else {}
-        if facts:
-            parts = [*facts.pop("details").values(), *facts.pop("loose_details").values()]
-            details = {f"the {path}": value for part in parts for path, value in part.items()}
-            facts = {"shaping": facts["shaping"], "fit": facts["fit"], "details": details}
         return {**facts, "hyperparameters": self._recorded}
 
     def take_settings(self, changed: list[str]) -> None:

@@ -42,7 +42,7 @@ class Run(_native.Run):
         trainer: An object with `save(folder)` and `load(folder)`. It may add `export(folder)` and
             the other methods in `callbox.adapter.OptionalMethods`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
-            run aside.
+            run aside. "anyway" resumes a run even if it had other data or settings.
         key: What makes this run this run, such as the fold. Resuming another is an error.
         structure: The shape of the model. Resuming another is an error.
         hyperparameters: Plugins can read these. They tell this fit from another.
@@ -69,7 +69,7 @@ class Run(_native.Run):
         plugins: Plugins,
         trainer: object = None,
         *,
-        resume: Literal["auto", "must", "never"] | None = None,
+        resume: Literal["auto", "must", "never", "anyway"] | None = None,
         key: object = None,
         structure: str | None = None,
         hyperparameters: Mapping[str, object] | None = None,
@@ -131,7 +131,11 @@ class Run(_native.Run):
                 self._hold(shielded())
             if bound.during_run:
                 start = Start(
-                    self._checkpoint, self._may_ask_for_gradients, group or None, True, extra_state
+                    self._checkpoint,
+                    self._may_ask_for_gradients,
+                    group or None,
+                    self._resumes_anyway,
+                    extra_state,
                 )
                 self._hold(bound.during_run(start))
             if carrier:
@@ -140,7 +144,7 @@ class Run(_native.Run):
             if extra_state and not extra_state.is_postponed:
                 extra_state.restore()
             if self.resumed_from:
-                launch.take_settings([])
+                launch.take_settings(self._changed_settings)
         except BaseException:
             self.abandon()
             raise

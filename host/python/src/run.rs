@@ -318,6 +318,16 @@ impl Run {
         self.with(py, |run, _| Ok(run.chosen_folder().map(PathBuf::from)))
     }
 
+    #[getter]
+    fn _changed_settings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, |run, _| Ok(run.changed_settings().to_vec()))
+    }
+
+    #[getter]
+    fn _resumes_anyway(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.resumes_anyway()))
+    }
+
     fn _next_batch(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |run, _| Ok(run.next_batch()))
     }

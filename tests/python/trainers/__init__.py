@@ -63,8 +63,8 @@ class Job:
                 os.kill(os.getpid(), self.signal)
 
     def callback(self, kind):
-        # Some modules hold the job, and what it has counted is no state of theirs.
-        self.ours = kind(self.dir, self.plugins, **{"exclude": ["model.job"], **self.options})
+        # Some modules hold the job, and what it has counted is neither their state nor a setting.
+        self.ours = kind(self.dir, self.plugins, **{"exclude": ["job"], **self.options})
         return self.ours
 
 

@@ -62,6 +62,8 @@ pub enum Resume {
     Must,
     /// Move it aside.
     Never,
+    /// Resume it if there is one, even if its data or settings were other ones.
+    Anyway,
 }
 
 impl Config {
@@ -195,7 +197,12 @@ impl Config {
             self.plugins.push(PluginConfig::read(&name, &mut plugins)?);
         }
         self.signals.extend(table.list("signals", Signal::from_str)?.into_iter().flatten());
-        let resumes = [("auto", Resume::Auto), ("must", Resume::Must), ("never", Resume::Never)];
+        let resumes = [
+            ("auto", Resume::Auto),
+            ("must", Resume::Must),
+            ("never", Resume::Never),
+            ("anyway", Resume::Anyway),
+        ];
         Ok(Self {
             dir: table.place("dir")?.or(self.dir),
             work_dir: table.path("work_dir")?.or(self.work_dir),

@@ -55,8 +55,9 @@ class DescribedFit:
             "details": identity.settings(),
             "loose_details": identity.loose_settings(),
             "fit": history.OF_THIS_PROCESS.folder_name(self._place, identity.name()),
-            "stage": self._stage,
-            "continues_count": bool(fit.first_epoch) and not fit.boosting,
+            "stage": None if fit.first_epoch is None else self._stage,
+            # The run of a booster counts only its own rounds.
+            "first_epoch": 0 if fit.boosting else fit.first_epoch,
         }
 
     def rates(self) -> dict[str, object]:

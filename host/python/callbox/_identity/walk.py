@@ -12,6 +12,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from types import FunctionType
 from typing import Any
 
@@ -71,7 +72,7 @@ class Walk:
     """Describes the objects of one fit. It never runs the script's code, or reads from an iterator.
 
     Args:
-        exclude: Paths such as `model.cache`, or names that are left out wherever they are.
+        exclude: Paths such as `model.*.cache`, or names that are left out wherever they are.
         apart: Objects that are described elsewhere, and that others may lead back to.
         rate_is_scheduled: Whether a learning rate is a setting. If not, it is loose, since a
             change to it can take effect.
@@ -98,7 +99,8 @@ class Walk:
         return self._node(name, value), self._found
 
     def _is_excluded(self, path: str) -> bool:
-        entries = {path, path.rpartition(".")[2]}.intersection(self._exclude)
+        spellings = path, path.rpartition(".")[2]
+        entries = {it for it in self._exclude for each in spellings if fnmatchcase(each, it)}
         self._found.excluded |= entries
         return bool(entries)
 

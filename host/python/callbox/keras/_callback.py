@@ -132,6 +132,8 @@ class Callback(Adapter, keras.callbacks.Callback):
         run, model, epochs = self.run, self.model, self.params["epochs"]
         if run.wants_gradients:
             run.hold(self._trainer.answerer().watching_gradients())
+        if not run.resumed_from:
+            run.move_to(fit.get("initial_epoch", 0), run.step)
         run.plan(epochs, self._had_stopped_early)
         self._trainer.extra_state.restore(is_early=True)
         if run.resumed_from and not run.is_over:

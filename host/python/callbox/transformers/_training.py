@@ -240,6 +240,7 @@ class Training(Network):
         self._has_begun = True
         self.extra_state.begin([trainer.callback_handler.train_dataloader])
         if not run.resumed_from:
+            self.note_script_settings()
             return
         if (self.checkpoint / _BASE).exists():
             self._load_base(_read(self.checkpoint / _BASE), self.checkpoint)

@@ -18,6 +18,7 @@ const TRACKERS: &str = "tracker";
 // No plugin's name has a dot, so these cannot start the name of a plugin's folder.
 const RANK: &str = "rank.";
 const EARLIER: &str = "earlier.";
+const STAGE: &str = "stage.";
 const KEPT: &str = "kept.";
 const REWOUND: &str = "rewound.";
 
@@ -185,6 +186,21 @@ impl Layout {
     /// A run folder for a run that is moved aside.
     pub fn earlier(&self, number: u64) -> Self {
         Self(self.0.join(format!("{EARLIER}{number}")))
+    }
+
+    /// A run folder for a fit that a later one has gone on from. The first fit's is `stage.1`.
+    pub fn stage(&self, stage: u64) -> Self {
+        Self(self.0.join(format!("{STAGE}{}", stage.saturating_add(1))))
+    }
+
+    /// The folders of this stage and of those after it.
+    pub fn stages_from(&self, first: u64) -> Result<Vec<PathBuf>> {
+        let is_wanted = |slot: &Slot| {
+            let number = slot.name().to_str().and_then(|name| name.strip_prefix(STAGE));
+            number.and_then(|number| number.parse::<u64>().ok()).is_some_and(|it| it > first)
+        };
+        let children = if self.0.exists() { Slot::at(&self.0)?.children()? } else { Vec::new() };
+        Ok(children.into_iter().filter(is_wanted).map(|slot| slot.path).collect())
     }
 
     /// A folder for what a rewind takes out of the run.

@@ -101,6 +101,12 @@ pub struct Identity {
     /// See [`callbox_core::Options::details`].
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub details: Map,
+    /// See [`callbox_core::Options::loose_details`].
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub loose_details: Map,
+    /// See [`callbox_core::Options::stage`].
+    #[serde(default)]
+    pub stage: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

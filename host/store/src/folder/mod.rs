@@ -8,6 +8,7 @@ mod layout;
 mod ledger;
 mod manifest;
 mod metrics;
+mod stage;
 mod summary;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use manifest::{
     States,
 };
 pub use metrics::Evaluation;
+pub use stage::keep_stage;
 pub use summary::{PluginSummary, Summary};
 
 use crate::storage::{Journal, JsonLines, Lease};

@@ -36,7 +36,10 @@ OTHERS = {
     "adapter": {"lora": {}},
     "adapter's scale": {"lora": {"lora_alpha": 1}},
 }
-SAME = {"logs": {"logging_steps": 1, "run_name": "b", "output_dir": "b", "hub_token": "made-up"}}
+SAME = {
+    "scheduled": {},
+    "logs": {"logging_steps": 1, "run_name": "b", "output_dir": "b", "hub_token": "made-up"},
+}
 
 
 def llama(**config):
