@@ -59,8 +59,8 @@ class Clocks:
             if type(value) is not dict:
                 is_reading = type(value) is float and since <= value <= now
                 return is_reading or (type(value) is list and any(map(search, value)))
-            if value.get("type") == "datetime" and "call" in value:
-                return search(_seconds(datetime.fromisoformat(value["text"])))
+            if (parts := value.get("__object__", {})).get("type") == "datetime":
+                return search(_seconds(datetime.fromisoformat(parts["text"])))
             return any(map(search, value.values()))
 
         return search(encoded)
