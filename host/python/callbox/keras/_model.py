@@ -73,12 +73,11 @@ class ModelTrainer:
         shapes = (weight.shape for weight in model.weights)
         optimizers = _optimizers.find(model)
         self._script_rates = _optimizers.rates(model)
-        settings = model.optimizer.get_config() if model.optimizer else {}
         has_scheduler = any(isinstance(it, LearningRateScheduler) for it in self.others)
         return Fit(
             framework="keras",
             structure=network_structure(shapes) if model.built else None,
-            hyperparameters=plain(without(settings, ["name"])),
+            hyperparameters=plain(without(_optimizers.settings(model), ["name"])),
             trained={
                 "model": model,
                 "optimizer": optimizers[0] if len(optimizers) == 1 else optimizers,

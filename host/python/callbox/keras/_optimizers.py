@@ -63,6 +63,14 @@ def stepping(model: Any) -> list[Any]:
     return list(_innermost(find(model)))
 
 
+def settings(model: Any) -> dict[str, Any]:
+    """Those of the compiled optimizer."""
+    try:
+        return dict(model.optimizer.get_config()) if model.optimizer else {}
+    except NotImplementedError:
+        return {}  # A schedule of the script's own need not have a config.
+
+
 def rates(model: Any) -> list[float | None]:
     """Each optimizer's learning rate, or None where a schedule gives it."""
     given = map(given_rate, _innermost(find(model)))

@@ -24,6 +24,14 @@ class Scaled(layers.Layer):
         return x * self.factor
 
 
+class Warmup(optimizers.schedules.LearningRateSchedule):
+    def __init__(self, length):
+        self.length = length
+
+    def __call__(self, step):
+        return keras.ops.cast(step, "float32") / self.length
+
+
 def pipeline(x=X, scale=1.0, batch=64):
     rows = tf.data.Dataset.from_tensor_slices((x, Y)).shuffle(64)
     return rows.map(lambda x, y: (x * scale, y)).batch(batch).prefetch(1)
@@ -43,6 +51,8 @@ OTHERS = {
     "clipping": {"clipnorm": 1.0},
     "scheduled": {"rate": optimizers.schedules.CosineDecay(0.3, 9)},
     "scheduled rate": {"rate": optimizers.schedules.CosineDecay(0.1, 9)},
+    "own schedule": {"rate": Warmup(10)},
+    "own schedule's length": {"rate": Warmup(20)},
     "scheduler": {"others": [stock.LearningRateScheduler(lambda epoch: 0.1**epoch)]},
     "patience": {"others": [stock.EarlyStopping(patience=3)]},
     "other patience": {"others": [stock.EarlyStopping(patience=4)]},
