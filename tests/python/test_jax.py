@@ -168,13 +168,14 @@ def steps(dir, tree, plugins=BACKUP, change=lambda tree: tree):
             run.epoch_end({"val_loss": 1})
 
 
-def test_mistakes_are_named(tmp_path, caplog):
-    steps(tmp_path / "a", {"w": jnp.ones(2)})
-    assert "`state.tree` is still as `State` was given it" in caplog.text
+def test_mistakes_are_named(tmp_path):
+    with pytest.raises(callbox.Error, match="is still as `State` was given it"):
+        steps(tmp_path / "a", {"w": jnp.ones(2)})
+    steps(tmp_path / "a", {"w": jnp.ones(2)}, change=lambda tree: {"w": tree["w"] + 1})
     with pytest.raises(callbox.ResumeError, match="nothing for these leaves: weights"):
         steps(tmp_path / "a", {"weights": jnp.ones(2)})
-    steps(tmp_path / "b", {"w": 1}, change=lambda tree: {**tree, "late": 1})
-    assert "no place for these new leaves: late" in caplog.text
+    with pytest.raises(callbox.Error, match="no place for these new leaves: late"):
+        steps(tmp_path / "b", {"w": 1}, change=lambda tree: {**tree, "late": 1})
     with pytest.raises(callbox.Error, match=r"`w` in `state\.tree` was donated"):
         steps(tmp_path / "c", {"w": jnp.ones(2)}, change=lambda tree: tree["w"].delete() or tree)
 

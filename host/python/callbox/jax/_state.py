@@ -14,7 +14,7 @@ import jax
 
 from .. import _random
 from .._description import Fit
-from .._errors import ResumeError
+from .._errors import ResumeError, UsageError
 from .._extra import ExtraState, store
 from .._extra.store import Record
 from .._fingerprints import listing
@@ -50,7 +50,6 @@ class State:
         self._epoch_start: dict[str, Any] | None = None
         """The random state at the start of this epoch."""
         self._interrupted: tuple[Record, _random.State] | None = None
-        self._has_warned = False
 
     def describe_fit(self) -> Fit:
         leaves = self._leaves().by_path.values()
@@ -175,8 +174,10 @@ class State:
 
     def _copy_all(self) -> Record:
         leaves = self._leaves().by_path
-        self._warn_if_wrong(leaves)
-        return _leaves.copy_out(leaves)
+        # Copying comes first, since it names a leaf that has been donated.
+        record = _leaves.copy_out(leaves)
+        self._check_savable(leaves)
+        return record
 
     def _weights(self) -> dict[str, Any]:
         leaves = self._leaves()
@@ -187,16 +188,15 @@ class State:
         leaves = self._leaves().by_path.items()
         return {path: leaf for path, leaf in leaves if f".{path}".endswith(f".hyperparams.{name}")}
 
-    def _warn_if_wrong(self, leaves: Mapping[str, Any]) -> None:
-        if self._has_warned:
-            return
+    def _check_savable(self, leaves: Mapping[str, Any]) -> None:
+        """Refuses a checkpoint from which a resume would lose what has been trained."""
         arrays = [id(each) for each in leaves.values() if isinstance(each, jax.Array)]
         if arrays and arrays == [id(each()) for each in self._first_arrays]:
-            self._has_warned = True
-            warn("`state.tree` is still as `State` was given it; assign to it after each step")
-        elif new := [path for path in leaves if path not in self._first.by_path]:
-            self._has_warned = True
-            warn(
-                f"a resume will have no place for these new leaves: {listing(new)}; give `State` "
+            raise UsageError(
+                "`state.tree` is still as `State` was given it; assign to it after each step"
+            )
+        if new := [path for path in leaves if path not in self._first.by_path]:
+            raise UsageError(
+                f"a resume would have no place for these new leaves: {listing(new)}; give `State` "
                 "the tree with all of its keys, and None for what comes later"
             )
