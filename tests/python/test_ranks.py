@@ -141,3 +141,13 @@ def test_example_inputs_go_to_the_model_s_device(tmp_path):
     model = torch.nn.Linear(10, 1, device="meta")
     callbox.torch.State(model, example_inputs=(torch.ones(2, 10),)).export(tmp_path)
     assert (tmp_path / "model.pt2").exists()
+
+
+@under("torch")
+def test_slow_steps_are_saved_within_the_grace_of_a_signal(train, dir):
+    job = {"setup": "ranks.slow_steps", "ranks": 2, "options": {"grace": 3}}
+    outcomes = train.ranks(
+        dir, {"backup": {"use": "backup"}}, die_at_tick=3, signal=signal.SIGTERM, **job
+    )
+    assert [each["exit"] for each in outcomes] == [-signal.SIGTERM] * 2
+    assert 3 <= callbox.read(dir).step <= 4 and callbox.read(dir).checkpoints

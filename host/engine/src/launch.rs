@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use callbox_core::config::Resume;
 use callbox_core::text::printable;
@@ -12,7 +13,7 @@ use callbox_store::checkpoint::{Backups, Checkpoint};
 use callbox_store::folder::{
     Audit, AuditLine, ForkOrigin, Layout, Manifest, RunFolder, Summary, archive, keep_stage,
 };
-use callbox_store::storage::read_versioned;
+use callbox_store::storage::{Lease, read_versioned};
 
 use crate::identity::{self, Differences, Launch};
 use crate::plan::RunPlan;
@@ -39,11 +40,15 @@ pub fn take(plan: &RunPlan, setup: &Setup) -> Result<Taken> {
         buckets.help_fetch(url, group, setup.options.interrupted)?;
     }
     let mut leaders = None;
-    let (backups, tasks): (_, Option<PathBuf>) = group.broadcast("take the folder", || {
-        let Taken { backups, mirror, .. } = leaders.insert(take_as_leader(plan, setup)?);
-        Ok((backups.clone(), mirror.as_ref().and_then(|it| it.tasks()).map(PathBuf::from)))
+    let (backups, tasks, token) = group.broadcast("take the folder", || {
+        let Taken { backups, mirror, folder, .. } = leaders.insert(take_as_leader(plan, setup)?);
+        let tasks = mirror.as_ref().and_then(|it| it.tasks()).map(PathBuf::from);
+        Ok((backups.clone(), tasks, folder.lease.token()))
     })?;
     let take_own = || {
+        if backups.is_some() {
+            check_shared(plan, &token, setup)?;
+        }
         let help = |(url, tasks): (_, PathBuf)| buckets.help_upload(url, &tasks, group.rank);
         let upload_helper = url.zip(tasks).map(help).transpose()?;
         Ok(Taken { folder: acquire(plan, setup)?, backups, mirror: None, upload_helper })
@@ -85,6 +90,27 @@ fn take_as_leader(plan: &RunPlan, setup: &Setup) -> Result<Taken> {
     clear_the_way(&folder, restarts, plan, setup)?;
     let mirror = remote.map(|it| it.start(&folder, &setup.location, config.store_timeout));
     Ok(Taken { mirror: mirror.transpose()?, folder, backups, upload_helper: None })
+}
+
+/// Refuses a folder that is not rank 0's, from which no checkpoint could be resumed. `token` is that
+/// of rank 0's lease.
+fn check_shared(plan: &RunPlan, token: &str, setup: &Setup) -> Result {
+    // A network file system may take a moment to show what another machine has made.
+    const TRIES: u32 = 30;
+    const PAUSE: Duration = Duration::from_millis(100);
+    for _ in 0..TRIES {
+        if Lease::live_token(&plan.leaders_layout.attempts())?.as_deref() == Some(token) {
+            return Ok(());
+        }
+        std::thread::sleep(PAUSE);
+    }
+    let setting = if plan.remotes.run.is_some() { "work_dir" } else { "dir" };
+    Err(Error::Config(format!(
+        "the ranks do not share their folder: {} on rank {} is not the one that rank 0 has opened; \
+         give all the same `{setting}`, on a disk that every machine has",
+        plan.leaders_layout.dir().display(),
+        setup.group.rank
+    )))
 }
 
 fn acquire(plan: &RunPlan, setup: &Setup) -> Result<RunFolder> {

@@ -28,6 +28,7 @@ mod model;
 mod opening;
 mod origin;
 mod outputs;
+mod pace;
 mod pending;
 mod plan;
 mod plugin;

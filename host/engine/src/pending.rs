@@ -1,6 +1,7 @@
 //! What one rank wants of all, and what they have agreed.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use callbox_core::process::Signal;
 use callbox_core::{Command, Deferred};
@@ -21,6 +22,8 @@ pub struct Pending {
     pub is_past_resume_point: bool,
     /// Whether its part of a background checkpoint is still being written.
     pub is_writing: bool,
+    /// How long an iteration has taken since the ranks last met.
+    pub iteration_time: Option<Duration>,
 }
 
 /// What every rank has pending, merged. Whatever takes one cannot act on a single rank's view.
@@ -44,6 +47,7 @@ impl Agreed {
             all.has_loaded_weights |= theirs.has_loaded_weights;
             all.is_past_resume_point |= theirs.is_past_resume_point;
             all.is_writing |= theirs.is_writing;
+            all.iteration_time = all.iteration_time.max(theirs.iteration_time);
         }
         Self(all)
     }

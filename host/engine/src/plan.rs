@@ -31,6 +31,8 @@ pub struct RunPlan {
     pub place: Place,
     /// This rank's local run folder.
     pub layout: Layout,
+    /// Where rank 0's is, as this rank sees it.
+    pub leaders_layout: Layout,
     pub remotes: Remotes,
     pub plugins: Vec<LoadedPlugin>,
 }
@@ -70,7 +72,13 @@ impl RunPlan {
             plugins.push(LoadedPlugin::new(info, instance));
             add_remote(&mut remotes, plugin, is_spread.then_some(ranks), &policy)?;
         }
-        let plan = Self { place, layout: root.of_rank(rank), remotes, plugins };
+        let plan = Self {
+            place,
+            layout: root.of_rank(rank),
+            leaders_layout: root.clone(),
+            remotes,
+            plugins,
+        };
         plan.check_folders(&root, backends.loader.cache())?;
         plan.check_ranks()?;
         Ok(plan)

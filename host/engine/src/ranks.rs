@@ -2,14 +2,18 @@
 //!
 //! Each waits in the pending set until the ranks next agree: after every event but those of
 //! iterations and data, and every `sync_every` steps. One rank alone agrees with itself at once.
+//! If steps are slow, the ranks also check in between, for what cannot change a result.
 
 use std::sync::Arc;
 
 use callbox_core::process::Listener;
-use callbox_core::{Communicator, Deferred, Error, Hook, Map, Position, Result, Rollback, Stop};
+use callbox_core::{
+    Communicator, Config, Deferred, Error, Hook, Map, Position, Result, Rollback, Stop,
+};
 use callbox_store::folder::RunFolder;
 
 use crate::inbox::{Inbox, Outcome};
+use crate::pace::Pace;
 use crate::pending::{Agreed, Pending};
 use crate::progress::Progress;
 use crate::setup::Setup;
@@ -21,6 +25,9 @@ pub enum Moment {
     Request,
     /// An iteration has ended.
     Iteration,
+    /// It has, and the ranks meet only because of the time. What plugins asked for goes on waiting,
+    /// since the step on which that takes effect must not depend on a clock.
+    CheckIn,
     /// Another event has. The text names it, so that ranks which are out of step find out.
     Event(&'static str),
     ResumePoint,
@@ -32,6 +39,7 @@ pub struct Ranks {
     group: Communicator,
     is_alone: bool,
     sync_every: u64,
+    pace: Pace,
     pending: Pending,
     /// A plugin's failure waits too, since the other ranks may be waiting for this one to train.
     failure: Option<Error>,
@@ -41,9 +49,19 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn new(group: Communicator, sync_every: u64) -> Self {
+    pub fn new(group: Communicator, config: &Config) -> Self {
         let (is_alone, pending) = (!group.are_many(), Pending::default());
-        Self { group, is_alone, sync_every, pending, failure: None, listener: None, inbox: None }
+        let (sync_every, pace) = (config.sync_every, Pace::new(config.grace));
+        Self {
+            group,
+            is_alone,
+            sync_every,
+            pace,
+            pending,
+            failure: None,
+            listener: None,
+            inbox: None,
+        }
     }
 
     /// Has commands, and signals if a plugin wants them, wait in the pending set from now on.
@@ -126,18 +144,24 @@ impl Ranks {
         self.failure.is_some()
     }
 
-    /// Whether the ranks agree at a moment. The answer is the same on all.
+    /// The kind of meeting that the ranks have at a moment, if any. The answer is the same on all.
     #[inline]
-    pub fn meet_at(&self, moment: Moment, progress: &Progress) -> bool {
-        match moment {
+    pub fn meeting_at(&mut self, moment: Moment, progress: &Progress) -> Option<Moment> {
+        let do_meet = match moment {
             Moment::Request => self.is_alone && self.pending != Pending::default(),
+            Moment::Iteration if self.is_alone => false,
             Moment::Iteration => {
-                !self.is_alone && progress.is_due(Hook::IterationEnd, self.sync_every)
+                let is_overdue = self.pace.count_iteration();
+                if !progress.is_due(Hook::IterationEnd, self.sync_every) {
+                    return is_overdue.then_some(Moment::CheckIn);
+                }
+                true
             }
-            Moment::Event(_) => !self.is_alone,
+            Moment::Event(_) | Moment::CheckIn => !self.is_alone,
             Moment::ResumePoint => self.is_alone && self.has_news(),
             Moment::Interruption(_) => true,
-        }
+        };
+        do_meet.then_some(moment)
     }
 
     /// Empties every rank's pending set into one. `is_writing` is whether this rank is still writing
@@ -149,8 +173,12 @@ impl Ranks {
         is_past_resume_point: bool,
         is_writing: bool,
     ) -> Result<Agreed> {
-        let mut mine =
-            Pending { is_past_resume_point, is_writing, ..std::mem::take(&mut self.pending) };
+        let asked = match moment {
+            Moment::CheckIn => Pending::default(),
+            _ => std::mem::take(&mut self.pending),
+        };
+        let iteration_time = self.pace.iteration_time();
+        let mut mine = Pending { is_past_resume_point, is_writing, iteration_time, ..asked };
         // One rank alone takes a signal or a command only when it can act on it.
         if !self.is_alone || moment == Moment::ResumePoint {
             mine.signal = self.listener.as_deref().and_then(Listener::pending);
@@ -158,11 +186,12 @@ impl Ranks {
         }
         let tag = match moment {
             Moment::Event(tag) | Moment::Interruption(tag) => tag,
-            Moment::Iteration => "iteration-end",
+            Moment::Iteration | Moment::CheckIn => "iteration-end",
             Moment::Request | Moment::ResumePoint => "alone",
         };
         let mine = self.failure.take().map_or(Ok(mine), Err);
         let agreed = Agreed::among(self.group.all_gather_at(tag, position, mine)?);
+        self.pace.note_meeting(agreed.iteration_time);
         if let Some((listener, signal)) = self.listener.as_ref().zip(agreed.signal) {
             listener.adopt(signal);
         }

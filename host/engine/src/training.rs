@@ -74,7 +74,7 @@ impl Training {
         check: ResumeCheck,
         beginning: Beginning,
     ) -> Self {
-        let ranks = Ranks::new(setup.group.clone(), setup.config.sync_every);
+        let ranks = Ranks::new(setup.group.clone(), &setup.config);
         let beginning = Some(Box::new(beginning));
         Self { setup, plugins, outputs, model, ranks, checkpointer, folder, check, beginning }
     }
@@ -226,9 +226,9 @@ impl Training {
         schedule: &mut Schedule,
         trainer: &mut dyn Trainer,
     ) -> Result {
-        if !self.ranks.meet_at(moment, schedule.progress()) {
+        let Some(moment) = self.ranks.meeting_at(moment, schedule.progress()) else {
             return Ok(());
-        }
+        };
         // One rank alone comes here too, whenever the summary falls due.
         if self.checkpointer.is_overdue() {
             self.ranks.request_checkpoint();

@@ -83,13 +83,14 @@ pub struct Launch {
     pub plugins: Vec<(&'static str, Closure)>,
     pub options: Options,
     pub sync_every: u64,
+    pub grace: Duration,
 }
 
 impl Launch {
     pub fn new(dir: &Path, plugins: Vec<(&'static str, Closure)>) -> Self {
         let mut options = Options::default();
         options.report = Arc::new(|_, _| {});
-        Self { dir: dir.into(), plugins, options, sync_every: 1 }
+        Self { dir: dir.into(), plugins, options, sync_every: 1, grace: Duration::from_secs(20) }
     }
 
     pub fn open(self, trainer: &mut dyn Trainer) -> Result<Attempt> {
@@ -99,10 +100,11 @@ impl Launch {
         };
         // The text is put together by hand, since the order of the plugins matters.
         let plugins = self.plugins.iter().map(entry).collect::<Vec<_>>().join(", ");
-        let config = Config::from_json(&format!(
+        let mut config = Config::from_json(&format!(
             r#"{{"dir": {:?}, "sync_every": {}, "plugins": {{{plugins}}}}}"#,
             self.dir, self.sync_every
         ))?;
+        config.grace = self.grace;
         let closures = Arc::new(Closures(self.plugins.into_iter().collect()));
         let backends =
             Backends { loader: closures, trackers: Arc::new(Absent), buckets: Arc::new(Absent) };

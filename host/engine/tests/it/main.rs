@@ -5,3 +5,4 @@ mod commit;
 mod contracts;
 mod model;
 mod plugins;
+mod ranks;

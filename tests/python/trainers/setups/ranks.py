@@ -301,3 +301,17 @@ def mixed_precision(job):
     trainer = pl.Trainer(precision="bf16-mixed", max_epochs=1, callbacks=callbacks, **quiet)
     trainer.fit(module, loader, loader)
     return module.seen
+
+
+def slow_steps(job):
+    """Ten of them take longer than the grace."""
+    import torch
+
+    import callbox.torch
+
+    torch.distributed.init_process_group("gloo")
+    state = callbox.torch.State(torch.nn.Linear(2, 2))
+    with callbox.Run(job.dir, job.plugins, state, **job.options) as run:
+        for _ in run.steps(30):
+            job.tick()
+            time.sleep(0.6)
