@@ -269,3 +269,13 @@ def test_pictures_and_texts_become_artifacts(dir, client, plugin, shower, tmp_pa
     media = Path(client.download_artifacts(run.info.run_id, "media", str(tmp_path)))
     assert tree(media) == tree(dir / "shower/media") and len(tree(media)) == 4
     assert curve(client, run, "val_loss") == [(0, 3), (1, 2)]
+
+
+def test_a_picture_that_cannot_be_stored_does_not_hold_up_the_metrics(
+    dir, client, plugin, shower, tmp_path
+):
+    (tmp_path / "file").touch()
+    client.create_experiment(plugin["experiment"], str(tmp_path / "file/artifacts"))
+    train(dir, {"shower": shower, "mlflow": plugin}, [3, 2], **PATIENT)
+    [run] = runs_of(client, plugin)
+    assert (curve(client, run, "val_loss"), run.info.status) == ([(0, 3), (1, 2)], "FINISHED")

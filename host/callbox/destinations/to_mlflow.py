@@ -85,6 +85,7 @@ class Session:
         self._client = connect(newest)
         self._keys = Keys()
         self._last = first
+        self._has_lost_media = False
         run = open_run(self._client, newest, first.milliseconds)
         self._id = run.info.run_id
         self._earlier_keys = set(run.data.metrics)
@@ -99,10 +100,7 @@ class Session:
 
         metrics, tags, last_rows = [], {}, dict(self._last_rows)
         for call in (call for call in batch if call.name in ("log", "summarize")):
-            values = dict(call.values)
-            for name, shown in call.media.items():
-                self._upload(call, name, shown)
-                del values[name]
+            values = {name: each for name, each in call.values.items() if name not in call.media}
             step = values.pop("step") if isinstance(values.get("step"), int) else call.step
             for name, value in flatten(values):
                 key = self._keys.of(name)
@@ -116,6 +114,9 @@ class Session:
         tagged = [RunTag(*each) for each in tags.items()]
         self._client.log_batch(self._id, metrics, tags=tagged, synchronous=True)
         self._last_rows, self._last = last_rows, batch[-1]
+        for call in batch:
+            for name, shown in call.media.items():
+                self._upload(call, name, shown)
         if self._last.name == "finish":
             self._client.set_terminated(self._id, "FINISHED", self._last.milliseconds)
 
@@ -124,12 +125,18 @@ class Session:
             self._client.set_terminated(self._id, "KILLED", self._last.milliseconds)
 
     def _upload(self, call: Call, name: str, shown: bytes | str) -> None:
-        """Sending one again replaces it."""
+        """Sending one again replaces it. Artifacts go to a store of their own, which may be out
+        of this machine's reach while the server takes metrics."""
         ending, contents = ("txt", shown.encode()) if isinstance(shown, str) else ("png", shown)
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, f"epoch-{call.epoch}-step-{call.step}.{ending}")
             file.write_bytes(contents)
-            self._client.log_artifact(self._id, str(file), f"media/{self._keys.of(name)}")
+            try:
+                self._client.log_artifact(self._id, str(file), f"media/{self._keys.of(name)}")
+            except Exception as error:
+                if not self._has_lost_media:
+                    say("warning", f"MLflow gets the metrics, but cannot store `{name}`: {error}")
+                self._has_lost_media = True
 
     def _rows_from(self, key: str, step: int) -> set[tuple[int, str]]:
         """A resume trains some steps again, and MLflow merges equal rows only of equal time."""

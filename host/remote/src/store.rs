@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,8 +13,9 @@ use callbox_core::config::{Scheme, Url};
 use callbox_core::text::printable;
 use callbox_core::{Error, IoContext, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::ClientConfigKey::Timeout;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path as Key;
 use object_store::{
@@ -27,6 +29,10 @@ use super::parallel;
 pub const CHUNK_BYTES: u64 = 8 << 20;
 /// S3 takes no more parts for one object.
 const MAX_PARTS: u64 = 10_000;
+/// S3 copies no larger object by itself.
+const MAX_COPY_BYTES: u64 = 5_000_000_000;
+/// The client limits a whole request, and eight chunks that share 10 Mbit/s take 54 seconds.
+const REQUEST_TIMEOUT: &str = "120s";
 /// GCS refuses to write one object more often.
 const GCS_INTERVAL: Duration = Duration::from_secs(1);
 /// What to add to an error that holds some words, where the client's own would leave a user stuck.
@@ -85,11 +91,15 @@ impl Store {
         let unusable = |refusal| failure("use", url, &refusal);
         match url.scheme {
             Scheme::S3 => {
-                let builder = AmazonS3Builder::from_env().with_bucket_name(&url.bucket);
+                let builder = AmazonS3Builder::from_env()
+                    .with_bucket_name(&url.bucket)
+                    .with_config(AmazonS3ConfigKey::Client(Timeout), REQUEST_TIMEOUT);
                 Self::new(url, builder.with_retry(retry).build().map_err(unusable)?, sent)
             }
             Scheme::Gs => {
-                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(&url.bucket);
+                let builder = GoogleCloudStorageBuilder::from_env()
+                    .with_bucket_name(&url.bucket)
+                    .with_config(GoogleConfigKey::Client(Timeout), REQUEST_TIMEOUT);
                 Self::new(url, builder.with_retry(retry).build().map_err(unusable)?, sent)
             }
         }
@@ -141,7 +151,18 @@ impl Store {
     }
 
     pub fn copy(&self, from: &str, to: &str) -> Result {
+        let len = self.request("read", self.client.head(&self.key(from)?))?.size;
+        if self.url.scheme == Scheme::S3 && len > MAX_COPY_BYTES {
+            return self.copy_in_parts(from, to, len);
+        }
         self.request("write to", self.client.copy(&self.key(from)?, &self.key(to)?))
+    }
+
+    /// Copies an object of `len` bytes by way of this machine's memory.
+    pub(crate) fn copy_in_parts(&self, from: &str, to: &str, len: u64) -> Result {
+        let from = self.key(from)?;
+        let read = |range| Ok(self.request("read", self.client.get_range(&from, range))?.into());
+        self.send(to, len, read, |_| Ok(()))
     }
 
     /// Sends the first `len` bytes of a file to an object, which appears only when it is whole.
@@ -155,11 +176,22 @@ impl Store {
         len: u64,
         on_start: impl FnOnce(&str) -> Result,
     ) -> Result {
-        let part_bytes = CHUNK_BYTES.max(len.div_ceil(MAX_PARTS));
-        let read = |start: u64| {
-            let mut part = vec![0; part_bytes.min(len - start) as usize];
+        let read = |Range { start, end }: Range<u64>| {
+            let mut part = vec![0; (end - start) as usize];
             file.read_exact_at(&mut part, start).to("upload", name.as_ref()).map(|()| part)
         };
+        self.send(name, len, read, on_start)
+    }
+
+    fn send(
+        &self,
+        name: &str,
+        len: u64,
+        read: impl Fn(Range<u64>) -> Result<Vec<u8>> + Sync,
+        on_start: impl FnOnce(&str) -> Result,
+    ) -> Result {
+        let part_bytes = CHUNK_BYTES.max(len.div_ceil(MAX_PARTS));
+        let read = |start: u64| read(start..len.min(start + part_bytes));
         if len <= part_bytes {
             return self.put(name, read(0)?);
         }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::chunks::ChunkLists;
 use super::commit_store::CommitStore;
 use super::pinned::PinnedFiles;
-use super::store::{Objects, Store};
+use super::store::{CHUNK_BYTES, Objects, Store};
 
 const VERSIONS: u8 = 3;
 
@@ -191,4 +191,13 @@ fn a_fault_at_each_request_leaves_a_whole_run_and_no_litter() {
         let chunks = BTreeSet::from_iter(store.list(CHUNKS).unwrap());
         assert_eq!((chunks.len(), store.list(COMMITS).unwrap().len()), (2, 1), "{case}");
     }
+}
+
+#[test]
+fn an_object_that_is_too_large_for_one_request_is_copied_in_parts() {
+    let (store, len) = (empty_store(), 2 * CHUNK_BYTES + 5);
+    let bytes: Vec<u8> = (0..len).map(|index| (index % 251) as u8).collect();
+    store.put("large", bytes.clone()).unwrap();
+    store.copy_in_parts("large", "kept", len).unwrap();
+    assert!(store.get("kept").unwrap() == Some(bytes));
 }
