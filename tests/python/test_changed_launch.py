@@ -167,3 +167,18 @@ def test_a_change_to_either_fit_is_refused(dir, monkeypatch, names):
     fine_tune(dir, 4, monkeypatch, "b6")
     with pytest.raises(callbox.ResumeError, match="other `data`"):
         fine_tune(dir, 4, monkeypatch, names=names)
+
+
+@pytest.mark.parametrize("folder", ["run", "{fit}"])
+def test_a_model_that_training_has_changed_resumes_in_the_same_process(tmp_path, folder):
+    """As when a notebook's cell is interrupted and run again."""
+
+    def run_cell(die_in):
+        trainer = Stage(model, "a", 0)
+        return train(tmp_path / folder, BACKUP, LOSSES, die_in=die_in, trainer=trainer)[0]
+
+    model = Model()
+    run_cell(die_in=2)
+    assert run_cell(die_in=4).resumed_from == (2, 2)
+    model = Model()
+    assert run_cell(die_in=None).resumed_from == (4, 4)

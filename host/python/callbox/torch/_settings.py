@@ -6,7 +6,7 @@ what that launch's script gave, and whatever today's script gives otherwise is s
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._errors import ResumeError
@@ -15,6 +15,7 @@ from ._identity import group_settings
 from ._optimizers import leaf_schedulers, set_rate_of
 
 Settings = dict[str, Any]
+_RATES = ("base_lrs", "max_lrs")
 
 
 class ScriptSettings:
@@ -51,11 +52,18 @@ class ScriptSettings:
                     group["initial_lr"] = now[name]
                 else:
                     set_rate_of(group, now[name])
+        self._update_schedulers(earlier, lambda name: name in _RATES)
 
     def apply_to_schedulers(self, earlier: Settings) -> None:
+        """Their copies of the rates, which a plugin may move, are left to `apply_to_groups`."""
+        self._update_schedulers(earlier, lambda name: name not in _RATES)
+
+    def _update_schedulers(self, earlier: Settings, is_wanted: Callable[[str], bool]) -> None:
         pairs = zip(earlier["schedulers"], self.notes["schedulers"], strict=False)
         for (then, now), scheduler in zip(pairs, self._schedulers, strict=False):
-            vars(scheduler).update((name, now[name]) for name in _changed(then, now))
+            vars(scheduler).update(
+                (name, now[name]) for name in _changed(then, now) if is_wanted(name)
+            )
 
     def _groups(self, earlier: Settings) -> Iterable[tuple[Settings, Settings, Settings]]:
         """Each group's settings then and now, and the group itself."""
@@ -65,7 +73,7 @@ class ScriptSettings:
 
 
 def _of_scheduler(scheduler: object) -> Settings:
-    names = {*code.constructor_defaults(type(scheduler)), "base_lrs", "max_lrs"} - {"last_epoch"}
+    names = {*code.constructor_defaults(type(scheduler)), *_RATES} - {"last_epoch"}
     return _numbers({name: value for name, value in vars(scheduler).items() if name in names})
 
 
