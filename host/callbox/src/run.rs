@@ -37,18 +37,18 @@ impl Run {
 
     /// The folder that [`Trainer::load`] is given as the run opens, if there is a checkpoint.
     pub fn chosen_folder(&self) -> Option<&Path> {
-        self.0.chosen_folder()
+        self.0.start().chosen_folder.as_deref()
     }
 
     /// The names of the hyperparameters, and the paths of the details, that differ from those of the
     /// checkpoint. A trainer makes those of [`Options::adjustable`] take effect after it has loaded.
     pub fn changed_settings(&self) -> &[String] {
-        self.0.changed_settings()
+        &self.0.start().changed
     }
 
     /// Whether the config's `resume` is "anyway", for a trainer that compares settings of its own.
     pub fn resumes_anyway(&self) -> bool {
-        self.0.resumes_anyway()
+        self.0.start().resumes_anyway
     }
 
     /// The second half of [`Run::open`]. The first event does this if it has not been done.
@@ -214,7 +214,7 @@ impl Run {
 impl Run {
     /// The local run folder. Each rank but 0 has one of its own, inside rank 0's.
     pub fn dir(&self) -> &Path {
-        self.0.dir()
+        &self.0.start().dir
     }
 
     /// Where training is. After [`Run::open`], where it is to go on from.
@@ -225,12 +225,12 @@ impl Run {
 
     /// The position of the checkpoint that this attempt began from, if any.
     pub fn resumed_from(&self) -> Option<Position> {
-        self.0.resumed_from()
+        self.0.start().resumed_from
     }
 
     /// Whether a plugin has turned on checkpoints.
     pub fn is_resumable(&self) -> bool {
-        self.0.is_resumable()
+        self.0.start().is_resumable
     }
 
     /// Whether the run has ended, in any way.
@@ -304,6 +304,6 @@ impl Run {
 
     /// Whether this is rank 0, and a plugin may add to the metrics that it records.
     pub fn may_add_metrics(&self) -> bool {
-        self.0.is_leader() && self.0.subscriptions().may_add_metrics()
+        self.0.start().is_leader && self.0.subscriptions().may_add_metrics()
     }
 }

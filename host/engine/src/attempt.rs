@@ -1,11 +1,10 @@
 //! One launch of a run, from taking its folder to giving it up.
 
-use std::path::Path;
+use std::sync::Arc;
 
-use callbox_core::config::Resume;
 use callbox_core::plugin::Call;
 use callbox_core::process::{ForkGuard, Signal};
-use callbox_core::{Best, Config, Error, Hook, Map, Options, Position, Result, Trainer};
+use callbox_core::{Best, Config, Error, Hook, Map, Options, Result, Trainer};
 use callbox_store::folder::States;
 
 use crate::ending;
@@ -21,6 +20,7 @@ use crate::training::Training;
 /// After an error from a plugin, the trainer or the disk, the attempt is closed, and the run can be
 /// resumed from its last checkpoint. So can one whose attempt is dropped.
 pub struct Attempt {
+    setup: Arc<Setup>,
     start: Start,
     schedule: Schedule,
     stage: Stage,
@@ -53,6 +53,7 @@ impl Attempt {
     ) -> Result<Self> {
         let (opening, start, progress) = Opening::choose(config, options, backends, trainer)?;
         Ok(Self {
+            setup: opening.setup(),
             start,
             schedule: Schedule::new(progress),
             stage: Stage::Opening(Box::new(opening)),
@@ -63,7 +64,8 @@ impl Attempt {
 
     /// Loads the checkpoint, if that has not been done.
     pub fn load(&mut self, trainer: &mut dyn Trainer) -> Result {
-        self.serve(trainer, |_, _, _, _| Ok(()))
+        self.open(trainer)?;
+        self.serve(|_, _, _| Ok(()))
     }
 
     #[inline]
@@ -76,7 +78,8 @@ impl Attempt {
                 return Ok(());
             }
         }
-        let signal = self.serve(trainer, |setup, schedule, training, trainer| {
+        self.open(trainer)?;
+        let signal = self.serve(|setup, schedule, training| {
             events::handle(event, setup, schedule, training, trainer)
         })?;
         signal.map_or(Ok(()), |signal| self.preempt(signal, trainer))
@@ -90,7 +93,8 @@ impl Attempt {
         values: Map,
         trainer: &mut dyn Trainer,
     ) -> Result<Vec<(String, f64)>> {
-        self.serve(trainer, |_, schedule, training, trainer| {
+        self.open(trainer)?;
+        self.serve(|_, schedule, training| {
             training.begin(schedule, trainer)?;
             let named = Some((name.into(), values.into()));
             training.dispatch(&[Call::Plain(Hook::Event)], &[], named, schedule, trainer)
@@ -99,23 +103,23 @@ impl Attempt {
 
     /// Ends training, and closes the attempt.
     pub fn end(&mut self, trainer: &mut dyn Trainer) -> Result {
+        self.open(trainer)?;
         let resumed_from = self.start.resumed_from;
-        let (states, best, _upload_helper) =
-            self.serve(trainer, |setup, schedule, training, trainer| {
-                ending::end_training(resumed_from, setup, schedule, training, trainer)?;
-                let mut helper = None;
-                let own = training.conclude(schedule).map(|concluded| {
-                    helper = concluded.1;
-                    (concluded.0, training.best())
-                });
-                // Every rank learns what rank 0's plugins have come to.
-                let mut all = setup.group.all_gather("states", own)?;
-                let (mut states, best) = all[0].clone();
-                states.extend(all.swap_remove(setup.group.rank as usize).0);
-                Ok((states, best, helper))
-            })?;
+        let (states, best, _upload_helper) = self.serve(|setup, schedule, training| {
+            ending::end_training(resumed_from, setup, schedule, training, trainer)?;
+            let mut helper = None;
+            let own = training.conclude(schedule).map(|concluded| {
+                helper = concluded.1;
+                (concluded.0, training.best())
+            });
+            // Every rank learns what rank 0's plugins have come to.
+            let mut all = setup.group.all_gather("states", own)?;
+            let (mut states, best) = all[0].clone();
+            states.extend(all.swap_remove(setup.group.rank as usize).0);
+            Ok((states, best, helper))
+        })?;
         // Rank 0 is last, since it may upload what the others leave.
-        let (group, ended) = (self.start.setup.group.clone(), Standing::Ended(states));
+        let (group, ended) = (self.setup.group.clone(), Standing::Ended(states));
         let closed = group.leader_last("close", || self.close(&ended));
         if let (Stage::Closed(closed), Standing::Ended(states)) = (&mut self.stage, ended) {
             (closed.states, closed.best) = (states, best);
@@ -136,9 +140,7 @@ impl Attempt {
         match &self.stage {
             Stage::Opening(opening) => Ok(opening.stored_states()),
             Stage::Closed(closed) => Ok(closed.states.clone()),
-            Stage::Training(_) => {
-                self.serve(&mut (), |_, schedule, training, _| training.snapshot(schedule))
-            }
+            Stage::Training(_) => self.serve(|_, schedule, training| training.snapshot(schedule)),
         }
     }
 
@@ -194,69 +196,49 @@ impl Attempt {
         matches!(self.stage, Stage::Closed(_))
     }
 
-    pub fn is_leader(&self) -> bool {
-        self.start.setup.group.is_leader()
-    }
-
-    pub fn is_resumable(&self) -> bool {
-        self.start.is_resumable
-    }
-
-    pub fn dir(&self) -> &Path {
-        &self.start.dir
-    }
-
-    pub fn resumed_from(&self) -> Option<Position> {
-        self.start.resumed_from
-    }
-
-    /// The folder that the trainer is loaded from, if there is a checkpoint.
-    pub fn chosen_folder(&self) -> Option<&Path> {
-        self.start.chosen_folder.as_deref()
-    }
-
-    /// The hyperparameters and details that differ from those of the checkpoint.
-    pub fn changed_settings(&self) -> &[String] {
-        &self.start.changed
-    }
-
-    pub fn resumes_anyway(&self) -> bool {
-        self.start.setup.config.resume == Resume::Anyway
+    pub fn start(&self) -> &Start {
+        &self.start
     }
 
     /// Does the work of a call from the trainer. An error from it closes the attempt.
     #[inline]
     fn serve<T>(
         &mut self,
-        trainer: &mut dyn Trainer,
-        work: impl FnOnce(&Setup, &mut Schedule, &mut Training, &mut dyn Trainer) -> Result<T>,
+        work: impl FnOnce(&Setup, &mut Schedule, &mut Training) -> Result<T>,
     ) -> Result<T> {
-        if !matches!(self.stage, Stage::Training(_)) || !self.fork_guard.is_same_process() {
-            self.open(trainer)?;
-        }
-        let Self { stage: Stage::Training(training), start, schedule, .. } = self else {
-            let location = &self.start.setup.location;
+        self.check_process()?;
+        let Self { stage: Stage::Training(training), setup, schedule, .. } = self else {
+            let location = &self.setup.location;
             return Err(Error::Usage(format!(
                 "the run in {location} has ended; open it again to go on"
             )));
         };
         let served = training.enter(schedule).and_then(|()| {
-            let value = work(&start.setup, schedule, training, trainer)?;
+            let value = work(setup, schedule, training)?;
             self.only_counts_iterations = training.leave(schedule)?;
             Ok(value)
         });
         served.inspect_err(|error| self.fail(error))
     }
 
-    /// Goes from opening to training. A failure on the way leaves the attempt closed.
-    #[cold]
-    fn open(&mut self, trainer: &mut dyn Trainer) -> Result {
-        if !self.is_closed() && !self.fork_guard.is_same_process() {
-            return Err(Error::Usage(format!(
-                "the run in {} belongs to the process that this one was forked from",
-                self.start.setup.location
-            )));
+    #[inline]
+    fn check_process(&self) -> Result {
+        if self.fork_guard.is_same_process() || self.is_closed() {
+            return Ok(());
         }
+        Err(Error::Usage(format!(
+            "the run in {} belongs to the process that this one was forked from",
+            self.setup.location
+        )))
+    }
+
+    /// Goes from opening to training, unless it has. A failure on the way leaves the attempt closed.
+    #[inline]
+    fn open(&mut self, trainer: &mut dyn Trainer) -> Result {
+        if !matches!(self.stage, Stage::Opening(_)) {
+            return Ok(());
+        }
+        self.check_process()?;
         self.stage = match std::mem::replace(&mut self.stage, Stage::Closed(Box::default())) {
             Stage::Opening(opening) => {
                 Stage::Training(Box::new(opening.load(self.schedule.position(), trainer)?))
@@ -276,7 +258,7 @@ impl Attempt {
         };
         listener.handle(|| {
             let is_resumable = self.start.is_resumable;
-            let result = self.serve(trainer, |setup, schedule, training, trainer| {
+            let result = self.serve(|setup, schedule, training| {
                 let result = ending::terminate(setup, schedule, training, trainer);
                 if setup.group.is_leader() || result.is_err() {
                     let has_saved = training.facts().checkpoints.last() > before;
@@ -313,7 +295,7 @@ impl Attempt {
                 (closed.states, result) = training.close(standing, &self.schedule);
                 let unserved = listener.as_ref().and_then(|listener| listener.unserved());
                 if let Some(signal) = unserved.filter(|_| !matches!(standing, Standing::Ended(_))) {
-                    self.start.setup.reporter.warn(&format!(
+                    self.setup.reporter.warn(&format!(
                         "{signal}: no checkpoint was taken, because training broke off before its \
                          next resume point; the one before stands"
                     ));

@@ -48,6 +48,7 @@ mod training;
 
 pub use attempt::Attempt;
 pub use events::Event;
+pub use opening::Start;
 pub use plan::check;
 pub use progress::Progress;
 pub use setup::Backends;

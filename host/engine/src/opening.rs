@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use callbox_core::config::Resume;
 use callbox_core::{Communicator, Config, Options, Position, Result, Trainer, secrets};
 use callbox_store::checkpoint::Checkpoints;
 use callbox_store::folder::{Audit, Identity, RunFolder, States, Summary};
@@ -35,7 +36,7 @@ pub struct Opening {
 
 /// What choosing a checkpoint has settled, for the rest of the attempt.
 pub struct Start {
-    pub setup: Arc<Setup>,
+    pub is_leader: bool,
     /// This rank's local run folder.
     pub dir: PathBuf,
     pub is_resumable: bool,
@@ -44,6 +45,8 @@ pub struct Start {
     pub chosen_folder: Option<PathBuf>,
     /// The settings that have changed since the checkpoint.
     pub changed: Vec<String>,
+    /// Whether the config lets it go on from a checkpoint of another launch.
+    pub resumes_anyway: bool,
 }
 
 impl Opening {
@@ -97,7 +100,8 @@ impl Opening {
         let setup = Arc::new(setup);
         let resumed = origin.as_ref().filter(|origin| !origin.is_earlier_stage);
         let start = Start {
-            setup: setup.clone(),
+            is_leader: group.is_leader(),
+            resumes_anyway: setup.config.resume == Resume::Anyway,
             dir: plan.layout.dir().into(),
             is_resumable,
             resumed_from: resumed.map(|origin| origin.position),
@@ -107,6 +111,10 @@ impl Opening {
         let plugins = Plugins::new(plan.plugins, folder.lease.earlier_time());
         let checkpointer = Checkpointer::new(group, checkpoints, mirror, upload_helper);
         Ok((Self { setup, plugins, checkpointer, folder, origin, summary }, start, progress))
+    }
+
+    pub fn setup(&self) -> Arc<Setup> {
+        self.setup.clone()
     }
 
     pub fn subscriptions(&self) -> &Subscriptions {
