@@ -136,6 +136,7 @@ def test_checkpoint_goes_on_and_a_stopped_job_relaunches_as_a_straight_one(
     asked = [(line["command"], line["user"][:4]) for line in lines if line["event"] == "command"]
     assert asked == [("checkpoint", "ada@"), ("stop", "ada@")]
     assert "no job is live" in steer("stop", dir, code=1)
+    assert callbox.read(dir).condition == "stopped"
 
     straight = run_through(tmp_path / "straight", file, ranks, epoch + 3)
     assert run_through(dir, file, ranks, epoch + 3) == straight
