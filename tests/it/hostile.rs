@@ -156,8 +156,8 @@ fn faults() -> Vec<Case> {
         ),
         plain("(call $subscribe {iteration-end} (i64.const 1))", "changed its manifest after"),
         with(
-            |f| f.configure = "(call $subscribe {train-end} (i64.const 1))".into(),
-            plain("", "does not export `train-end`"),
+            |f| f.configure = "(call $subscribe {terminate} (i64.const 1))".into(),
+            plain("", "does not export `terminate`"),
         ),
         with(
             |f| {

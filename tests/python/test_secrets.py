@@ -58,7 +58,7 @@ def test_a_secret_reaches_no_file_report_error_or_plugin(tmp_path, script, monke
     assert json.loads(cli("status", dir, "--json"))["hyperparameters"] == shown
     cli("report", dir)
     assert (dir / ".callbox/tracker/nosy.jsonl").exists() and holders(dir) == []
-    with pytest.raises(callbox.ResumeError, match=r"rate from 0\.1 to 0\.2") as refusal:
+    with pytest.raises(callbox.ResumeError, match=r"`rate` from 0\.1 to 0\.2") as refusal:
         train(dir, plugins, [2, 1], hyperparameters=settings(1) | {"rate": 0.2})
     assert CANARY not in str(refusal.value)
 
