@@ -22,8 +22,11 @@ PLUGINS = {
 
 
 class Preemption(xgboost.callback.TrainingCallback):
+    def __init__(self, ours: callbox.xgboost.Callback) -> None:
+        self.ours = ours
+
     def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: object) -> bool:
-        if epoch == 25 and model.num_boosted_rounds() == 26:
+        if epoch == 25 and not self.ours.run.resumed_from:
             os.kill(os.getpid(), signal.SIGKILL)
         return False
 
@@ -39,7 +42,7 @@ def trial(params: dict[str, float], root: Path) -> dict[str, object]:
         num_boost_round=500,
         evals=[(xgboost.DMatrix(x[300:], y[300:]), "val")],
         verbose_eval=False,
-        callbacks=[callback, Preemption()] if params["max_depth"] == 2 else [callback],
+        callbacks=[callback, Preemption(callback)] if params["max_depth"] == 2 else [callback],
     )
     return {"rmse": model.best_score, "resumed": callback.run.resumed_from is not None}
 

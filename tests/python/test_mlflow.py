@@ -149,7 +149,8 @@ def test_a_killed_and_resumed_run_reads_back_whole(dir, client, plugin):
     source = f"""
         import callbox
         given = {{"depth": 3, "adam": {{"rate": float(sys.argv[2])}}}}
-        with callbox.Run(sys.argv[1], {plugins}, hyperparameters=given, **{PATIENT}) as run:
+        options = {{"hyperparameters": given, "resume": "anyway", **{PATIENT}}}
+        with callbox.Run(sys.argv[1], {plugins}, **options) as run:
             for epoch in run.epochs(8):
                 run.iteration_end()
                 run.iteration_end()

@@ -1,11 +1,13 @@
 """Real ranks that are not all alike, and models inside wrappers, on the CPU."""
 
+import json
 import signal
 
 import pytest
 import torch
 
 import callbox
+from toy import cli
 from trainers import X, flat
 from trainers.launcher import under
 from trainers.setups.ranks import layers
@@ -85,7 +87,8 @@ def test_no_checkpoint_falls_where_fsdp_has_not_synced(train, tmp_path, dir):
     straight = results(train, tmp_path / "straight", {}, "fsdp")
     # The step before this one is inside an optimizer step, and so is the end of the epoch before.
     kill(train, dir, BACKUP, "fsdp", 6)
-    assert callbox.read(dir).step == 3
+    checkpoints = json.loads(cli("status", dir, "--json"))["checkpoints"]
+    assert [each["position"]["step"] for each in checkpoints] == [3]
     assert results(train, dir, BACKUP, "fsdp") == straight
 
 

@@ -225,7 +225,7 @@ def test_a_checkpoint_is_a_distributed_one_in_a_format_of_its_own(train, launche
     plugins = {"backup": BACKUP, "stop": STOP}
     final = train(dir, "loop", "fsdp", plugins)["result"]
     before, newest = callbox.read(dir).checkpoints
-    assert json.loads((newest / "manifest.json").read_text())["format"] == 2
+    assert json.loads((newest / "manifest.json").read_text())["is_sharded"]
     weights = network(SimpleNamespace(variant="", width=32)).state_dict()
     torch.distributed.checkpoint.load({"model": weights}, checkpoint_id=newest / "held/stop")
     assert flat(weights.values()) == final

@@ -30,7 +30,7 @@ def callbacks(job, adapter):
     if job.plugins:
         sandbox = {"grant": GRANTS}
         ours = {n: {"use": f"{file}:{n}", "sandbox": sandbox, **each} for n, each in chosen.items()}
-        return [adapter(job.dir, {**ours, **job.plugins})]
+        return [adapter(job.dir, {**ours, **job.plugins}, exclude=["job"])]
     defined = runpy.run_path(file)
     takes_env = {name for name in chosen if "env" in inspect.signature(defined[name]).parameters}
     return [defined[n] if n in takes_env else defined[n](**each) for n, each in chosen.items()]
