@@ -118,7 +118,7 @@ impl Run {
         step: u64,
         metrics: &[(&str, f64)],
     ) -> Result {
-        self.0.handle(Event::IterationEnd { step, metrics }, trainer)
+        self.0.end_iteration(step, metrics, trainer)
     }
 
     /// Moves the step on, for a trainer that does not report its iterations. It cannot go down.

@@ -73,6 +73,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    #[inline]
     pub fn fill(&mut self, metrics: &[(&str, f64)]) {
         self.names.clear();
         self.entries.clear();

@@ -8,7 +8,7 @@ use callbox_core::{Best, Config, Error, Hook, Map, Options, Result, Trainer};
 use callbox_store::folder::States;
 
 use crate::ending;
-use crate::events::{self, Event};
+use crate::events::{self, Event, Metrics};
 use crate::opening::{Opening, Start};
 use crate::progress::Progress;
 use crate::schedule::Schedule;
@@ -69,15 +69,22 @@ impl Attempt {
     }
 
     #[inline]
-    pub fn handle(&mut self, event: Event<'_>, trainer: &mut dyn Trainer) -> Result {
-        if let Event::IterationEnd { step, .. } = event {
-            self.schedule.progress().check_step(step)?;
-            if self.only_counts_iterations && self.fork_guard.is_same_process() {
-                self.schedule.note_event();
-                self.schedule.progress_mut().end_iteration(step);
-                return Ok(());
-            }
+    pub fn end_iteration(
+        &mut self,
+        step: u64,
+        metrics: Metrics<'_>,
+        trainer: &mut dyn Trainer,
+    ) -> Result {
+        self.schedule.progress().check_step(step)?;
+        if self.only_counts_iterations && self.fork_guard.is_same_process() {
+            self.schedule.note_event();
+            self.schedule.progress_mut().end_iteration(step);
+            return Ok(());
         }
+        self.serve_iteration(step, metrics, trainer)
+    }
+
+    pub fn handle(&mut self, event: Event<'_>, trainer: &mut dyn Trainer) -> Result {
         self.open(trainer)?;
         let signal = self.serve(|setup, schedule, training| {
             events::handle(event, setup, schedule, training, trainer)
@@ -200,8 +207,22 @@ impl Attempt {
         &self.start
     }
 
+    /// Kept apart, so that an iteration that is only counted has a short function.
+    #[inline(never)]
+    fn serve_iteration(
+        &mut self,
+        step: u64,
+        metrics: Metrics<'_>,
+        trainer: &mut dyn Trainer,
+    ) -> Result {
+        self.open(trainer)?;
+        self.serve(|_, schedule, training| {
+            events::end_iteration(step, metrics, schedule, training, trainer)
+        })
+    }
+
     /// Does the work of a call from the trainer. An error from it closes the attempt.
-    #[inline]
+    #[inline(always)]
     fn serve<T>(
         &mut self,
         work: impl FnOnce(&Setup, &mut Schedule, &mut Training) -> Result<T>,

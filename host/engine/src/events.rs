@@ -15,7 +15,7 @@ use crate::setup::Setup;
 use crate::training::Training;
 use crate::{commands, ending};
 
-type Metrics<'a> = &'a [(&'a str, f64)];
+pub type Metrics<'a> = &'a [(&'a str, f64)];
 
 pub enum Event<'a> {
     /// Any other event begins training too, if this has not come.
@@ -23,10 +23,6 @@ pub enum Event<'a> {
     /// It does nothing if the epoch has begun already, as it has after a resume inside it.
     EpochBegin,
     IterationBegin,
-    IterationEnd {
-        step: u64,
-        metrics: Metrics<'a>,
-    },
     EvaluationEnd(Metrics<'a>),
     /// Its metrics, if it has any, are also an evaluation.
     EpochEnd {
@@ -45,7 +41,6 @@ pub enum Event<'a> {
 }
 
 /// Returns the signal that is to be served now, if one is.
-#[inline]
 pub fn handle(
     event: Event<'_>,
     setup: &Setup,
@@ -79,16 +74,6 @@ pub fn handle(
                     trainer,
                 )?;
             }
-        }
-        Event::IterationEnd { step, metrics } => {
-            schedule.note_event();
-            schedule.progress_mut().end_iteration(step);
-            let calls = [Call::Plain(Hook::IterationEnd)];
-            let added = training.dispatch(&calls, metrics, None, schedule, trainer)?;
-            if !added.is_empty() {
-                add_metrics(&added, trainer)?;
-            }
-            training.agree(Moment::Iteration, schedule, trainer)?;
         }
         Event::EvaluationEnd(metrics) => {
             schedule.note_event();
@@ -134,6 +119,31 @@ pub fn handle(
         Event::Terminate => ending::terminate(setup, schedule, training, trainer)?,
     }
     Ok(None)
+}
+
+/// This comes at every step, and so has a path of its own, with no `Event` to build and match.
+#[inline(always)]
+pub fn end_iteration(
+    step: u64,
+    metrics: Metrics<'_>,
+    schedule: &mut Schedule,
+    training: &mut Training,
+    trainer: &mut dyn Trainer,
+) -> Result {
+    if !training.facts().has_begun {
+        training.begin(schedule, trainer)?;
+    }
+    schedule.note_event();
+    schedule.progress_mut().end_iteration(step);
+    let calls = [Call::Plain(Hook::IterationEnd)];
+    let added = training.dispatch(&calls, metrics, None, schedule, trainer)?;
+    if !added.is_empty() {
+        add_metrics(&added, trainer)?;
+    }
+    if training.facts().is_alone {
+        return Ok(());
+    }
+    training.agree(Moment::Iteration, schedule, trainer)
 }
 
 #[inline]

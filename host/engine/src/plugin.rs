@@ -64,7 +64,7 @@ impl LoadedPlugin {
 
     /// Runs a hook, passes on what it said, and returns what it asked for. `answer` gets those of
     /// its questions that its grants and limits allow.
-    #[inline]
+    #[inline(always)]
     pub fn call(
         &mut self,
         call: Call<'_>,

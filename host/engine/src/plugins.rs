@@ -115,7 +115,7 @@ impl Plugins {
 
     /// Sets what the plugins may read in the hooks that follow. `named` is the name and values of an
     /// event that has no hook of its own.
-    #[inline]
+    #[inline(always)]
     pub fn begin_event(
         &mut self,
         progress: &Progress,
@@ -136,7 +136,7 @@ impl Plugins {
     }
 
     /// Whether a plugin is to get a hook for the event at hand.
-    #[inline]
+    #[inline(always)]
     pub fn is_due(&self, id: Id, hook: Hook, progress: &Progress) -> bool {
         let Some(plugin) = self.loaded[id].active() else { return false };
         match hook {
@@ -157,7 +157,7 @@ impl Plugins {
     }
 
     /// Runs a hook, and returns what it asked for.
-    #[inline]
+    #[inline(always)]
     pub fn call(
         &mut self,
         id: Id,

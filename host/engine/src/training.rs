@@ -60,6 +60,7 @@ pub struct Facts<'a> {
     /// Whether every event of this rank is known to all ranks.
     pub is_alone: bool,
     pub is_resumable: bool,
+    pub has_begun: bool,
     /// Whether this launch has yet to change a run whose training had ended.
     pub is_read_only: bool,
 }
@@ -79,7 +80,7 @@ impl Training {
         Self { setup, plugins, outputs, model, ranks, checkpointer, folder, check, beginning }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn facts(&self) -> Facts<'_> {
         let checkpoints = self.checkpointer.checkpoints();
         Facts {
@@ -89,6 +90,7 @@ impl Training {
             wants_loss: self.check.wants_loss(checkpoints.last()),
             is_alone: self.ranks.is_alone(),
             is_resumable: self.folder.is_resumable(),
+            has_begun: self.beginning.is_none(),
             is_read_only: self.beginning.as_ref().is_some_and(|it| it.ended.is_some()),
         }
     }
@@ -114,14 +116,14 @@ impl Training {
         if self.folder.is_summary_stale() && !self.facts().is_read_only {
             self.write_summary(&Standing::Running, schedule)?;
         }
-        let Facts { subscriptions, checkpoints, wants_loss, is_alone, .. } = self.facts();
-        let is_busy =
-            subscriptions.wants(Hook::IterationEnd) || wants_loss || checkpoints.is_in_flight();
-        Ok(!is_busy && is_alone && self.beginning.is_none())
+        if self.plugins.subscriptions().wants(Hook::IterationEnd) {
+            return Ok(false);
+        }
+        let Facts { checkpoints, wants_loss, is_alone, .. } = self.facts();
+        Ok(is_alone && !wants_loss && !checkpoints.is_in_flight() && self.beginning.is_none())
     }
 
     /// Begins training, unless it has begun.
-    #[inline]
     pub fn begin(&mut self, schedule: &mut Schedule, trainer: &mut dyn Trainer) -> Result {
         let Some(beginning) = &mut self.beginning else { return Ok(()) };
         let active = self.plugins.all().iter().filter(|plugin| plugin.active().is_some());
@@ -151,6 +153,7 @@ impl Training {
 
     /// Gives each plugin in turn those of `calls` that are due for it, and carries out its requests.
     /// Returns the metrics that they added. `named` is for an event that has no hook of its own.
+    #[inline(always)]
     pub fn dispatch(
         &mut self,
         calls: &[Call<'_>],
@@ -183,12 +186,10 @@ impl Training {
         });
         let added = self.plugins.take_added().unwrap_or_default();
         // The other ranks still stand by, so a plugin may save the model in answer to one of these.
-        let called = called.and_then(|()| {
-            self.plugins.take_announcements().into_iter().flatten().try_for_each(|named| {
-                let calls = [Call::Plain(Hook::Event)];
-                self.dispatch(&calls, &[], Some(named), schedule, trainer).map(drop)
-            })
-        });
+        let called = match self.plugins.take_announcements() {
+            Some(events) => called.and_then(|()| self.announce(events, schedule, trainer)),
+            None => called,
+        };
         if is_joint { self.model.end_orders(called, trainer) } else { called }?;
         Ok(added)
     }
@@ -448,8 +449,22 @@ impl Training {
         (states, uploaded)
     }
 
+    /// Gives the plugins the events that their own requests have brought about.
+    #[cold]
+    fn announce(
+        &mut self,
+        events: Vec<(String, Value)>,
+        schedule: &mut Schedule,
+        trainer: &mut dyn Trainer,
+    ) -> Result {
+        events.into_iter().try_for_each(|named| {
+            self.dispatch(&[Call::Plain(Hook::Event)], &[], Some(named), schedule, trainer)
+                .map(drop)
+        })
+    }
+
     /// Runs a hook, and then what it asked for.
-    #[inline]
+    #[inline(always)]
     fn call(
         &mut self,
         id: Id,
@@ -468,6 +483,7 @@ impl Training {
     }
 
     /// A request that fails drops the later ones, so a failed save never leads to a delete.
+    #[inline(never)]
     fn carry_out(
         &mut self,
         id: Id,

@@ -89,6 +89,9 @@ fn convert(object: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Val
     Err(refuse(format!("is a {}; use numbers, text, lists and dicts", object.get_type().name()?)))
 }
 
+/// As many as a step usually has need no allocation.
+type Few<T> = smallvec::SmallVec<[T; 12]>;
+
 /// Calls `then` with the metrics of a mapping. One that is `None` is left out.
 #[inline]
 pub fn with_metrics<T>(
@@ -97,7 +100,7 @@ pub fn with_metrics<T>(
 ) -> PyResult<T> {
     let Some(metrics) = metrics else { return Ok(then(&[])) };
     // Reading a tensor runs Python code, which could change the dict under an iterator.
-    let items: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> = match (metrics.cast::<PyDict>(), metrics)
+    let items: Few<(Bound<'_, PyAny>, Bound<'_, PyAny>)> = match (metrics.cast::<PyDict>(), metrics)
     {
         (Ok(dict), _) => dict.iter().collect(),
         (_, other) => {
@@ -107,10 +110,10 @@ pub fn with_metrics<T>(
                     other.get_type()
                 ))
             };
-            other.cast::<PyMapping>().map_err(wrong)?.items()?.extract()?
+            other.cast::<PyMapping>().map_err(wrong)?.items()?.extract::<Vec<_>>()?.into()
         }
     };
-    let mut pairs = Vec::with_capacity(items.len());
+    let mut pairs = Few::with_capacity(items.len());
     for (name, value) in items.iter().filter(|(_, value)| !value.is_none()) {
         let name = name
             .cast::<PyString>()

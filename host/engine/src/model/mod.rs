@@ -121,7 +121,7 @@ impl Model {
 
     /// Puts what a plugin may read of the model in the input of its next hook. It is shown the
     /// `pending` hyperparameters as if they had been set.
-    #[inline]
+    #[inline(always)]
     pub fn describe(
         &self,
         plugin: &PluginInfo,

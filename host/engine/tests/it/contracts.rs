@@ -71,7 +71,7 @@ fn a_rollback_gives_every_rank_the_saved_model_and_goes_on_with_the_next_step() 
             for step in 1..=6 {
                 model.learn(step as u8 * 10);
                 let metrics = &[("loss", if step == 4 { f64::NAN } else { 1.0 })];
-                run.handle(Event::IterationEnd { step, metrics }, model).unwrap();
+                run.end_iteration(step, metrics, model).unwrap();
                 run.handle(Event::ResumePoint, model).unwrap();
             }
             run.end(model).unwrap();
@@ -101,7 +101,7 @@ fn stopped_at(stop_at: u64, length: Option<u64>, asks_for_batches: bool) -> (u64
                 break;
             }
             let step = run.progress().position().step + 1;
-            run.handle(Event::IterationEnd { step, metrics: &[] }, toy).unwrap();
+            run.end_iteration(step, &[], toy).unwrap();
         }
         if asks_for_batches {
             run.progress_mut().end_batches();

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use callbox_core::Hook;
 use callbox_core::plugin::Request;
-use callbox_engine::Event;
 use callbox_test_kit::Toy;
 use callbox_test_kit::ranks::on_ranks;
 use tempfile::TempDir;
@@ -36,7 +35,7 @@ fn a_stop_takes_effect_on_the_same_step_however_often_the_ranks_check_in() {
             let toy = &mut Toy::default();
             let mut run = launch.open(toy).unwrap();
             (1..).find(|&step| {
-                run.handle(Event::IterationEnd { step, metrics: &[] }, toy).unwrap();
+                run.end_iteration(step, &[], toy).unwrap();
                 run.progress().should_stop()
             })
         });

@@ -68,13 +68,14 @@ enum Action {
 pub struct Findings {
     /// The rules that have been broken, each of which is reported once.
     broken: Vec<String>,
-    /// The metrics named in the settings that have come.
+    /// The metrics named in the settings that have come in an evaluation.
     seen: Vec<String>,
     stall: Stall,
     /// The latest training loss, which may come in another evaluation than the validation loss.
     train_loss: Option<f64>,
-    /// The metrics of `non_finite` and `spike` that have come with an iteration.
-    per_iteration: Vec<String>,
+    /// The metrics of `non_finite` and `spike`, once they have come with an iteration.
+    finite_in_iterations: Option<String>,
+    spike_in_iterations: Option<String>,
     level: Level,
     healing: Healing,
 }
@@ -117,14 +118,22 @@ impl Plugin for Guard {
         Ok(())
     }
 
-    fn train_begin(&self, _: &mut Findings, run: &Run) -> Result {
+    fn train_begin(&self, findings: &mut Findings, run: &Run) -> Result {
+        // Today's settings may name other metrics.
+        findings.finite_in_iterations.take_if(|metric| self.non_finite.as_ref() != Some(metric));
+        findings.spike_in_iterations.take_if(|metric| self.spike.as_ref() != Some(metric));
         self.check_budget(run)
     }
 
     fn iteration_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        let is_sound = self.judge_losses(Hook::IterationEnd, findings, run)?;
-        if is_sound && self.heals() && findings.healing.is_older_than(self.save_steps.get(), run) {
-            findings.healing.save_model(run)?;
+        let losses = findings.read_iteration(self, run);
+        // This comes at every step, and most steps leave nothing to judge or to save.
+        if self.heals() || losses[1].is_some() || losses[0].is_some_and(|loss| !loss.is_finite()) {
+            let is_sound = self.judge(losses, run.step.saturating_sub(1), findings, run)?;
+            let is_due = findings.healing.is_older_than(self.save_steps.get(), run);
+            if self.heals() && is_sound && is_due {
+                findings.healing.save_model(run)?;
+            }
         }
         self.check_budget(run)
     }
@@ -134,7 +143,7 @@ impl Plugin for Guard {
     }
 
     fn evaluation_end(&self, findings: &mut Findings, run: &Run) -> Result {
-        self.judge_losses(Hook::EvaluationEnd, findings, run)?;
+        self.judge(findings.read_evaluation(self, run), run.step, findings, run)?;
         if let Some(metric) = &self.not_decreasing
             && let Some(loss) = findings.read(metric, run)
             && findings.stall.observe(loss, self.min_decrease, [run.epoch, run.step])
@@ -184,7 +193,10 @@ impl Plugin for Guard {
         }
         let named = [&self.non_finite, &self.spike, &self.not_decreasing].into_iter().flatten();
         let named = named.chain(self.overfit.iter().flatten());
-        for metric in named.filter(|metric| !findings.seen.contains(metric)) {
+        let in_iterations =
+            findings.finite_in_iterations.iter().chain(&findings.spike_in_iterations);
+        let seen: Vec<_> = in_iterations.chain(&findings.seen).collect();
+        for metric in named.filter(|metric| !seen.contains(metric)) {
             run.warn(&format!("there was no metric `{metric}`, so its rule was never checked"));
         }
         Ok(())
@@ -196,26 +208,27 @@ impl Guard {
         self.action == Action::Rollback
     }
 
-    /// Applies `non_finite` and `spike` to the metrics of a hook. Returns whether both have held.
-    fn judge_losses(&self, hook: Hook, findings: &mut Findings, run: &Run) -> Result<bool> {
+    /// Applies `non_finite` and `spike` to their losses, which the weights of `step` have given.
+    /// Returns whether both have held.
+    fn judge(
+        &self,
+        [finite, spiking]: [Option<f64>; 2],
+        step: u64,
+        findings: &mut Findings,
+        run: &Run,
+    ) -> Result<bool> {
         if self.heals() && run.models.rolling_back()? {
             return Ok(false);
         }
-        // An epoch's mean of the iterations' losses is on another scale than they are, and still
-        // holds what a rollback has mended.
-        let finite = findings.read_loss(&self.non_finite, hook, !self.heals(), run);
-        let spiking = findings.read_loss(&self.spike, hook, false, run);
-
-        let non_finite = finite.iter().chain(&spiking).find(|(_, value)| !value.is_finite());
-        let finding = match (non_finite, spiking) {
+        let losses = [self.non_finite.as_ref().zip(finite), self.spike.as_ref().zip(spiking)];
+        let non_finite = losses.iter().flatten().find(|(_, value)| !value.is_finite());
+        let finding = match (non_finite, losses[1]) {
             (Some((metric, value)), _) => Some(format!("{metric} is {value}")),
             (None, Some((metric, value))) => {
-                findings.level.observe(value, self.spike_factor).map(|highest| {
-                    format!(
-                        "{metric} has jumped to {} from at most {}",
-                        value as f32, highest as f32
-                    )
-                })
+                let highest = findings.level.observe(value, self.spike_factor);
+                let (value, highest) = (value as f32, highest.map(|highest| highest as f32));
+                highest
+                    .map(|highest| format!("{metric} has jumped to {value} from at most {highest}"))
             }
             (None, None) => None,
         };
@@ -225,15 +238,15 @@ impl Guard {
             }
             Some(finding) if non_finite.is_some() => run.abort(finding)?,
             Some(finding) => self.report("spike", finding, findings, run)?,
-            None if self.heals() && (finite.is_some() || spiking.is_some()) => {
-                let updates_since = u64::from(hook == Hook::IterationEnd);
-                findings.healing.vouch_for(run.step.saturating_sub(updates_since), run)?;
+            None if self.heals() && finite.or(spiking).is_some() => {
+                findings.healing.vouch_for(step, run)?;
             }
             None => {}
         }
         Ok(finding.is_none())
     }
 
+    #[inline]
     fn check_budget(&self, run: &Run) -> Result {
         if let Some(steps) = self.max_steps.filter(|steps| run.step >= steps.get()) {
             run.stop(&format!("the budget of {steps} steps is spent"))
@@ -258,21 +271,31 @@ impl Guard {
 }
 
 impl Findings {
-    /// A loss that has come with iterations is read from an evaluation only if `takes_means`.
-    fn read_loss<'a>(
-        &mut self,
-        metric: &'a Option<String>,
-        hook: Hook,
-        takes_means: bool,
-        run: &Run,
-    ) -> Option<(&'a str, f64)> {
-        let metric = metric.as_ref()?;
-        let (value, is_per_iteration) =
-            (self.read(metric, run)?, self.per_iteration.contains(metric));
-        if hook == Hook::IterationEnd && !is_per_iteration {
-            self.per_iteration.push(metric.clone());
-        }
-        (hook == Hook::IterationEnd || takes_means || !is_per_iteration).then_some((metric, value))
+    /// The losses of `non_finite` and `spike` in an evaluation. One that also comes with iterations is
+    /// an epoch's mean here: it is on another scale, and still holds what a rollback has mended.
+    fn read_evaluation(&mut self, guard: &Guard, run: &Run) -> [Option<f64>; 2] {
+        let finite = guard.non_finite.as_ref().and_then(|metric| self.read(metric, run));
+        let spiking = guard.spike.as_ref().and_then(|metric| self.read(metric, run));
+        [
+            finite.filter(|_| !guard.heals() || self.finite_in_iterations.is_none()),
+            spiking.filter(|_| self.spike_in_iterations.is_none()),
+        ]
+    }
+
+    /// The same in an iteration.
+    #[inline]
+    fn read_iteration(&mut self, guard: &Guard, run: &Run) -> [Option<f64>; 2] {
+        let read = |metric: &Option<String>, noted: &mut Option<String>| {
+            let value = run.metric(metric.as_ref()?)?;
+            if noted.is_none() {
+                noted.clone_from(metric);
+            }
+            Some(value)
+        };
+        [
+            read(&guard.non_finite, &mut self.finite_in_iterations),
+            read(&guard.spike, &mut self.spike_in_iterations),
+        ]
     }
 
     fn read(&mut self, metric: &String, run: &Run) -> Option<f64> {

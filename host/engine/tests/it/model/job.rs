@@ -281,7 +281,7 @@ impl Job {
         learner.model.learn(learner.rate as u8);
         SlowDisk::note_step(self.steps_per_write);
         let metrics = &[("loss", if self.nan_at == Some(step) { f64::NAN } else { 1.0 })];
-        run.handle(Event::IterationEnd { step, metrics }, learner)?;
+        run.end_iteration(step, metrics, learner)?;
         // Each rank has data on steps of its own.
         if step.is_multiple_of(rank as u64 + 1) {
             let mut chunks = std::iter::once(Ok(Chunk { rows: 1, columns: Vec::new() }));
