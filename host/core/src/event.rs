@@ -93,6 +93,16 @@ impl Metrics {
         self.entries.is_empty()
     }
 
+    /// It compares bytes, since cutting text checks for the bounds of characters at each name.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<f64> {
+        let mut start = 0;
+        self.entries.iter().find_map(|&(end, value)| {
+            let own = self.names.as_bytes().get(std::mem::replace(&mut start, end)..end)?;
+            (own == name.as_bytes()).then_some(value)
+        })
+    }
+
     /// The trainer's own metrics, without those that plugins have added.
     pub fn reported(&self) -> impl Iterator<Item = (&str, f64)> {
         self.iter().take(self.reported)

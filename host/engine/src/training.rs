@@ -174,16 +174,22 @@ impl Training {
         self.plugins.begin_event(schedule.progress(), metrics, named);
         let needs_all = |call: &Call<'_>| self.plugins.subscriptions().needs_all_ranks(call.hook());
         let is_joint = calls.iter().all(needs_all) && self.model.begin_orders();
-        let called = (0..self.plugins.all().len()).try_for_each(|id| {
-            calls.iter().try_for_each(|&call| {
+        // Plain loops, since the compiler does not inline iterators with so large a body.
+        let mut called = Ok(());
+        'plugins: for id in 0..self.plugins.all().len() {
+            for &call in calls {
                 let hook = call.hook();
-                if !self.plugins.is_due(id, hook, schedule.progress()) || self.ranks.has_failed() {
-                    return Ok(());
+                if self.plugins.is_due(id, hook, schedule.progress())
+                    && !self.ranks.has_failed()
+                    && let Err(halt) = self.call(id, call, schedule, trainer)
+                {
+                    called = self.fail(id, hook.name(), halt).or_else(|it| self.ranks.fail(it));
+                    if called.is_err() {
+                        break 'plugins;
+                    }
                 }
-                let Err(halt) = self.call(id, call, schedule, trainer) else { return Ok(()) };
-                self.fail(id, hook.name(), halt).or_else(|error| self.ranks.fail(error))
-            })
-        });
+            }
+        }
         let added = self.plugins.take_added().unwrap_or_default();
         // The other ranks still stand by, so a plugin may save the model in answer to one of these.
         let called = match self.plugins.take_announcements() {

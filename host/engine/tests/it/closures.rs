@@ -32,7 +32,7 @@ impl Moment<'_> {
     }
 
     pub fn metric(&self, name: &str) -> Option<f64> {
-        self.input.metrics.iter().find(|metric| metric.0 == name).map(|metric| metric.1)
+        self.input.metrics.get(name)
     }
 
     pub fn number(&self, name: &str) -> Option<f64> {

@@ -153,6 +153,7 @@ impl Guest {
         result
     }
 
+    #[inline]
     fn run_hook(&mut self, call: Call<'_>, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         let context = self.context_mut();
         context.hook = call.hook();

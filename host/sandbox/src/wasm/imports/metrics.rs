@@ -19,14 +19,7 @@ impl Context {
 pub fn link(linker: &mut Linker<Context>) -> Result<()> {
     let mut metrics = linker.instance(&interface("metrics"))?;
     metrics.func_wrap("get", |store: StoreContextMut<'_, Context>, (name,): (WasmStr,)| {
-        let name = name.to_str(&store)?;
-        Ok((store
-            .data()
-            .input
-            .metrics
-            .iter()
-            .find(|(other, _)| *other == name)
-            .map(|(_, value)| value),))
+        Ok((store.data().input.metrics.get(&name.to_str(&store)?),))
     })?;
     metrics.func_wrap(
         "higher-is-better",
