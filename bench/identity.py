@@ -16,17 +16,16 @@ VALUES = numpy.random.default_rng(0).random((2_000_000, 64), "float32")
 TOKENS = numpy.random.default_rng(0).integers(50_000, size=(200_000, 256), dtype="int32")
 
 
-def hashing(work: str, data: object, size: int, at_least: float | None = 1) -> None:
+def hashing(work: str, data: object, size: int) -> None:
     ours, theirs = interleave(
         3,
         lambda: seconds(identify, {}, {"training data": data}),
         lambda: seconds(hashlib.sha256, VALUES),
     )
     rate, peers = size / GB / ours, VALUES.nbytes / GB / theirs
-    target = f"at least {at_least:g} GB/s" if at_least else ""
     result = f"{rate / peers:.2f}× as fast"
     figures = f"{rate:.2f} GB/s", "SHA-256 of an array", f"{peers:.2f} GB/s"
-    row(f"name a fit by {work}", *figures, result, target, rate >= (at_least or 0))
+    row(f"name a fit by {work}", *figures, result, "at least 1 GB/s", rate >= 1)
 
 
 hashing("a NumPy array", VALUES, VALUES.nbytes)
@@ -36,6 +35,6 @@ starts = numpy.arange(0, TOKENS.size + 1, TOKENS.shape[1], "int32")
 table = pyarrow.table({"input_ids": pyarrow.ListArray.from_arrays(starts, TOKENS.reshape(-1))})
 hashing("an Arrow table of tokens", table, TOKENS.nbytes)
 rows = [{"input_ids": each} for each in TOKENS[:20_000].tolist()]
-hashing("a list of dicts of tokens", rows, TOKENS[:20_000].size * 8, at_least=None)
+hashing("a list of dicts of tokens", rows, TOKENS[:20_000].size * 8)
 some = VALUES[:200_000]
-hashing("an XGBoost `DMatrix`", xgboost.DMatrix(some), some.nbytes, at_least=None)
+hashing("an XGBoost `DMatrix`", xgboost.DMatrix(some), some.nbytes)
