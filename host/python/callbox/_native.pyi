@@ -16,14 +16,6 @@ def write_tfrecord(
 ) -> tuple[int, list[str]]: ...
 
 class Run:
-    def _open(
-        self,
-        file: str | PathLike[str] | None,
-        keys: dict[str, object],
-        facts: dict[str, object],
-        trainer: object,
-        group: object,
-    ) -> None: ...
     def _choose(
         self,
         file: str | PathLike[str] | None,

@@ -111,19 +111,6 @@ impl Run {
         Self::default()
     }
 
-    fn _open(
-        &self,
-        py: Python<'_>,
-        file: Option<PathBuf>,
-        keys: &Bound<'_, PyDict>,
-        facts: &Bound<'_, PyDict>,
-        trainer: Option<Py<PyAny>>,
-        group: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<()> {
-        self._choose(py, file, keys, facts, trainer, group)?;
-        self._load(py)
-    }
-
     fn _load(&self, py: Python<'_>) -> PyResult<()> {
         self.detached(py, callbox::Run::load)
     }
