@@ -1,6 +1,8 @@
-"""Measures callbox beside its peers, and writes the table in docs/performance.md.
+"""Measures callbox beside its peers, and writes the tables in docs/performance.md.
 
-Name some subjects to measure only those. The document is then left as it is.
+The document says what is measured. Each of its tables lies between `<!-- rows: hooks scaling -->`
+and `<!-- end -->`, and has the rows that those files in this folder print. Name some of the files
+to measure only those. The document is then left as it is.
 """
 
 import json
@@ -9,33 +11,31 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-SUBJECTS = (
-    "hooks",
-    "training",
-    "startup",
-    "identity",
-    "isolation",
-    "scaling",
-    "checkpoints",
-    "state",
-    "background",
-    "records",
-)
 HERE = Path(__file__).parent
 DOCUMENT = HERE.parent / "docs/performance.md"
-HEADER = ("work", "callbox", "peer", "peer's figure", "result", "target")
+TABLE = re.compile(r"(?<=<!-- rows: )([\w ]+) -->\n.*?(?=<!-- end -->)", re.DOTALL)
+HEADER = ["work", "callbox", "peer", "peer's figure", "result", "target"]
 
 
-def measure(subject: str) -> list[list[str]]:
-    """In a process of its own, so that one subject's frameworks do not weigh on the next."""
+def line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |\n"
+
+
+def measure(subject: str) -> str | None:
+    """A file's rows, or None if it fails. Its own process keeps its frameworks from the next."""
     quiet = {"TF_CPP_MIN_LOG_LEVEL": "3", "RAY_USAGE_STATS_ENABLED": "0"}
-    command = [sys.executable, HERE / f"{subject}.py"]
+    command, began = [sys.executable, HERE / f"{subject}.py"], time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | quiet)
+    printed = (each for each in done.stdout.splitlines() if each.startswith('["'))
+    rows = "".join(line(json.loads(each)) for each in printed)
+    print(f"{subject}, in {time.monotonic() - began:.0f} s:\n{rows}", flush=True)
     if done.returncode:
-        sys.exit(f"{subject} failed:\n{done.stderr[-4000:]}")
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('["')]
+        print(f"{subject} failed:\n{done.stderr[-4000:]}", file=sys.stderr)
+        return None
+    return rows
 
 
 def machine() -> str:
@@ -44,26 +44,30 @@ def machine() -> str:
     return f"Measured on {os.cpu_count()} cores ({processor}), Python {platform.python_version()}."
 
 
-def main(subjects: list[str]) -> None:
-    if unknown := set(subjects) - set(SUBJECTS):
-        sys.exit(f"there is no subject {unknown.pop()}; choose from {', '.join(SUBJECTS)}")
-    lines = []
+def rewrite(measured: dict[str, str]) -> None:
+    """Replaces each table whose files have all been measured."""
 
-    def add(cells: list[str]) -> None:
-        lines.append(f"| {' | '.join(cells)} |")
-        print(lines[-1], flush=True)
+    def table(found: re.Match[str]) -> str:
+        subjects = found[1].split()
+        if not measured.keys() >= set(subjects):
+            return found[0]
+        rows = "".join(measured[subject] for subject in subjects)
+        return f"{found[1]} -->\n{line(HEADER)}{line(['---'] * len(HEADER))}{rows}"
 
-    add(list(HEADER))
-    add(["---"] * len(HEADER))
-    for subject in subjects or SUBJECTS:
-        for row in measure(subject):
-            add(row)
-    if not subjects:
-        before, start, rest = DOCUMENT.read_text().partition("<!-- table -->\n")
-        _, end, after = rest.partition("<!-- end of table -->")
-        DOCUMENT.write_text(
-            f"{before}{start}{machine()}\n\n" + "\n".join(lines) + f"\n{end}{after}"
-        )
+    text = TABLE.sub(table, DOCUMENT.read_text())
+    DOCUMENT.write_text(re.sub(r"^Measured on .*", machine(), text, count=1, flags=re.MULTILINE))
+
+
+def main(named: list[str]) -> None:
+    subjects = " ".join(TABLE.findall(DOCUMENT.read_text())).split()
+    if unknown := set(named) - set(subjects):
+        sys.exit(f"there is no subject {unknown.pop()}; choose from {', '.join(subjects)}")
+    results = {subject: measure(subject) for subject in named or subjects}
+    measured = {subject: rows for subject, rows in results.items() if rows is not None}
+    if not named:
+        rewrite(measured)
+    if failed := results.keys() - measured.keys():
+        sys.exit(f"these failed: {', '.join(sorted(failed))}")
 
 
 if __name__ == "__main__":
