@@ -5,7 +5,7 @@ use callbox_core::{Command, Error, Position, Result, Trainer};
 use crate::inbox::Outcome;
 use crate::schedule::Schedule;
 use crate::setup::Setup;
-use crate::training::Training;
+use crate::training::{Training, prepare_reload, swap_plugins};
 
 /// A refusal is an answer to the command's sender, and no error of the run's.
 #[cold]
@@ -66,7 +66,7 @@ fn reload(
 ) -> Result<Outcome> {
     let group = &setup.group;
     let states = group.barrier("reload", training.snapshot(schedule))?;
-    let prepared = match training.prepare_reload(&states, schedule, trainer) {
+    let prepared = match prepare_reload(training, &states, schedule, trainer) {
         Err(Error::Interrupted) => return Err(Error::Interrupted),
         prepared => prepared.map_err(|error| error.to_string()),
     };
@@ -84,6 +84,6 @@ fn reload(
     }
     // A plugin that leaves stays in later checkpoints as it is in this one, if one can be taken.
     checkpoint(schedule, training, trainer).map(drop)?;
-    training.swap_plugins(reload, backups, schedule, trainer)?;
+    swap_plugins(training, reload, backups, schedule, trainer)?;
     Ok(Ok(changes))
 }

@@ -122,6 +122,7 @@ pub fn handle(
 }
 
 /// This comes at every step, and so has a path of its own, with no `Event` to build and match.
+/// `begin` and `agree` would return at once in the cases that it skips, but each call costs time.
 #[inline(always)]
 pub fn end_iteration(
     step: u64,

@@ -1,28 +1,27 @@
 //! The steps that events are made of. Each passes plain data from one part to the next.
 
+mod reloading;
+mod requests;
+
 use std::sync::Arc;
 use std::time::Instant;
 
-use callbox_core::config::{Grant, missing_grant};
-use callbox_core::plugin::{Call, FileRequest, ModelRequest, Request, WeightsOrigin};
+use callbox_core::plugin::{Call, WeightsOrigin};
 use callbox_core::process::Listener;
 use callbox_core::{
-    Best, Command, Decision, Deferred, Error, Failure, Halt, Hook, Map, Position, Result, Rollback,
-    Stop, Tensor, Trainer, Value,
+    Best, Command, Deferred, Halt, Hook, Map, Position, Result, Rollback, Stop, Trainer, Value,
 };
-use callbox_store::checkpoint::{Backups, Capture, Checkpoints};
+use callbox_store::checkpoint::{Capture, Checkpoints};
 use callbox_store::folder::{Audit, RunFolder, States, Summary};
-use callbox_store::outputs::Contents;
 
+pub use self::reloading::{prepare_reload, swap_plugins};
 use crate::checkpointer::Checkpointer;
 use crate::inbox::Outcome;
 use crate::manifest::{self, Records};
 use crate::model::{Model, add_metrics};
 use crate::outputs::Outputs;
-use crate::plugin_info::PluginInfo;
 use crate::plugins::{Id, Plugins};
 use crate::ranks::{Moment, Ranks};
-use crate::reload::Reload;
 use crate::resume_check::ResumeCheck;
 use crate::schedule::Schedule;
 use crate::setup::Setup;
@@ -367,54 +366,6 @@ impl Training {
         Ok(())
     }
 
-    /// Starts the plugins of today's config, and has those that differ begin, as a resume would. It
-    /// changes nothing in the run, and their requests wait for [`Self::swap_plugins`].
-    pub fn prepare_reload(
-        &mut self,
-        states: &States,
-        schedule: &Schedule,
-        trainer: &mut dyn Trainer,
-    ) -> Result<Reload> {
-        let (progress, checkpoints) = (schedule.progress(), self.checkpointer.checkpoints());
-        let reload =
-            Reload::plan(self.plugins.all(), checkpoints, progress, &self.setup, &self.folder)?;
-        reload.begin(states, progress, |plugins, id| {
-            let (plugin, input) = plugins.input_for(id);
-            self.model.describe(plugin, self.ranks.deferred(), input, trainer)?;
-            let answer = |question| self.model.answer(question, trainer);
-            plugins.call(id, Call::Plain(Hook::TrainBegin), &mut self.folder, answer)
-        })
-    }
-
-    pub fn swap_plugins(
-        &mut self,
-        reload: Reload,
-        backups: Backups,
-        schedule: &mut Schedule,
-        trainer: &mut dyn Trainer,
-    ) -> Result {
-        self.checkpointer.set_backups(backups);
-        self.folder.note_summary_stale();
-        let (next, begun) = reload.into_plugins();
-        let removed = self.plugins.replace(next, |id| begun.contains_key(&id));
-        removed.iter().for_each(|plugin| self.model.release(plugin.info()));
-        self.plugins.begin_event(schedule.progress(), &[], None);
-        let swapped = self.outputs.follow(self.plugins.infos()).and_then(|()| {
-            begun.into_iter().try_for_each(|(id, requests)| {
-                self.plugins.get_mut(id).audit_load(&mut self.folder, schedule.position())?;
-                let hook = Hook::TrainBegin;
-                let Err(halt) = self.carry_out(id, hook, requests, schedule, trainer) else {
-                    return Ok(());
-                };
-                self.fail(id, hook.name(), halt).or_else(|error| self.ranks.fail(error))
-            })
-        });
-        // This calls no hook, but announces the pictures and texts that they have shown.
-        let announced = swapped.and_then(|()| self.dispatch(&[], &[], None, schedule, trainer));
-        self.setup.group.barrier("reload done", announced)?;
-        self.plugins.share_subscriptions(&self.setup.group)
-    }
-
     /// After `train-end`: makes the logs durable, and returns the plugins' state. With it comes what
     /// uploads this rank's files, which must outlast rank 0's last upload.
     pub fn conclude(&mut self, schedule: &Schedule) -> Result<(States, Option<Box<dyn Send>>)> {
@@ -485,133 +436,7 @@ impl Training {
         if requests.is_empty() {
             return Ok(());
         }
-        self.carry_out(id, call.hook(), requests, schedule, trainer)
-    }
-
-    /// A request that fails drops the later ones, so a failed save never leads to a delete.
-    #[inline(never)]
-    fn carry_out(
-        &mut self,
-        id: Id,
-        hook: Hook,
-        requests: Vec<Request>,
-        schedule: &mut Schedule,
-        trainer: &mut dyn Trainer,
-    ) -> Result<(), Halt> {
-        let (plugin, position) = (Arc::clone(self.plugins.all()[id].info()), schedule.position());
-        for request in requests {
-            if missing_grant(plugin.profile.declared.granted, request.grants()).is_some() {
-                return Err(Halt::fault(format!("it asked to {request} without the grant")));
-            }
-            self.plugins.get_mut(id).audit_request(&request, &mut self.folder, position)?;
-            let routed = self.route((id, &plugin), hook, &request, schedule, trainer);
-            routed.map_err(|halt| blame_request(halt, &request, &self.folder))?;
-            if let Some(observe) = &self.setup.options.observe
-                && !matches!(request, Request::ReportBest(_))
-            {
-                observe(Decision::new(plugin.name(), request.to_string(), position));
-            }
-            self.plugins.get_mut(id).recycle(request);
-        }
-        Ok(())
-    }
-
-    /// Hands a request to the parts that it is for.
-    fn route(
-        &mut self,
-        (id, plugin): (Id, &PluginInfo),
-        hook: Hook,
-        request: &Request,
-        schedule: &mut Schedule,
-        trainer: &mut dyn Trainer,
-    ) -> Result<(), Halt> {
-        let Self { setup, plugins, outputs, model, ranks, checkpointer, folder, .. } = self;
-        let (name, position) = (plugin.name(), schedule.position());
-        if model.must_share_weights_after(request) {
-            ranks.request_new_weights(hook)?;
-        }
-        match request {
-            Request::Stop(reason) => ranks.request_stop(Stop::new(name, reason, position), false),
-            Request::Abort(reason) => {
-                plugins.note_weights(WeightsOrigin::Aborted);
-                ranks.request_stop(Stop::new(name, reason, position), true);
-            }
-            Request::Checkpoint if folder.is_resumable() => {
-                ranks.request_checkpoint();
-                // A plugin that answered the announcement with a request would never come to an end.
-                if hook != Hook::Event {
-                    plugins.announce_checkpoint();
-                }
-            }
-            Request::Checkpoint => {
-                return Err(
-                    Error::Usage("checkpoints are off; add the `backup` plugin".into()).into()
-                );
-            }
-            Request::Set(key, value) => {
-                let pending = &ranks.deferred().hyperparameters;
-                ranks.request_hyperparameters(model.plan_setting(key, value, pending)?);
-            }
-            Request::SetTrainable(weights, is_trainable) => {
-                let pending = &ranks.deferred().hyperparameters;
-                let change = model.plan_freezing(weights, *is_trainable, pending, trainer)?;
-                ranks.request_hyperparameters(change);
-            }
-            Request::SetWeights(arrays) => model.set_weights(arrays, trainer)?,
-            Request::Hold => model.hold(plugin, trainer)?,
-            Request::Restore => {
-                let held = || checkpointer.checkpoints().held_folder(name, &setup.reporter);
-                model.restore(name, held, trainer)?;
-            }
-            Request::File(file, request) => outputs.folder_of(name).apply(file, request, folder)?,
-            Request::Model(entry, request @ ModelRequest::RollBack) => {
-                outputs.folder_of(name).find_model(entry, request)?;
-                ranks.request_rollback(Rollback { plugin: name.into(), model: entry.clone() });
-            }
-            Request::Model(entry, request) => {
-                folder.lease.check()?;
-                let own = outputs.folder_of(name);
-                let path = own.find_model(entry, request)?;
-                let staged = model.serve(entry, request, &path, trainer)?;
-                let contents = own.apply_to_model(entry, request, staged, position, folder)?;
-                if let Some(form) = request.form() {
-                    if contents == Some(Contents::TrainersOnly) {
-                        model.note_copy(form, path);
-                    }
-                    let saved = Audit::Model { plugin: name.into(), name: entry.clone(), form };
-                    plugins.get_mut(id).audit(saved, folder, position)?;
-                }
-            }
-            Request::Track(call, values) => {
-                outputs.track(plugin, (*call, values), position, folder, setup)?
-            }
-            Request::ReportBest(best) => outputs.report_best(name, best.as_ref(), position)?,
-            Request::Metric(metric, value) => {
-                plugins.add_metric(id, hook, (metric, *value), &setup.reporter)?
-            }
-            Request::Show(label, media) => {
-                plugins.show(label, media)?;
-                if plugin.has(Grant::Files) {
-                    let (file, contents) = media.file(label, position).map_err(Error::Usage)?;
-                    outputs.folder_of(name).apply(
-                        &file,
-                        &FileRequest::Publish(contents),
-                        folder,
-                    )?;
-                }
-            }
-            Request::Collect { name: collection, rows, is_expected } => {
-                let warn = is_expected.then_some(&setup.reporter);
-                let tensors = model.collect(name, (collection, *rows), warn, trainer)?;
-                for group in tensors.chunk_by(go_together) {
-                    self.call(id, Call::Tensors(group), schedule, trainer)?;
-                }
-            }
-        }
-        if request.changes_weights() {
-            self.plugins.note_weights(WeightsOrigin::Plugin);
-        }
-        Ok(self.agree(Moment::Request, schedule, trainer)?)
+        requests::carry_out(self, id, call.hook(), requests, schedule, trainer)
     }
 
     /// Disables a plugin that has failed, if its config says so, and undoes what it has done since
@@ -655,23 +480,4 @@ impl Training {
         }
         record(standing, &summary, schedule.unsound_at(), checkpoints, &mut self.folder)
     }
-}
-
-/// Makes the host's error in carrying out a request the plugin's failure.
-fn blame_request(halt: Halt, request: &Request, folder: &RunFolder) -> Halt {
-    match halt {
-        // These end the run, whichever plugin happened to meet them.
-        Halt::Host(Error::Interrupted | Error::InUse(_)) | Halt::Plugin(_) => halt,
-        Halt::Host(error) => match folder.lease.check() {
-            Ok(()) => {
-                Failure::Request { request: request.to_string(), source: error.into() }.into()
-            }
-            Err(taken_over) => taken_over.into(),
-        },
-    }
-}
-
-/// Large tensors go one at a time, so that a plugin need not hold a whole model.
-fn go_together(a: &Tensor, b: &Tensor) -> bool {
-    a.values.count().max(b.values.count()) <= Some(1 << 16)
 }
