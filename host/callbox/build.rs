@@ -4,24 +4,24 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// Each folder of the repository, with the place that it has when the interpreter is built.
+/// Each folder, with the place that it has when the interpreter is built. They are links to other
+/// parts of the repository, which `cargo package` replaces with copies.
 const FOLDERS: [(&str, &str); 3] = [
-    ("wit", "wit"),
-    ("plugins/interpreter", "."),
-    ("host/python/callbox_plugin", "callbox_plugin"),
+    ("interpreter/wit", "wit"),
+    ("interpreter/program", "."),
+    ("interpreter/callbox_plugin", "callbox_plugin"),
 ];
 
 /// Lists the files that the Python interpreter is made from, so that nobody keeps a list by hand.
 fn main() -> io::Result<()> {
-    let root = PathBuf::from("../..");
     let mut list = String::from("&[\n");
     for (folder, place) in FOLDERS {
-        for file in sources(&root.join(folder), Path::new(""))? {
+        for file in sources(Path::new(folder), Path::new(""))? {
             let (name, path) = (Path::new(place).join(&file), Path::new(folder).join(&file));
             // A new file comes with a change to the one that imports it. Watching the folder would
             // rebuild the crate whenever Python writes to `__pycache__`.
-            println!("cargo::rerun-if-changed=../../{}", path.display());
-            let path = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/../../\", {path:?})");
+            println!("cargo::rerun-if-changed={}", path.display());
+            let path = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?})");
             let _ = writeln!(list, "({name:?}, include_str!({path})),");
         }
     }

@@ -8,7 +8,9 @@ use std::{fs, io};
 /// parent know that they are of one build. A version number stays the same between releases.
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    for folder in ["src", "../core/src", "../records/src", "../../wit"] {
+    // A published crate has no neighbours, and its version fixes theirs.
+    let folders = ["src", "../core/src", "../records/src", "wit"];
+    for folder in folders.into_iter().filter(|folder| Path::new(folder).exists()) {
         println!("cargo::rerun-if-changed={folder}");
         hash(Path::new(folder), &mut hasher)?;
     }

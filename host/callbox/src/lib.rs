@@ -20,17 +20,29 @@
 //! assert_eq!(run.position().epoch, 3);
 //! # Ok::<(), callbox::Error>(())
 //! ```
+//!
+//! The features `arrow`, for record batches, and `buckets`, for `s3://` and `gs://` URLs, are on by
+//! default.
 
 #![deny(missing_docs)]
 
+#[cfg(feature = "arrow")]
 mod batch;
 mod inspect;
 mod reader;
+#[cfg(feature = "arrow")]
 mod record_writer;
+#[cfg(not(feature = "buckets"))]
+#[path = "without_buckets.rs"]
+mod remote;
 mod run;
 mod standard;
 mod tracker;
 
+#[cfg(feature = "buckets")]
+use callbox_remote as remote;
+
+#[cfg(feature = "arrow")]
 pub use batch::tensor_from_arrow;
 pub use callbox_core::data::{Shared, Strings, Values};
 #[doc(hidden)]
@@ -56,5 +68,6 @@ pub use tracker::{Delivery, sync};
 pub mod tfrecord {
     pub use callbox_records::Reader;
 
+    #[cfg(feature = "arrow")]
     pub use crate::record_writer::{Writer, Written};
 }

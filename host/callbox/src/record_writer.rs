@@ -15,11 +15,11 @@ use callbox_core::plugin::{Call, FileRequest, Input, Loader, Plugin, Request};
 use callbox_core::text::sha256;
 use callbox_core::{Error, Failure, Halt, Hook, IoContext, Map, Name, Options, Policy, Result};
 use callbox_records::{Packer, Workers};
-use callbox_remote::Outbox;
 use callbox_store::storage::{Folder, Slot, create_dirs};
 use tempfile::TempPath;
 
 use crate::batch::Chunks;
+use crate::remote::Outbox;
 use crate::standard::SANDBOX;
 
 /// What a [`Writer`] wrote.

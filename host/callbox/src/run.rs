@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use arrow_array::RecordBatch;
 use callbox_core::{
     Best, Config, Hook, Map, Options, Position, Result, Stop, Tensor, Topic, Trainer,
 };
 use callbox_engine::{Attempt, Event};
 use indexmap::IndexMap;
 
-use crate::batch::Chunks;
 use crate::standard::backends;
 
 /// A run folder with its plugins, open for training.
@@ -164,8 +162,14 @@ impl Run {
     /// Hands a record batch, such as predictions, to the plugins that take data.
     ///
     /// A batch that is refused before any of it was delivered leaves the run open.
-    pub fn write_records(&mut self, trainer: &mut dyn Trainer, batch: &RecordBatch) -> Result {
-        let chunks = self.wants(Hook::Records).then(|| Chunks::new(batch, 0)).transpose()?;
+    #[cfg(feature = "arrow")]
+    pub fn write_records(
+        &mut self,
+        trainer: &mut dyn Trainer,
+        batch: &arrow_array::RecordBatch,
+    ) -> Result {
+        let cut = || crate::batch::Chunks::new(batch, 0);
+        let chunks = self.wants(Hook::Records).then(cut).transpose()?;
         self.0.handle(Event::Records(&mut chunks.into_iter().flatten()), trainer)
     }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytesize::GIB;
 use callbox_engine::Backends;
-use callbox_remote::ObjectStores;
 use callbox_sandbox::{Sandbox, Standard};
 
+use crate::remote::ObjectStores;
 use crate::tracker::JournalTrackers;
 
 macro_rules! standard {

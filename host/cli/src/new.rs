@@ -37,45 +37,45 @@ const SHARED: Files = &[
     ("metrics.csv", include_str!("../templates/metrics.csv")),
 ];
 
+/// A manifest has a suffix here, since `cargo package` leaves out any folder that holds one.
 macro_rules! sdk {
-    ($($folder:literal: [$($path:literal),*]),*) => {
-        [$($((concat!("sdk/", $path), include_str!(concat!("../../../", $folder, $path)))),*),*]
+    ($($path:literal $(+ $suffix:literal)?),*) => {
+        [$((
+            concat!("sdk/", $path),
+            include_str!(concat!("../templates/sdk/", $path $(, $suffix)?))
+        )),*]
     };
 }
 
 /// A project gets its own copy, so that it builds against the SDK that matches this host.
 const SDK: Files = &sdk![
-    "plugins/sdk/": [
-        "Cargo.toml",
-        "macros/Cargo.toml",
-        "macros/src/derive.rs",
-        "macros/src/fields.rs",
-        "macros/src/lib.rs",
-        "src/cadence.rs",
-        "src/capabilities.rs",
-        "src/data.rs",
-        "src/direction.rs",
-        "src/direction/names.rs",
-        "src/driver.rs",
-        "src/error.rs",
-        "src/exports.rs",
-        "src/lib.rs",
-        "src/model.rs", "src/monitor.rs",
-        "src/plugin.rs",
-        "src/run.rs",
-        "src/setup.rs",
-        "src/testing/host.rs",
-        "src/testing/mod.rs",
-        "src/value.rs"
-    ],
-    // The SDK reaches these by a link, which an sdist does not have.
-    "": [
-        "wit/basics.wit",
-        "wit/capabilities.wit",
-        "wit/hooks.wit",
-        "wit/types.wit",
-        "wit/world.wit"
-    ]
+    "Cargo.toml" + ".in",
+    "macros/Cargo.toml" + ".in",
+    "macros/src/derive.rs",
+    "macros/src/fields.rs",
+    "macros/src/lib.rs",
+    "src/cadence.rs",
+    "src/capabilities.rs",
+    "src/data.rs",
+    "src/direction.rs",
+    "src/direction/names.rs",
+    "src/driver.rs",
+    "src/error.rs",
+    "src/exports.rs",
+    "src/lib.rs",
+    "src/model.rs",
+    "src/monitor.rs",
+    "src/plugin.rs",
+    "src/run.rs",
+    "src/setup.rs",
+    "src/testing/host.rs",
+    "src/testing/mod.rs",
+    "src/value.rs",
+    "wit/basics.wit",
+    "wit/capabilities.wit",
+    "wit/hooks.wit",
+    "wit/types.wit",
+    "wit/world.wit"
 ];
 
 pub fn run(Args { name: folder, lang }: Args, out: &mut dyn Write) -> Result<()> {

@@ -11,10 +11,10 @@ use std::time::SystemTime;
 use callbox_core::config::Url;
 use callbox_core::paths::real_path;
 use callbox_core::{Condition, Error, IoContext, Result};
-use callbox_remote::{View, runs_under};
 use callbox_store::folder::{AuditLine, Layout, Summary};
 use callbox_store::storage::{JsonLines, Lease, Timed};
 
+use crate::remote::{View, runs_under};
 pub use history::{History, Milestone, MilestoneKind};
 pub use pace::{CheckpointCost, Rate};
 pub use status::{CheckpointInfo, Model, PluginStatus, Status};

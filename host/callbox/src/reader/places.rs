@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use callbox_core::config::Url;
-use callbox_remote::published_at;
 use callbox_store::folder::Summary;
 
 use super::Source;
+use crate::remote::published_at;
 
 /// A run in a bucket is read from a temporary view of it. This turns the view's paths into URLs.
 pub struct Places {

@@ -38,7 +38,7 @@ use bindings::callbox::plugin as wit;
 
 mod bindings {
     wasmtime::component::bindgen!({
-        path: "../../wit",
+        path: "wit",
         interfaces: "
             import callbox:plugin/manifest@0.1.1;
             import callbox:plugin/settings@0.1.1;
