@@ -114,13 +114,15 @@ def test_two_threads_on_one_run(dir):
 
 
 def test_without_home():
-    assert finish(start(ONE_RUN, env={})) == ("1.0\n", "")
+    out, errors = finish(start(ONE_RUN, env={}))
+    assert out == "1.0\n" and "there is no cache, since HOME is not set" in errors
 
 
 def test_a_cache_that_cannot_be_written(tmp_path):
     # Permissions do not stop root, and a file in the way stops anyone.
     (tmp_path / "file").touch()
-    assert finish(one_run(tmp_path / "file/cache")) == ("1.0\n", "")
+    out, errors = finish(one_run(tmp_path / "file/cache"))
+    assert out == "1.0\n" and f"cannot write to the cache {tmp_path}/file/cache" in errors
 
 
 def test_a_read_only_cache_filled_beforehand_is_used(tmp_path):
@@ -153,6 +155,31 @@ def test_eight_processes_race_for_the_cache(tmp_path):
     racers = [one_run(tmp_path / "cache") for _ in range(8)]
     assert [finish(racer) for racer in racers] == [("1.0\n", "")] * 8
     assert len(list((tmp_path / "cache").iterdir())) == 1
+
+
+def test_a_herd_builds_once_more_if_its_builder_is_killed(tmp_path):
+    """The builder here is a stand-in, which kills the first job that runs it."""
+    (tmp_path / "mine.py").touch()
+    (builder := tmp_path / "componentize-py").write_text(
+        f"""#!/bin/sh
+        [ "$1" = --version ] && exec echo 1.0
+        mktemp {tmp_path}/build.XXXXXX && sleep 0.5
+        mkdir {tmp_path}/killed && kill -KILL $PPID
+        printf '\\0asm\\r\\0\\1\\0' >out.wasm
+        """
+    )
+    builder.chmod(0o755)
+    environment = os.environ | {
+        "CALLBOX_PYTHON": str(tmp_path / "python"),
+        "CALLBOX_CACHE_DIR": str(tmp_path / "cache"),
+        "TMPDIR": str(tmp_path),
+    }
+    program = "import sys, callbox; callbox.Run(sys.argv[1], {'p': {'use': sys.argv[2]}})"
+    jobs = [start(program, tmp_path / run, tmp_path / "mine.py", env=environment) for run in "abcd"]
+    said = [job.communicate(timeout=60)[1] for job in jobs]
+    assert sorted(job.returncode for job in jobs) == [-signal.SIGKILL, 1, 1, 1]
+    assert sum("does not export `describe`" in each for each in said) == 3
+    assert len(list(tmp_path.glob("build.*"))) == 2
 
 
 def test_the_policy_in_the_environment(tmp_path, dir, monkeypatch):

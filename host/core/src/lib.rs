@@ -9,6 +9,7 @@ compile_error!("callbox needs a Unix system");
 
 mod array;
 pub mod bytes;
+pub mod cache;
 pub mod config;
 pub mod data;
 mod error;

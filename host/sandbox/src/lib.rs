@@ -109,7 +109,7 @@ impl Loader for Sandbox {
     }
 
     fn cache(&self) -> Option<PathBuf> {
-        wasm::cache_location()
+        callbox_core::cache::location()
     }
 }
 

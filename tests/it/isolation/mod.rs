@@ -235,13 +235,18 @@ fn compiling_is_limited_and_its_code_is_kept_from_the_host() {
 
     let light = Fixture::new("").write(&root.path().join("light.wasm"));
     assert_eq!(check(&light, json!({ "isolate": true })), "");
-    let confined = tree(&cache);
+    // A compile that fails leaves its lock file.
+    let entries = || {
+        let mut entries = tree(&cache);
+        entries.retain(|name, _| !name.to_string_lossy().starts_with("lock-"));
+        entries
+    };
+    let confined = entries();
     assert_eq!(confined.len(), 1);
     assert_eq!(check(&light, json!({ "isolate": true, "compile_timeout": "1ms" })), "");
     // The host compiles its own, even if the child's is put in the place of that.
     assert_eq!(check(&light, json!({})), "");
-    let (own, code) =
-        tree(&cache).into_iter().find(|(name, _)| !confined.contains_key(name)).unwrap();
+    let (own, code) = entries().into_iter().find(|(name, _)| !confined.contains_key(name)).unwrap();
     fs::copy(cache.join(confined.keys().next().unwrap()), cache.join(&own)).unwrap();
     let status = std::process::Command::new(env!("CARGO_BIN_EXE_test-child"))
         .args(["--inspect".as_ref(), light.as_os_str()])

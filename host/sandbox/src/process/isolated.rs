@@ -40,18 +40,10 @@ impl Isolated {
         options: &Options,
     ) -> Result<Self, Halt> {
         let Setup { name, limits, .. } = setup;
-        let cache = CacheEntry::of(program, limits, options)?;
-        let load = |code| load(code, name, *limits, options);
-        // An entry that does not load may be of other settings, so it is made again.
-        let link = match cache.get().map(load) {
-            Some(Ok(link)) => link,
-            Some(Err(halt @ Halt::Host(_))) => return Err(halt),
-            _ => {
-                let code = compile(&program.component, name, *limits, options)?;
-                cache.put(&code);
-                load(NativeCode::Bytes(code))?
-            }
-        };
+        let link = CacheEntry::of(program, limits, options)?.load_or_compile(
+            |code| load(code, name, *limits, options),
+            || compile(&program.component, name, *limits, options),
+        )?;
         Ok(Self::new(link, setup, inputs))
     }
 

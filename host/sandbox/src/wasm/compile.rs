@@ -1,19 +1,17 @@
 //! From a component's bytes to something that can be instantiated, compiling as seldom as possible.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::sync::{Mutex, PoisonError};
 
+use callbox_core::cache::{Cache, Entry, Found};
 use callbox_core::config::Limits;
 use callbox_core::text::printable_lines;
 use callbox_core::{Halt, Options};
 use rayon::ThreadPool;
 use wasmtime::component::{Component, InstancePre, Linker};
 
-use super::cache::{Cache, is_on_local_disk};
 use super::context::Context;
 use super::engine::{engine, with_stack};
 use super::program::Program;
@@ -22,6 +20,9 @@ use super::{imports, wasi};
 
 /// How many components stay loaded, for the next run in the process.
 const REMEMBERED: usize = 32;
+
+/// What a job that waits for another is told that it is doing.
+pub const COMPILING: &str = "compiling the same plugin";
 
 pub type Prepared = InstancePre<Context>;
 
@@ -38,27 +39,28 @@ pub fn prepare(
     if let Some((_, prepared)) = recent().iter().find(|(other, _)| other == digest) {
         return Ok(prepared.clone());
     }
-    let prepared = with_stack(|| link(&load(component, digest, options)?)).map_err(Halt::fault)?;
+    let prepared = with_stack(|| link(&load(component, digest, options)?).map_err(Halt::fault))?;
     let mut recent = recent();
     recent.truncate(REMEMBERED - 1);
     recent.push_front((digest.into(), prepared.clone()));
     Ok(prepared)
 }
 
-fn load(bytes: &[u8], digest: &str, options: &Options) -> Result<Component, String> {
-    let name = cache_name(digest, "code");
-    let cache = Cache::open(options);
-    if let Some(component) = cache.get(&name).and_then(|(file, len)| deserialize(&file, len)) {
-        return Ok(component);
+fn load(bytes: &[u8], digest: &str, options: &Options) -> Result<Component, Halt> {
+    let compile = || {
+        announce_compiling(bytes, options);
+        let threads = compiler_threads().map_err(Halt::fault)?;
+        threads
+            .install(|| engine().precompile_component(bytes).map_err(invalid))
+            .map_err(Halt::fault)
+    };
+    let (cache, name) = (Cache::open(options), cache_name(digest, "code"));
+    match cache.get_or_make(&name, COMPILING, |entry| Ok(deserialize(entry)), compile)? {
+        Found::Loaded(component) => Ok(component),
+        // SAFETY: this process's own engine has just made the code.
+        Found::Made(code) => unsafe { Component::deserialize(engine(), code) }
+            .map_err(|error| Halt::fault(invalid(error))),
     }
-
-    announce_compiling(bytes, options);
-    let threads = compiler_threads()?;
-    let component = threads.install(|| Component::from_binary(engine(), bytes)).map_err(invalid)?;
-    if let Ok(code) = component.serialize() {
-        cache.put(&name, &code);
-    }
-    Ok(component)
 }
 
 /// The name of a component's cache entry, for this version of wasmtime and this processor.
@@ -85,18 +87,16 @@ pub fn invalid(error: wasmtime::Error) -> String {
     format!("it is not a valid component: {}", explain(&error))
 }
 
-/// `file` is a cache entry, which belongs to this user or root, cannot be written by anyone else,
-/// and has the checksum of what `serialize` gave. Entries are replaced, never changed.
-fn deserialize(file: &File, len: u64) -> Option<Component> {
-    if is_on_local_disk(file) {
-        let path = format!("/dev/fd/{}", file.as_raw_fd());
+/// An entry belongs to this user or root, cannot be written by anyone else, and has the checksum of
+/// what the compiler gave. Entries are replaced, never changed.
+fn deserialize(entry: Entry) -> Option<Component> {
+    if entry.is_on_local_disk() {
+        let path = format!("/dev/fd/{}", entry.file.as_raw_fd());
         // SAFETY: the file is wasmtime's own output, as above, and stays as it is while mapped.
         return unsafe { Component::deserialize_file(engine(), path) }.ok();
     }
-    let mut code = Vec::new();
-    file.take(len).read_to_end(&mut code).ok()?;
     // SAFETY: the bytes are wasmtime's own output, as above.
-    unsafe { Component::deserialize(engine(), code) }.ok()
+    unsafe { Component::deserialize(engine(), entry.read()?) }.ok()
 }
 
 pub fn link(component: &Component) -> Result<Prepared, String> {

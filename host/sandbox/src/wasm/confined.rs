@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use callbox_core::cache::{Cache, Entry, Found};
 use callbox_core::config::Limits;
 use callbox_core::process::Periodic;
 use callbox_core::{Halt, Options};
@@ -16,8 +17,7 @@ use serde::{Deserialize, Serialize};
 use wasmtime::component::Component;
 use wasmtime::{Config, CustomCodeMemory};
 
-use super::cache::{Cache, is_on_local_disk};
-use super::compile::{Prepared, cache_name, compiler_threads, invalid, link};
+use super::compile::{COMPILING, Prepared, cache_name, compiler_threads, invalid, link};
 use super::engine::{engine, set_engine, ticker, with_stack};
 use super::program::Program;
 use super::tuning;
@@ -54,19 +54,31 @@ impl CacheEntry {
         Ok(Self { cache: Cache::open(options), name: cache_name(&program.digest, "confined") })
     }
 
-    pub fn get(&self) -> Option<NativeCode> {
-        let (file, len) = self.cache.get(&self.name)?;
-        let allows_code = |system: StatVfs| system.f_flag.bits() & NOEXEC == 0;
-        if is_on_local_disk(&file) && fstatvfs(&file).is_ok_and(allows_code) {
-            let path = self.cache.path(&self.name)?.into();
-            return Some(NativeCode::File(CodeFile { path, len: len as usize }));
+    /// Gives `load` the cached code, or else what `compile` makes.
+    pub fn load_or_compile<T>(
+        &self,
+        load: impl Fn(NativeCode) -> Result<T, Halt>,
+        compile: impl FnOnce() -> Result<Vec<u8>, Halt>,
+    ) -> Result<T, Halt> {
+        let load_entry = |entry| match NativeCode::of(entry).map(&load).transpose() {
+            // An entry that does not load may be of other settings, so it is made again.
+            Err(Halt::Plugin(_)) => Ok(None),
+            loaded => loaded,
+        };
+        match self.cache.get_or_make(&self.name, COMPILING, load_entry, compile)? {
+            Found::Loaded(loaded) => Ok(loaded),
+            Found::Made(code) => load(NativeCode::Bytes(code)),
         }
-        let mut code = Vec::with_capacity(len as usize);
-        file.take(len).read_to_end(&mut code).ok().map(|_| NativeCode::Bytes(code))
     }
+}
 
-    pub fn put(&self, code: &[u8]) {
-        self.cache.put(&self.name, code);
+impl NativeCode {
+    fn of(entry: Entry) -> Option<Self> {
+        let allows_code = |system: StatVfs| system.f_flag.bits() & NOEXEC == 0;
+        if entry.is_on_local_disk() && fstatvfs(&entry.file).is_ok_and(allows_code) {
+            return Some(Self::File(CodeFile { path: entry.path.into(), len: entry.len as usize }));
+        }
+        entry.read().map(Self::Bytes)
     }
 }
 

@@ -2,21 +2,19 @@
 //! Plugins that use NumPy get a second, larger one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
+use callbox_core::cache::{Cache, Found, Wait};
 use callbox_core::text::{printable_lines, sha256};
 use callbox_core::{Error, Halt, IoContext, Options};
 
-use super::cache::{Cache, location};
 use crate::source::installed_numpy;
 
 const TOOL: &str = "componentize-py";
-const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+const BUILDING: &str = "building the interpreter";
 
 /// The Python SDK's folder among the interpreter's sources.
 const SDK: &str = "callbox_plugin";
@@ -52,20 +50,14 @@ pub fn interpreter(
         _ => Halt::fault(format!("{} failed: {error}", tool.display())),
     };
     let name = format!("{stem}{}.component", version(&tool).map_err(failed)?);
-    if let Some(component) = cached(&cache, &name) {
-        return Ok(component);
-    }
-
     let what = if numpy.is_some() { "Python interpreter with NumPy" } else { "Python interpreter" };
-    options.info(&format!("building the sandboxed {what}, once for this machine (about a minute)"));
-    let mut progress = Progress { started: Instant::now(), reports: 0, options };
-    let _turn = wait_for_turn(&name, &mut progress).map_err(failed)?;
-    if let Some(component) = cached(&cache, &name) {
-        return Ok(component);
-    }
-    let component = build(&tool, &sources, numpy.as_deref(), &mut progress).map_err(failed)?;
-    cache.put(&name, &component);
-    Ok(component)
+    let make = || {
+        options.info(&format!(
+            "building the sandboxed {what}, once for this machine (about a minute)"
+        ));
+        build(&tool, &sources, numpy.as_deref(), options).map_err(failed)
+    };
+    cache.get_or_make(&name, BUILDING, |entry| Ok(entry.read()), make).map(Found::into_bytes)
 }
 
 /// The Python package brings its own SDK, so that an edit there needs no new build of the host.
@@ -91,19 +83,11 @@ fn sources(built_in: &[(&str, &str)], options: &Options) -> Result<Sources, Erro
     Ok(sources)
 }
 
-fn cached(cache: &Cache, name: &str) -> Option<Vec<u8>> {
-    let (file, len) = cache.get(name)?;
-    let mut component = Vec::with_capacity(len as usize);
-    file.take(len).read_to_end(&mut component).ok().map(|_| component)
-}
-
 /// For a machine that has no builder, but a cache that an operator has filled.
 fn built_by_any_version(cache: &Cache, stem: &str) -> Option<Vec<u8>> {
-    let entries = location()?.read_dir().ok()?.flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut names: Vec<_> = names.filter(|name| name.starts_with(stem)).collect();
+    let mut names: Vec<_> = cache.names().filter(|name| name.starts_with(stem)).collect();
     names.sort_unstable();
-    names.iter().rev().find_map(|name| cached(cache, name))
+    names.iter().rev().find_map(|name| cache.get(name)?.read())
 }
 
 fn find_tool(options: &Options) -> Option<PathBuf> {
@@ -134,29 +118,11 @@ fn version(tool: &Path) -> io::Result<String> {
     Ok(version.replace(|each: char| each != '.' && !each.is_ascii_alphanumeric(), "_"))
 }
 
-/// Lets one process build while the other ranks wait. Where there are no locks, each builds.
-fn wait_for_turn(name: &str, progress: &mut Progress<'_>) -> io::Result<Option<File>> {
-    let open = |dir: PathBuf| {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).ok()?;
-        let path = dir.join(format!("lock-{name}"));
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        File::options().append(true).create(true).custom_flags(flags).open(path).ok()
-    };
-    let Some(lock) = location().and_then(open) else { return Ok(None) };
-    // A process that has been suspended must not hold up the rest for ever.
-    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
-        && progress.started.elapsed() < Duration::from_secs(300)
-    {
-        progress.pause()?;
-    }
-    Ok(Some(lock))
-}
-
 fn build(
     tool: &Path,
     sources: &Sources,
     numpy: Option<&Path>,
-    progress: &mut Progress<'_>,
+    options: &Options,
 ) -> io::Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
     for (path, source) in sources {
@@ -176,13 +142,15 @@ fn build(
     }
     command.current_dir(&scratch).stdout(Stdio::null()).stderr(errors.reopen()?);
     let mut child = command.spawn()?;
+    let reporter = options.reporter();
+    let mut wait = Wait::new(BUILDING.into(), &reporter);
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        if let Err(interrupted) = progress.pause() {
+        if wait.pause().is_err() {
             child.kill().and_then(|()| child.wait())?;
-            return Err(interrupted);
+            return Err(io::ErrorKind::Interrupted.into());
         }
     };
     if !status.success() {
@@ -190,23 +158,4 @@ fn build(
         return Err(io::Error::other(format!("{status}\n{errors}")));
     }
     fs::read(scratch.path().join("out.wasm"))
-}
-
-struct Progress<'a> {
-    started: Instant,
-    reports: u32,
-    options: &'a Options,
-}
-
-impl Progress<'_> {
-    /// Waits a moment, tells the user now and then that work goes on, and notices Ctrl-C.
-    fn pause(&mut self) -> io::Result<()> {
-        std::thread::sleep(Duration::from_millis(100));
-        let elapsed = self.started.elapsed();
-        if elapsed >= PROGRESS_EVERY * (self.reports + 1) {
-            self.reports = elapsed.div_duration_f32(PROGRESS_EVERY) as u32;
-            self.options.info(&format!("still building the interpreter ({} s)", elapsed.as_secs()));
-        }
-        if (self.options.interrupted)() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
-    }
 }

@@ -1,7 +1,6 @@
 //! Everything that touches wasmtime. The rest of the crate sees only a [`Guest`].
 
 mod asking;
-mod cache;
 mod compile;
 pub mod confined;
 mod context;
@@ -20,7 +19,6 @@ mod tuning;
 mod validate;
 mod wasi;
 
-pub use cache::location as cache_location;
 pub use compile::{Prepared, announce_compiling, prepare};
 pub use guest::Guest;
 pub use program::Program;
