@@ -97,6 +97,7 @@ tools:
 downloads:
 	scripts/plugin-toolchain true
 	scripts/seaweedfs >/dev/null
+	scripts/registry-tools >/dev/null
 
 test-programs: build
 	cargo test --locked --release --workspace --quiet --no-run

@@ -9,7 +9,7 @@ import pytest
 
 import callbox
 from stores import wait_for
-from toy import Toy, cli, finish, start, train, tree, weights_in
+from toy import ROOT, Toy, cli, finish, start, train, tree, weights_in
 
 # It trains for as many epochs as it is told, of 25 steps each, and prints where it ended.
 JOB = """
@@ -177,6 +177,40 @@ def test_reload_swaps_plugins_with_their_state_and_survives_bad_edits(
         epoch, _, _, reason = ending()
     assert reason == f"counted {epoch}" and epoch > 2
     assert (dir / "log/m.csv").read_text().splitlines()[-1].startswith(f"{epoch - 1},")
+
+
+@pytest.mark.parametrize(
+    ("rule", "edit", "says"),
+    [
+        ('digests = ["standard"]', "", "not among the `digests`"),
+        ('digests = ["standard"]', "oops = {", "not among the `digests`"),
+        ('grants = ["checkpoints", "files"]', "", "needs the `stop` grant"),
+        ('limits.timeout = "1s"', "oops = {", "its `timeout` limit is"),
+    ],
+)
+def test_a_plugin_that_the_policy_no_longer_allows_stops_at_a_reload(
+    dir, tmp_path, config, monkeypatch, rule, edit, says
+):
+    def state():
+        steer("checkpoint", dir)
+        return callbox.read(dir).state()["theirs"]
+
+    component = ROOT / "host/callbox/components/early-stop.wasm"
+    theirs = f'theirs = {{ use = "{component}", patience = 1000000 }}'
+    (policy := tmp_path / "policy.toml").write_text('limits.timeout = "1h"')
+    monkeypatch.setenv("CALLBOX_POLICY", str(policy))
+    with job(dir, config(RARE_BACKUP, theirs), 1):
+        policy.write_text("half written")
+        assert "The job goes on as it was" in steer("reload", dir, code=1)
+
+        policy.write_text(rule)
+        config(RARE_BACKUP, theirs, edit)
+        answer = steer("reload", dir, code=1 if edit else 0)
+        assert re.search(f"no longer allows plugin `theirs`: .*{says}.* has been stopped", answer)
+        assert "`backup`" not in answer
+        last, epochs = state(), len(callbox.read(dir).metrics["epoch"])
+        wait_for(lambda: len(callbox.read(dir).metrics["epoch"]) > epochs + 1)
+        assert state() == last
 
 
 def test_a_command_that_cannot_be_carried_out_says_why_and_is_not_left_behind(dir):

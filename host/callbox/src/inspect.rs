@@ -22,6 +22,9 @@ pub struct Description {
     pub about: String,
     /// The digest of its file.
     pub sha256: String,
+    /// For a plugin from a registry, the `oci://` URL with the digest that was pulled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// The hooks that it subscribes to, each with its interval.
     pub hooks: IndexMap<&'static str, u64>,
     /// The grants that it needs. From [`check`], those that it would have.
@@ -35,11 +38,14 @@ pub fn standard_plugins() -> impl Iterator<Item = &'static str> {
     SANDBOX.standard.iter().map(|standard| standard.name)
 }
 
-/// Has a plugin, given by standard name or path, describe itself inside the sandbox.
+/// Has a plugin, given by standard name, path or `oci://` URL, describe itself inside the sandbox.
 /// `packages` are those that a Python plugin imports, as `sandbox.packages` names them.
 pub fn inspect(source: &str, packages: &[String], options: &Options) -> Result<Description> {
     let name = Path::new(source).file_stem().and_then(|stem| stem.to_str()).unwrap_or(source);
     let mut config = PluginConfig::alone(&printable(name), source, Map::new())?;
+    if let Some(reference) = &config.reference {
+        config.name = reference.repository.rsplit('/').next().unwrap_or_default().into();
+    }
     config.sandbox.packages = packages.into();
     let policy = Policy::in_force(options.policy.as_ref())?;
     let profile = SANDBOX.describe(&config, &policy, options)?;
@@ -75,6 +81,7 @@ fn describe(name: &str, profile: &Profile, grants: Grants) -> Description {
         name: name.into(),
         about: profile.declared.about.clone(),
         sha256: profile.digest.clone(),
+        reference: profile.pulled.as_ref().map(|pulled| pulled.reference.to_string()),
         hooks: hooks.filter(|(_, every)| *every > 0).collect(),
         grants: grant_names(grants),
         settings: profile.declared.settings.clone(),

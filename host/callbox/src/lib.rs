@@ -21,8 +21,8 @@
 //! # Ok::<(), callbox::Error>(())
 //! ```
 //!
-//! The features `arrow`, for record batches, and `buckets`, for `s3://` and `gs://` URLs, are on by
-//! default.
+//! The features `arrow`, for record batches, `buckets`, for `s3://` and `gs://` URLs, and
+//! `registries`, for plugins at `oci://` URLs, are on by default.
 
 #![deny(missing_docs)]
 
@@ -32,6 +32,9 @@ mod inspect;
 mod reader;
 #[cfg(feature = "arrow")]
 mod record_writer;
+#[cfg(not(feature = "registries"))]
+#[path = "without_registries.rs"]
+mod registry;
 #[cfg(not(feature = "buckets"))]
 #[path = "without_buckets.rs"]
 mod remote;
@@ -39,6 +42,8 @@ mod run;
 mod standard;
 mod tracker;
 
+#[cfg(feature = "registries")]
+use callbox_registry as registry;
 #[cfg(feature = "buckets")]
 use callbox_remote as remote;
 

@@ -8,6 +8,7 @@ use bytesize::GIB;
 use callbox_engine::Backends;
 use callbox_sandbox::{Sandbox, Standard};
 
+use crate::registry::OciRegistries;
 use crate::remote::ObjectStores;
 use crate::tracker::JournalTrackers;
 
@@ -24,6 +25,7 @@ macro_rules! standard {
 pub static SANDBOX: Sandbox = Sandbox {
     standard: STANDARD,
     interpreter: include!(concat!(env!("OUT_DIR"), "/interpreter_sources.rs")),
+    registries: &OciRegistries,
 };
 
 static STANDARD: &[Standard] = &[

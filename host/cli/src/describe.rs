@@ -58,6 +58,9 @@ pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Res
     }
     writeln!(out, "{}: {}", callbox::printable(&plugin.name), plugin.about)?;
     writeln!(out, "sha256: {}", plugin.sha256)?;
+    if let Some(reference) = &plugin.reference {
+        writeln!(out, "reference: {reference}")?;
+    }
     writeln!(out, "hooks: {}", hooks(&plugin))?;
     writeln!(out, "needs: {}", or_none(&plugin.grants))?;
     writeln!(out, "settings:{}", if plugin.settings.is_empty() { " none" } else { "" })?;

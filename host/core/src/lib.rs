@@ -21,6 +21,7 @@ mod options;
 pub mod paths;
 pub mod plugin;
 pub mod process;
+pub mod registry;
 mod reporter;
 pub mod secrets;
 pub mod text;

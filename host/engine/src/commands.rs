@@ -1,11 +1,12 @@
 //! What a live job does for each command. Every rank does it, at the same resume point.
 
 use callbox_core::{Command, Error, Position, Result, Trainer};
+use indexmap::IndexSet;
 
 use crate::inbox::Outcome;
 use crate::schedule::Schedule;
 use crate::setup::Setup;
-use crate::training::{Training, prepare_reload, swap_plugins};
+use crate::training::{Training, find_revoked, prepare_reload, revoke, swap_plugins};
 
 /// A refusal is an answer to the command's sender, and no error of the run's.
 #[cold]
@@ -57,8 +58,33 @@ fn checkpoint(
     Ok(Ok(format!("saved checkpoint {number} at epoch {epoch}, step {step}")))
 }
 
-/// Every check, on every rank, comes before the first change.
+/// A plugin that the policy no longer allows stops even if the rest of the reload is refused, so
+/// that a broken config cannot keep it running.
 fn reload(
+    setup: &Setup,
+    schedule: &mut Schedule,
+    training: &mut Training,
+    trainer: &mut dyn Trainer,
+) -> Result<Outcome> {
+    let changes = change_plugins(setup, schedule, training, trainer)?;
+    let everyones = setup.group.all_gather("find the revoked", find_revoked(training))?;
+    let stops = everyones.iter().flatten().map(|(_, why)| format!("{why}; it has been stopped"));
+    let stops = Vec::from_iter(IndexSet::<String>::from_iter(stops)).join("\n");
+    if !stops.is_empty() {
+        // Stopping a plugin rolls its outputs back, and they were allowed up to this moment.
+        checkpoint(schedule, training, trainer).map(drop)?;
+        revoke(training, everyones[setup.group.rank as usize].clone())?;
+    }
+    Ok(match (changes, stops.is_empty()) {
+        (Ok(changes), true) if changes.is_empty() => Ok("no plugin has changed".into()),
+        (Ok(changes), _) => Ok(format!("{changes}\n{stops}").trim().into()),
+        (Err(problem), true) => Err(format!("{problem}\nThe job goes on as it was.")),
+        (Err(problem), false) => Err(format!("{problem}\n{stops}\nThe rest goes on as it was.")),
+    })
+}
+
+/// Every check, on every rank, comes before the first change. The answer lists the changes.
+fn change_plugins(
     setup: &Setup,
     schedule: &mut Schedule,
     training: &mut Training,
@@ -74,13 +100,11 @@ fn reload(
     let problems = group.all_gather("reload checked", Ok(prepared.as_ref().err().cloned()))?;
     let reload = match (prepared, problems.into_iter().flatten().next()) {
         (Ok(reload), None) => reload,
-        (Err(problem), _) | (_, Some(problem)) => {
-            return Ok(Err(format!("{problem}\nThe job goes on as it was.")));
-        }
+        (Err(problem), _) | (_, Some(problem)) => return Ok(Err(problem)),
     };
     let (changes, backups) = group.broadcast("reload planned", || Ok(reload.describe()))?;
     if changes.is_empty() {
-        return Ok(Ok("no plugin has changed".into()));
+        return Ok(Ok(changes));
     }
     // A plugin that leaves stays in later checkpoints as it is in this one, if one can be taken.
     checkpoint(schedule, training, trainer).map(drop)?;

@@ -35,6 +35,7 @@ pub fn assemble(
         let record = PluginRecord {
             fingerprint: info.profile.fingerprint.clone(),
             source: Some(info.config.source.clone()),
+            digest: info.profile.manifest_digest().map(String::from),
             held: model.held.remove(info.name()),
             disabled: plugin.disabled().map(String::from),
             ..made

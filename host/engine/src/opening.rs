@@ -14,6 +14,7 @@ use crate::launch::{self, Taken};
 use crate::model::{Model, check_savable};
 use crate::origin::{Origin, follow_moves};
 use crate::outputs::Outputs;
+use crate::pins::Pins;
 use crate::plan::RunPlan;
 use crate::plugins::Plugins;
 use crate::progress::Progress;
@@ -59,12 +60,10 @@ impl Opening {
         trainer: &dyn Trainer,
     ) -> Result<(Self, Start, Progress)> {
         let group = Communicator::new(options.group.clone())?;
-        let planned = plan(config, options, backends, group.clone(), trainer);
-        let (mut setup, mut plan) = group.barrier("plan", planned)?;
+        let (mut setup, mut plan) = plan_together(config, options, backends, &group, trainer)?;
         if let Some(config) = stages::config_if_passed(&plan, &setup)? {
             drop(plan);
-            let planned = self::plan(config, setup.options, setup.backends, group.clone(), trainer);
-            (setup, plan) = group.barrier("plan an earlier stage", planned)?;
+            (setup, plan) = plan_together(config, setup.options, setup.backends, &group, trainer)?;
         }
         let Taken { mut folder, backups, mirror, upload_helper } = launch::take(&plan, &setup)?;
 
@@ -195,9 +194,39 @@ impl Opening {
     }
 }
 
+/// Starts every rank's plugins, with the digests that rank 0 has chosen for those from registries.
+fn plan_together(
+    config: Config,
+    options: Options,
+    backends: Backends,
+    group: &Communicator,
+    trainer: &dyn Trainer,
+) -> Result<(Setup, RunPlan)> {
+    let config = match &options.fit {
+        Some(fit) => config.for_fit(fit),
+        None => Ok(config),
+    };
+    let config = group.barrier("config", config)?;
+    let pin =
+        |resume| group.broadcast("pin", || Pins::for_launch(&config, resume, &options, &backends));
+    let start = |pins: &Pins| {
+        let (config, options, backends) = (config.clone(), options.clone(), backends.clone());
+        group.barrier("plan", plan(config, pins, options, backends, group.clone(), trainer))
+    };
+    let pins = pin(config.resume)?;
+    let (setup, plan) = start(&pins)?;
+    // Only the started plugins can tell that checkpoints are off, and so that nothing is resumed.
+    if pins.are_recorded && group.broadcast("starts anew", || Ok(plan.backups().is_none()))? {
+        drop(plan);
+        return start(&pin(Resume::Never)?);
+    }
+    Ok((setup, plan))
+}
+
 /// Starts the plugins, and writes nothing.
 fn plan(
     mut config: Config,
+    pins: &Pins,
     mut options: Options,
     backends: Backends,
     group: Communicator,
@@ -206,10 +235,8 @@ fn plan(
     // All that records or shows the key or the hyperparameters gets them from here.
     secrets::remove_from_key(&mut config.key);
     secrets::remove_from(&mut options.hyperparameters);
-    if let Some(fit) = &options.fit {
-        config = config.for_fit(fit)?;
-    }
-    let (plan, has_model) = (RunPlan::new(&config, &options, &backends)?, trainer.has_model());
+    let plan = RunPlan::new(&config, pins, &[], &options, &backends)?;
+    let has_model = trainer.has_model();
     if !has_model {
         plan.check_needs_no_trainer()?;
     }

@@ -7,12 +7,14 @@ use callbox_core::paths::{check_writable, real_path};
 use callbox_core::plugin::Profile;
 use callbox_core::{Config, Error, Options, Policy, Result};
 use callbox_store::bucket::Remotes;
-use callbox_store::checkpoint::Backups;
-use callbox_store::folder::Layout;
+use callbox_store::checkpoint::{Backups, Checkpoint};
+use callbox_store::folder::{Layout, Manifest};
 use callbox_store::storage::Folder;
 
+use crate::pins::Pins;
 use crate::plugin::LoadedPlugin;
 use crate::plugin_info::PluginInfo;
+use crate::revocation::objection;
 use crate::setup::Backends;
 
 /// Does every check that opening a run would do on its config, and writes nothing. Returns each
@@ -22,7 +24,7 @@ pub fn check(
     options: &Options,
     backends: &Backends,
 ) -> Result<Vec<(String, Profile)>> {
-    let plan = RunPlan::new(config, options, backends)?;
+    let plan = RunPlan::new(config, &Pins::default(), &[], options, backends)?;
     Ok(plan.infos().map(|plugin| (plugin.name().into(), plugin.profile.clone())).collect())
 }
 
@@ -37,22 +39,66 @@ pub struct RunPlan {
     pub plugins: Vec<LoadedPlugin>,
 }
 
-impl RunPlan {
-    pub fn new(config: &Config, options: &Options, backends: &Backends) -> Result<Self> {
+/// Where a run is, which is known before any plugin starts.
+pub struct RunPlace {
+    place: Place,
+    /// Rank 0's local run folder.
+    root: Layout,
+}
+
+impl RunPlace {
+    pub fn of(config: &Config, policy: &Policy, backends: &Backends) -> Result<Self> {
         let Some(place) = &config.dir else {
             return Err(Error::Config("`dir` is missing; set it to the run's folder".into()));
         };
-        let policy = Policy::in_force(options.policy.as_ref())?;
         let root = Layout::new(match (place, &config.work_dir) {
-            (Place::Local(dir), _) | (_, Some(dir)) => usable_folder(dir, &policy)?,
-            (Place::Remote(url), None) => usable_folder(&backends.buckets.work_dir(url)?, &policy)?,
+            (Place::Local(dir), _) | (_, Some(dir)) => usable_folder(dir, policy)?,
+            (Place::Remote(url), None) => usable_folder(&backends.buckets.work_dir(url)?, policy)?,
         });
         check_writable(root.dir())?;
-        let (rank, ranks) = options.rank_and_ranks();
-        let mut remotes = Remotes { run: place.url().cloned(), outputs: Vec::new() };
         let place =
             if place.url().is_some() { place.clone() } else { Place::Local(root.dir().into()) };
         policy.check_output(&place)?;
+        Ok(Self { place, root })
+    }
+
+    /// That of the newest checkpoint, here or in the object store.
+    pub fn newest_manifest(&self, backends: &Backends) -> Result<Option<Manifest>> {
+        newest_manifest(&self.remotes(), &self.root, backends)
+    }
+
+    fn remotes(&self) -> Remotes {
+        Remotes { run: self.place.url().cloned(), outputs: Vec::new() }
+    }
+}
+
+pub fn newest_manifest(
+    remotes: &Remotes,
+    layout: &Layout,
+    backends: &Backends,
+) -> Result<Option<Manifest>> {
+    let connect = || backends.buckets.connect(remotes, layout, false);
+    let remote = remotes.run.is_some().then(connect).transpose()?;
+    match remote.map_or(Ok(None), |it| it.newer_copy())? {
+        Some((_, manifest)) => Ok(manifest),
+        None => Checkpoint::newest_manifest(layout),
+    }
+}
+
+impl RunPlan {
+    /// `running` are the plugins of the live run, if this is a reload. One of them that the policy
+    /// no longer allows does not fail the plan: it keeps its place, until the reload stops it.
+    pub fn new(
+        config: &Config,
+        pins: &Pins,
+        running: &[LoadedPlugin],
+        options: &Options,
+        backends: &Backends,
+    ) -> Result<Self> {
+        let policy = Policy::in_force(options.policy.as_ref())?;
+        let run = RunPlace::of(config, &policy, backends)?;
+        let (mut remotes, RunPlace { place, root }) = (run.remotes(), run);
+        let (rank, ranks) = options.rank_and_ranks();
 
         let (own, mut plugins) = (Layout::rank_name(rank), Vec::new());
         for plugin in config.plugins.iter().filter(|each| rank == 0 || each.sandbox.every_rank) {
@@ -63,14 +109,25 @@ impl RunPlan {
                 _ if is_spread => root.dir().join(&own).join(&plugin.name),
                 _ => root.plugin(&plugin.name),
             };
-            let folder = Folder::new(usable_folder(&folder, &policy)?);
-            let view = Box::new(folder.clone());
-            let (profile, instance) =
-                backends.loader.start(plugin, Some(view), &policy, options)?;
-            let (config, functions) = (plugin.clone(), plugin.functions());
-            let info = PluginInfo { config, profile, folder, functions };
-            plugins.push(LoadedPlugin::new(info, instance));
-            add_remote(&mut remotes, plugin, is_spread.then_some(ranks), &policy)?;
+            let mut start = || {
+                let folder = Folder::new(usable_folder(&folder, &policy)?);
+                let (config, view) = (pins.apply(plugin), Box::new(folder.clone()));
+                let (profile, instance) =
+                    backends.loader.start(&config, Some(view), &policy, options)?;
+                add_remote(&mut remotes, plugin, is_spread.then_some(ranks), &policy)?;
+                let info = PluginInfo { config, profile, folder, functions: plugin.functions() };
+                Ok(LoadedPlugin::new(info, instance))
+            };
+            let namesake = running.iter().find(|other| other.info().name() == plugin.name);
+            plugins.push(match (start(), namesake) {
+                (Err(error), Some(old))
+                    if !matches!(error, Error::Interrupted)
+                        && objection(old.info(), &policy, options, backends)?.is_some() =>
+                {
+                    old.placeholder()
+                }
+                (started, _) => started?,
+            });
         }
         let plan = Self {
             place,

@@ -33,6 +33,17 @@ impl LoadedPlugin {
         }
     }
 
+    /// Holds the plugin's place in a reload that cannot start it again. It has no instance.
+    pub fn placeholder(&self) -> Self {
+        Self {
+            auditor: Auditor::new(self.info.name(), &self.info.profile.limits),
+            info: self.info.clone(),
+            instance: None,
+            disabled: None,
+            earlier_usage: Usage::default(),
+        }
+    }
+
     #[inline]
     pub fn info(&self) -> &Arc<PluginInfo> {
         &self.info
@@ -134,6 +145,7 @@ impl LoadedPlugin {
             plugin: self.info.name().into(),
             source: self.info.config.source.clone(),
             sha256: self.info.profile.digest.clone(),
+            digest: self.info.profile.manifest_digest().map(String::from),
             grants: self.active().map(|it| grant_names(it.declared.granted)),
             isolated: self.active().is_some_and(|profile| profile.is_isolated),
         };

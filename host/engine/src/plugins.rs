@@ -237,10 +237,20 @@ impl Plugins {
         if !self.loaded[id].is_disabled_by(&error) {
             return Err(error);
         }
-        folder.audit(self.input.position, Audit::of_error(&error))?;
-        folder.reporter.warn(&format!("{error}; training goes on without it"));
+        self.switch_off(id, error.to_string(), Audit::of_error(&error), folder)
+    }
+
+    /// Disables a plugin that the policy no longer allows, whatever its `on_error` says.
+    pub fn revoke(&mut self, id: Id, why: String, folder: &mut RunFolder) -> Result {
+        let plugin = Some(self.loaded[id].info().name().into());
+        self.switch_off(id, why.clone(), Audit::Failure { plugin, hook: None, error: why }, folder)
+    }
+
+    fn switch_off(&mut self, id: Id, why: String, line: Audit, folder: &mut RunFolder) -> Result {
+        folder.audit(self.input.position, line)?;
+        folder.reporter.warn(&format!("{why}; training goes on without it"));
         folder.note_summary_stale();
-        self.loaded[id].disable(error.to_string());
+        self.loaded[id].disable(why);
         self.count_subscriptions();
         Ok(())
     }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use callbox_core::config::{Grant, Place, PluginConfig};
 use callbox_core::plugin::Request;
-use callbox_core::{Error, Halt, Hook, Result};
+use callbox_core::{Config, Error, Halt, Hook, Result};
 use callbox_store::checkpoint::{Backups, Checkpoints};
 use callbox_store::folder::{RunFolder, States};
 
 use crate::launch;
+use crate::pins::Pins;
 use crate::plan::RunPlan;
 use crate::plugin::LoadedPlugin;
 use crate::plugin_info::PluginInfo;
@@ -37,14 +38,11 @@ impl Reload {
         folder: &RunFolder,
     ) -> Result<Self> {
         let needs_relaunch = |what: &str| Error::Config(format!("{what}, which needs a relaunch"));
-        let mut config = setup.config.reread()?;
-        if let Some(fit) = &setup.options.fit {
-            config = config.for_fit(fit)?;
-        }
+        let (config, pins) = reread(setup, current)?;
         if urls(&config.plugins) != urls(&setup.config.plugins) {
             return Err(needs_relaunch("an `output_dir` that is a URL has changed"));
         }
-        let plan = RunPlan::new(&config, &setup.options, &setup.backends)?;
+        let plan = RunPlan::new(&config, &pins, current, &setup.options, &setup.backends)?;
         if !setup.has_model {
             plan.check_needs_no_trainer()?;
         }
@@ -113,6 +111,24 @@ impl Reload {
     }
 }
 
+/// Today's config, and the digests that rank 0 has chosen for its tags.
+fn reread(setup: &Setup, current: &[LoadedPlugin]) -> Result<(Config, Pins)> {
+    let Setup { options, backends, group, .. } = setup;
+    let config = setup.config.reread().and_then(|config| match &options.fit {
+        Some(fit) => config.for_fit(fit),
+        None => Ok(config),
+    });
+    // A bad edit is an answer, so it travels as a value and not as an error of the exchange.
+    let pins = group.broadcast("reload pins", || {
+        match config.as_ref().map(|config| Pins::for_reload(config, current, options, backends)) {
+            Ok(Err(Error::Interrupted)) => Err(Error::Interrupted),
+            Ok(pins) => Ok(pins.map_err(|error| error.to_string())),
+            Err(error) => Ok(Err(error.to_string())),
+        }
+    })?;
+    Ok((config?, pins.map_err(Error::Config)?))
+}
+
 fn urls(plugins: &[PluginConfig]) -> Vec<(&str, String)> {
     let url = |place: &Place| place.url().map(ToString::to_string);
     plugins
@@ -130,6 +146,7 @@ fn is_same(running: &LoadedPlugin, new: &PluginInfo) -> bool {
     let walls = |it: &PluginInfo| (it.profile.declared.granted, it.profile.is_isolated);
     (&old.profile.fingerprint, &old.folder, rules(old))
         == (&new.profile.fingerprint, &new.folder, rules(new))
+        && (running.disabled().is_some() || old.config.reference == new.config.reference)
         && (running.disabled().is_some() || walls(old) == walls(new))
 }
 

@@ -5,10 +5,9 @@
 
 use callbox_core::config::{Grant, Place, Resume};
 use callbox_core::{Config, Result};
-use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{Manifest, RunFolder};
 
-use crate::plan::RunPlan;
+use crate::plan::{RunPlan, newest_manifest};
 use crate::setup::Setup;
 
 /// How a fit takes over the run of the stage before it.
@@ -39,7 +38,7 @@ pub fn config_if_passed(plan: &RunPlan, setup: &Setup) -> Result<Option<Config>>
     let own = plan.layout.stage(stage);
     let passed = setup.group.broadcast("find the stage", || {
         let is_passed = plan.backups().is_some()
-            && match newest_manifest(plan, setup)? {
+            && match newest_manifest(&plan.remotes, &plan.layout, &setup.backends)? {
                 Some(manifest) => manifest.identity.stage > stage,
                 None => !own.checkpoint_numbers()?.is_empty(),
             };
@@ -84,13 +83,4 @@ fn fetch(plan: &RunPlan, setup: &Setup) -> Result {
         folder.release();
         fetched
     })
-}
-
-fn newest_manifest(plan: &RunPlan, setup: &Setup) -> Result<Option<Manifest>> {
-    let connect = || setup.backends.buckets.connect(&plan.remotes, &plan.layout, false);
-    let remote = plan.remotes.run.is_some().then(connect).transpose()?;
-    match remote.map_or(Ok(None), |it| it.newer_copy())? {
-        Some((_, manifest)) => Ok(manifest),
-        None => Checkpoint::newest_manifest(&plan.layout),
-    }
 }

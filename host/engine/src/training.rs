@@ -14,12 +14,13 @@ use callbox_core::{
 use callbox_store::checkpoint::{Capture, Checkpoints};
 use callbox_store::folder::{Audit, RunFolder, States, Summary};
 
-pub use self::reloading::{prepare_reload, swap_plugins};
+pub use self::reloading::{find_revoked, prepare_reload, revoke, swap_plugins};
 use crate::checkpointer::Checkpointer;
 use crate::inbox::Outcome;
 use crate::manifest::{self, Records};
 use crate::model::{Model, add_metrics};
 use crate::outputs::Outputs;
+use crate::plugin_info::PluginInfo;
 use crate::plugins::{Id, Plugins};
 use crate::ranks::{Moment, Ranks};
 use crate::resume_check::ResumeCheck;
@@ -445,7 +446,12 @@ impl Training {
     fn fail(&mut self, id: Id, function: &'static str, halt: Halt) -> Result {
         let plugin = Arc::clone(self.plugins.all()[id].info());
         self.plugins.disable(id, halt.blame(plugin.name(), function), &mut self.folder)?;
-        self.model.release(&plugin);
+        self.let_go(&plugin)
+    }
+
+    /// Frees what a disabled plugin held, and puts its outputs back as they were at the checkpoint.
+    fn let_go(&mut self, plugin: &PluginInfo) -> Result {
+        self.model.release(plugin);
         let manifest = self.checkpointer.checkpoints().manifest();
         self.outputs.disable(plugin.name(), manifest, &mut self.folder)
     }

@@ -30,7 +30,7 @@ pub fn fingerprint(source: &Source, digest: &str, settings: &Map) -> String {
             let released = FIRST_RELEASE.iter().find(|(name, _)| *name == standard.name);
             released.map_or(standard.name, |(_, digest)| digest)
         }
-        Source::File(_) => digest,
+        Source::File(_) | Source::Registry(_) => digest,
     };
     let mut settings = settings.clone();
     settings.sort_keys();

@@ -5,6 +5,7 @@ mod bounds;
 mod fingerprint;
 mod inputs;
 mod process;
+mod revocation;
 mod runner;
 mod source;
 mod wasm;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use callbox_core::config::{Limit, PluginConfig};
 use callbox_core::plugin::view::View;
 use callbox_core::plugin::{Loader, Note, Plugin, Profile};
+use callbox_core::registry::Registries;
 use callbox_core::{Error, Failure, Halt, Map, Options, Policy, Result};
 
 #[cfg(feature = "fuzz")]
@@ -31,6 +33,7 @@ pub struct Sandbox {
     pub standard: &'static [Standard],
     /// The name and text of each file of the WIT, the Python interpreter and the Python SDK.
     pub interpreter: &'static [(&'static str, &'static str)],
+    pub registries: &'static dyn Registries,
 }
 
 /// A plugin that ships inside the host.
@@ -58,7 +61,7 @@ impl Sandbox {
         let path = Path::new(".").join(path);
         let mut config = PluginConfig::alone("script", &path.to_string_lossy(), Map::new())?;
         config.sandbox.packages = packages.into();
-        let code = Code::read(&config, self.standard, &Policy::default(), options)?;
+        let code = Code::read(&config, self, &Policy::default(), options)?;
         let program = Program::of(&code, self.interpreter, options);
         program.and_then(Program::bundle).map_err(|halt| unusable(&config, halt))
     }
@@ -69,13 +72,14 @@ impl Sandbox {
         policy: &Policy,
         options: &Options,
     ) -> Result<(Profile, Runner)> {
-        let code = Code::read(config, self.standard, policy, options)?;
+        let code = Code::read(config, self, policy, options)?;
         let mut runner = Runner::start(&code, self.interpreter, config, policy, options)?;
         set_up(&mut runner, &config.name, "describe", options, Runner::describe)?;
         let declared = runner.declaration();
         let digest_in_use = declared.digest_in_use.as_ref().unwrap_or(&code.digest);
         let profile = Profile {
             file: code.source.file().map(PathBuf::from),
+            pulled: code.source.provenance().cloned(),
             fingerprint: fingerprint(&code.source, digest_in_use, &config.settings),
             whole_fingerprint: fingerprint(&code.source, &code.digest, &config.settings),
             digest: code.digest,
@@ -106,6 +110,26 @@ impl Loader for Sandbox {
         set_up(&mut runner, &config.name, "configure", options, |runner| runner.configure(folder))?;
         runner.access().check().map_err(refuse)?;
         Ok((Profile { declared: runner.declaration(), ..profile }, Box::new(runner)))
+    }
+
+    fn resolve(
+        &self,
+        config: &PluginConfig,
+        _: &Policy,
+        options: &Options,
+    ) -> Result<Option<String>> {
+        let resolve = |reference| self.registries.resolve(reference, options);
+        config.reference.as_ref().map(resolve).transpose().map_err(|halt| unusable(config, halt))
+    }
+
+    fn check_running(
+        &self,
+        config: &PluginConfig,
+        profile: &Profile,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<(), Halt> {
+        revocation::check(self, config, profile, policy, options)
     }
 
     fn cache(&self) -> Option<PathBuf> {

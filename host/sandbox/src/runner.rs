@@ -42,10 +42,7 @@ impl Runner {
         let is_isolated = policy.isolates(config, is_standard);
         let is_isolated = is_isolated
             .map_err(|problem| Error::Config(format!("plugin `{}`: {problem}", config.name)))?;
-        let unusable = |halt| match halt {
-            Halt::Host(Error::Interrupted) => Error::Interrupted,
-            halt => unusable(config, halt),
-        };
+        let unusable = |halt| unusable(config, halt);
         let mut program = Program::of(code, interpreter, options).map_err(unusable)?;
         let script = program.script.take();
         let setup = Setup::new(config, is_standard, code.limits, script, policy, options);

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use callbox_core::config::{Limit, Limits, PluginConfig, resolve};
 use callbox_core::paths::read_bounded;
+use callbox_core::registry::{Provenance, Reference, Registries};
 use callbox_core::text::{printable, sha256, suggest};
 use callbox_core::{Error, Failure, Halt, Options, Policy, Result};
 
 pub use python::installed_numpy;
 
-use super::Standard;
 use super::wasm::Script;
+use super::{Sandbox, Standard};
 
 /// Where a plugin's code comes from. Only a standard plugin is offered every grant.
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub enum Source {
     Standard(&'static Standard),
     /// A file, or the folder of a Python package.
     File(PathBuf),
+    Registry(Provenance),
 }
 
 impl Source {
@@ -30,9 +32,13 @@ impl Source {
 
     pub fn file(&self) -> Option<&Path> {
         match self {
-            Self::Standard(_) => None,
+            Self::Standard(_) | Self::Registry(_) => None,
             Self::File(path) => Some(path),
         }
+    }
+
+    pub fn provenance(&self) -> Option<&Provenance> {
+        if let Self::Registry(pulled) = self { Some(pulled) } else { None }
     }
 
     /// With the class that is named after a colon, if one is.
@@ -90,14 +96,26 @@ pub struct Code {
 impl Code {
     pub fn read(
         config: &PluginConfig,
-        standard: &'static [Standard],
+        sandbox: &Sandbox,
         policy: &Policy,
         options: &Options,
     ) -> Result<Self> {
-        Self::try_read(config, standard, policy, options).map_err(|halt| unusable(config, halt))
+        let code = match &config.reference {
+            Some(reference) => Self::pull(config, reference, sandbox.registries, policy, options),
+            None => Self::read_here(config, sandbox.standard, policy, options),
+        };
+        code.and_then(|code| code.admit(config, policy)).map_err(|halt| unusable(config, halt))
     }
 
-    fn try_read(
+    fn new(source: Source, body: Body, limits: Limits) -> Self {
+        let digest = match &body {
+            Body::Component(bytes) => sha256(bytes),
+            Body::Script(script) => script.digest(),
+        };
+        Self { source, body, digest, limits }
+    }
+
+    fn read_here(
         config: &PluginConfig,
         standard: &'static [Standard],
         policy: &Policy,
@@ -111,28 +129,44 @@ impl Code {
             Source::File(path) if python::is_python(path) => {
                 Body::Script(python::read_script(path, class, packages, &limits, options)?)
             }
-            _ if !packages.is_empty() => {
-                return Err(Halt::fault(
-                    "`sandbox.packages` is only for a .py file or a package folder; a .wasm has \
-                     those that `callbox build --package` put in it",
-                ));
-            }
             Source::Standard(standard) => Body::Component(standard.component.into()),
             Source::File(path) => {
                 let bytes = read_bounded(path, limits[Limit::ComponentSize])?;
                 Body::Component(bytes.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?.into())
             }
+            Source::Registry(_) => unreachable!("`find` gives what is on this machine"),
         };
-        let digest = match &body {
-            Body::Component(bytes) => sha256(bytes),
-            Body::Script(script) => script.digest(),
-        };
-        policy.check_digest(&digest, source.is_standard()).map_err(Halt::fault)?;
-        if config.sandbox.sha256.as_ref().is_some_and(|pinned| *pinned != digest) {
+        Ok(Self::new(source, body, limits))
+    }
+
+    fn pull(
+        config: &PluginConfig,
+        reference: &Reference,
+        registries: &dyn Registries,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Self, Halt> {
+        let limits = policy.limits(config, &[]).map_err(Halt::fault)?;
+        let most = limits[Limit::ComponentSize];
+        let pulled = registries.pull(reference, &policy.signers(), most, options)?;
+        let (provenance, bytes) = pulled.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?;
+        Ok(Self::new(Source::Registry(provenance), Body::Component(bytes.into()), limits))
+    }
+
+    fn admit(self, config: &PluginConfig, policy: &Policy) -> Result<Self, Halt> {
+        let Self { source, body, digest, .. } = &self;
+        if matches!(body, Body::Component(_)) && !config.sandbox.packages.is_empty() {
+            return Err(Halt::fault(
+                "`sandbox.packages` is only for a .py file or a package folder; a .wasm has \
+                 those that `callbox build --package` put in it",
+            ));
+        }
+        policy.check_digest(digest, source.is_standard()).map_err(Halt::fault)?;
+        if config.sandbox.sha256.as_ref().is_some_and(|pinned| pinned != digest) {
             let problem = format!("its digest is {digest}, not the one in `sandbox.sha256`");
             return Err(Halt::fault(problem));
         }
-        Ok(Self { source, body, digest, limits })
+        Ok(self)
     }
 }
 
@@ -144,6 +178,7 @@ pub fn unusable(config: &PluginConfig, halt: Halt) -> Error {
             let source = printable(&config.source);
             Error::Config(format!("plugin `{name}`: cannot use {source}: {problem}"))
         }
+        Halt::Host(Error::Interrupted) => Error::Interrupted,
         Halt::Host(error) => Error::Config(format!("plugin `{name}`: {error}")),
         limit => limit.blame(name, "start-up"),
     }

@@ -112,6 +112,11 @@ impl Limits {
         self.0[limit as usize] = value;
     }
 
+    /// A limit that is higher here than in `other`.
+    pub fn first_above(&self, other: &Self) -> Option<Limit> {
+        TABLE.iter().map(|&(limit, ..)| limit).find(|&limit| self[limit] > other[limit])
+    }
+
     pub fn check(&self, limit: Limit, amount: u64) -> Result<(), Failure> {
         if amount > self[limit] { Err(self.exceeded(limit)) } else { Ok(()) }
     }

@@ -3,14 +3,17 @@
 use std::path::PathBuf;
 
 use super::{Grant, Grants, Limit, Place, Table};
+use crate::registry::Reference;
 use crate::text::{printable, suggest};
 use crate::{Map, Result, Value};
 
 #[derive(Debug, Clone)]
 pub struct PluginConfig {
     pub name: String,
-    /// A standard name or a path, as it was typed.
+    /// A standard name, a path or an `oci://` URL, as it was typed.
     pub source: String,
+    /// What `source` says, if it is a URL. A run adds the digest that a tag stands for.
+    pub reference: Option<Reference>,
     /// What `source` and paths among the settings are relative to.
     pub base: PathBuf,
     pub output_dir: Option<Place>,
@@ -84,6 +87,8 @@ impl PluginConfig {
                 table.quote("use")
             ));
         };
+        let reference = Reference::parse(&source)
+            .map_err(|problem| format!("{}: {problem}", table.quote("use")))?;
         let mut sandbox = table.table("sandbox")?.read_all(Sandbox::read)?;
         // A standard plugin that is named after a destination delivers there.
         sandbox.tracker = sandbox.tracker.or(Destination::named(&source));
@@ -95,6 +100,7 @@ impl PluginConfig {
         Ok(Self {
             name: name.into(),
             source,
+            reference,
             base: table.base.clone(),
             output_dir,
             sandbox,

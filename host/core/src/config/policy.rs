@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::plugin::parse_digest;
-use super::table::parse_toml;
+use super::table::{parse_toml, resolve};
 use super::{Grant, Grants, Limit, Limits, Place, PluginConfig, Table};
 use crate::paths::{check_writable, real_path};
+use crate::registry::Signers;
 use crate::{Error, IoContext, Result, found};
 
 const SYSTEM_POLICY: &str = "/etc/callbox/policy.toml";
@@ -25,6 +26,7 @@ struct Layer {
     grants: Grants,
     output_roots: Option<Vec<Place>>,
     digests: Option<Vec<String>>,
+    signers: Option<Vec<PathBuf>>,
     isolate: Option<Isolate>,
 }
 
@@ -147,6 +149,13 @@ impl Policy {
         }
     }
 
+    /// The keys of each layer that wants plugins from registries signed.
+    #[doc(hidden)]
+    pub fn signers(&self) -> Vec<Signers<'_>> {
+        let keys = self.layers.iter().filter_map(|layer| Some((layer, layer.signers.as_ref()?)));
+        keys.map(|(layer, keys)| Signers { policy: &layer.name, keys }).collect()
+    }
+
     /// A folder that temporary runs may be made in: the system's, or else an output root.
     #[doc(hidden)]
     pub fn scratch_root(&self) -> Result<PathBuf> {
@@ -198,6 +207,7 @@ impl Layer {
                 .map_or(Grants::all(), Grants::from_iter),
             output_roots: table.list("output_roots", |root| Place::parse(&base, root))?,
             digests: table.list("digests", digest)?,
+            signers: table.list("signers", |key| resolve(&base, key))?,
             isolate: table
                 .choice("isolate", &[("all", Isolate::All), ("custom", Isolate::Custom)])?,
         })

@@ -19,6 +19,7 @@ pub use request::{ModelRequest, Request};
 pub use tracker::{Tracker, TrackerCall, TrackerPlace, Trackers};
 
 use crate::config::{Grant, Limits, PluginConfig};
+use crate::registry::Provenance;
 use crate::{Halt, Hook, Map, Options, Policy, Result};
 use view::View;
 
@@ -55,6 +56,22 @@ pub trait Loader: Send + Sync {
         options: &Options,
     ) -> Result<(Profile, Box<dyn Plugin>)>;
 
+    /// The digest that a plugin's tag stands for now, if the plugin is from a registry.
+    fn resolve(&self, _: &PluginConfig, _: &Policy, _: &Options) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Fails if a plugin that was started under an earlier policy may not go on under this one.
+    fn check_running(
+        &self,
+        _: &PluginConfig,
+        _: &Profile,
+        _: &Policy,
+        _: &Options,
+    ) -> Result<(), Halt> {
+        Ok(())
+    }
+
     /// Where compiled code is kept. A plugin that could write there would escape its sandbox.
     fn cache(&self) -> Option<PathBuf>;
 }
@@ -62,8 +79,10 @@ pub trait Loader: Send + Sync {
 /// What is known of a plugin once it has started. None of it changes while the plugin runs.
 #[derive(Clone, Default)]
 pub struct Profile {
-    /// Its file, or the folder of its Python package. A standard plugin has none.
+    /// Its file, or the folder of its Python package. A standard or pulled plugin has none.
     pub file: Option<PathBuf>,
+    /// Where it came from, if that is a registry.
+    pub pulled: Option<Provenance>,
     /// The SHA-256 of its file, or for Python of all the source that it may read.
     pub digest: String,
     /// A digest of its code and settings. A stop that the plugin asked for stands, and a failure
@@ -78,7 +97,12 @@ pub struct Profile {
 
 impl Profile {
     pub fn is_standard(&self) -> bool {
-        self.file.is_none()
+        self.file.is_none() && self.pulled.is_none()
+    }
+
+    /// What a registry knows it by, if it came from one.
+    pub fn manifest_digest(&self) -> Option<&str> {
+        self.pulled.as_ref()?.reference.digest.as_deref()
     }
 
     /// Whether its code and settings are those that a stored fingerprint was made from.

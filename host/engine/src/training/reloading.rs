@@ -1,13 +1,16 @@
 //! Changes the plugins of a live run, in two steps so that a bad config changes nothing.
 
 use callbox_core::plugin::Call;
-use callbox_core::{Hook, Result, Trainer};
+use callbox_core::{Hook, Policy, Result, Trainer};
 use callbox_store::checkpoint::Backups;
 use callbox_store::folder::States;
 
 use super::{Training, requests};
+use crate::plugins::Id;
 use crate::reload::Reload;
+use crate::revocation::objection;
 use crate::schedule::Schedule;
+use crate::setup::Setup;
 
 /// Starts the plugins of today's config, and has those that differ begin, as a resume would. It
 /// changes nothing in the run, and their requests wait for [`swap_plugins`].
@@ -61,5 +64,30 @@ pub fn swap_plugins(
     // This calls no hook, but announces the pictures and texts that they have shown.
     let announced = swapped.and_then(|()| training.dispatch(&[], &[], None, schedule, trainer));
     training.setup.group.barrier("reload done", announced)?;
+    training.plugins.share_subscriptions(&training.setup.group)
+}
+
+/// This rank's running plugins that today's policy does not allow, each with the reason.
+pub fn find_revoked(training: &Training) -> Result<Vec<(Id, String)>> {
+    let Setup { options, backends, .. } = &*training.setup;
+    // A policy that cannot be read has refused the reload, and says nothing of any plugin.
+    let Ok(policy) = Policy::in_force(options.policy.as_ref()) else { return Ok(Vec::new()) };
+    let mut revoked = Vec::new();
+    for (id, plugin) in training.plugins.all().iter().enumerate() {
+        if plugin.active().is_some() {
+            let why = objection(plugin.info(), &policy, options, backends)?;
+            revoked.extend(why.map(|why| (id, why)));
+        }
+    }
+    Ok(revoked)
+}
+
+/// Stops the plugins that [`find_revoked`] has found.
+pub fn revoke(training: &mut Training, revoked: Vec<(Id, String)>) -> Result {
+    let stopped = revoked.into_iter().try_for_each(|(id, why)| {
+        training.plugins.revoke(id, why, &mut training.folder)?;
+        training.let_go(&training.plugins.all()[id].info().clone())
+    });
+    training.setup.group.barrier("revoked", stopped)?;
     training.plugins.share_subscriptions(&training.setup.group)
 }

@@ -30,6 +30,9 @@ pub enum Audit {
         #[serde(rename = "use")]
         source: String,
         sha256: String,
+        /// For a plugin from a registry, that of its manifest.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<String>,
         grants: Option<Vec<String>>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         isolated: bool,

@@ -116,6 +116,9 @@ pub struct PluginRecord {
     /// Its `use`, by which it is known after it has been renamed.
     #[serde(default, rename = "use")]
     pub source: Option<String>,
+    /// For a plugin from a registry, the digest of the manifest that the run pulled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     #[serde(flatten)]
     pub folder: StoredFolder,
     pub logs: BTreeMap<Name, LogMark>,
