@@ -158,7 +158,7 @@ def test_the_grants_that_the_source_shows(framework, body, grants):
     ],
 )
 def test_what_is_not_offered_gets_its_line_and_the_portable_way(framework, body, what, instead):
-    message, shown = refusal(with_hook(framework, body)).splitlines()
+    message, shown, _ = refusal(with_hook(framework, body)).splitlines()
     assert message.startswith(f"train.py, line 4: {what}") and shown.strip() == body
     assert instead in message.partition("is not offered in the sandbox; ")[2]
 
@@ -180,7 +180,7 @@ def test_an_argument_is_followed_into_a_helper_and_an_attribute():
         ("X = 1\nX = 2", "line 4: `X` is given values at lines 5 and 6"),
         ("for X in range(3): pass", "line 4: `X` gets its value as the script runs, at line 5"),
         ("X = []\ndef f(): X.append(1)", "line 4: `X` is changed at line 6"),
-        ("X = 0\ndef f():\n    global X\n    X = 1", "line 4: `X` is changed at line 7"),
+        ("X = 0\ndef f():\n    global X\n    X = 1", "line 4: `X` is changed at line 8"),
         ("import argparse\nX = argparse.ArgumentParser().parse_args()", "line 6: `argparse.Arg"),
         ("import random\nX = random.random()", "line 6: the script's random state"),
         ("X = keras.Sequential()", "line 5: `keras.Sequential` is not offered"),

@@ -15,8 +15,8 @@ from typing import Any
 from . import _modules
 from ._offered import CALL_THE_SCRIPT, DATA_OR_WEIGHTS, Fact, Logs, Offered, Withheld
 from ._refusals import NotOffered, Problem
-from ._script import Function, Import, dotted, imported, walk_scopes
 from ._stand_in import StandIn
+from ._syntax import Function, Import, dotted, imported, walk_scopes
 
 Kinds = dict[str, Any]
 """What some variables hold: a stand-in's class or method, or a container such as `list[Module]`."""
@@ -73,14 +73,6 @@ def check_imports(statements: list[ast.stmt], imports: dict[str, str], found: Fi
                 with found.at(node):
                     if inspect.isfunction(offered := _modules.require(used)):
                         found.grants.update(getattr(offered, "grants", ()))
-                    _refuse_random_constant(used, statement)
-
-
-def _refuse_random_constant(path: str, statement: ast.stmt) -> None:
-    owner, _, name = path.rpartition(".")
-    is_seeded = name in ("Random", "RandomState", "default_rng")
-    if owner in ("random", "numpy.random") and not is_seeded and not hasattr(statement, "body"):
-        raise NotOffered("the script's random state", "give the value as a setting")
 
 
 class Flow:

@@ -9,8 +9,9 @@ from . import _modules
 from ._keras import Keras
 from ._lightgbm import LightGBM
 from ._lightning import Lightning
-from ._script import Definition, Script, definitions, parameters
+from ._script import Script, definitions
 from ._stand_in import StandIn
+from ._syntax import Definition, parameters
 from ._transformers import Transformers
 from ._xgboost import XGBoost
 
@@ -43,7 +44,7 @@ def choose(file_name: str, tree: ast.Module, name: str | None) -> Choice | None:
     names = ", ".join(dict.fromkeys(each.definition.name for each in callbacks))
     if name is not None:
         if named := [each for each in everything if each.definition.name == name]:
-            return named[-1]
+            return _only(file_name, named)
         known = f"its callbacks are {names}" if names else "it defines no callback"
         raise SettingError(f"{file_name} does not define `{name}`; {known}")
     bases = {base.name for each in callbacks for base in lineage(each.definition, each.script)[1:]}
@@ -51,7 +52,17 @@ def choose(file_name: str, tree: ast.Module, name: str | None) -> Choice | None:
     if len({each.definition.name for each in leaves}) > 1:
         example = f"{file_name}:{leaves[0].definition.name}"
         raise SettingError(f'{file_name} has the callbacks {names}; name one, as in "{example}"')
-    return leaves[-1] if leaves else None
+    return _only(file_name, leaves) if leaves else None
+
+
+def _only(file_name: str, same_name: list[Choice]) -> Choice:
+    """A later definition replaces an earlier one, but not one in another function."""
+    last = same_name[-1]
+    if others := [each for each in same_name if each.script is not last.script and each.stand_in]:
+        lines = f"{others[0].definition.lineno} and {last.definition.lineno}"
+        name = last.definition.name
+        raise SettingError(f"{file_name} defines `{name}` at lines {lines}; rename one of them")
+    return last
 
 
 def lineage(definition: Definition, script: Script) -> list[Definition]:

@@ -32,6 +32,8 @@ class Source(NamedTuple):
     found: Findings
     is_ready: bool
     """Whether it is a function that is the callback itself, and so takes no settings."""
+    check_settings: Callable[[Mapping[str, object]], list[Problem]]
+    """What the callback would do with these settings, and cannot."""
 
 
 class CallbackDriver(Driver):
@@ -112,6 +114,8 @@ class CallbackDriver(Driver):
         self._write_closure()
 
     def _create(self, settings: dict[str, Any]) -> Plugin:
+        if problems := self._source.check_settings(settings):
+            raise refusal(self._source.file_name, problems)
         for name in settings.keys() & self._parameters.keys():
             settings[name] = _as_expected(settings[name], self._parameters[name])
         self._callback = self._maker if self._source.is_ready else self._maker(**settings)

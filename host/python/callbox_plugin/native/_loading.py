@@ -5,12 +5,12 @@ import __future__
 import ast
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._driver import Driver, SettingError
 from .._plugin import Plugin
-from . import _check, _modules
+from . import _check, _modules, _paths, _sharing
 from ._choice import Choice, choose, is_maker, lineage, takes_env
 from ._driver import CallbackDriver, Source
 from ._lightgbm import LightGBM
@@ -30,17 +30,27 @@ def load(
         return None
     definition, script, stand_in = choice
     statements, problems = script.needed_by(definition)
+    is_plugin = stand_in is None
     found = _check.Findings(problems)
+    if not is_plugin:
+        problems += _sharing.unrepeatable(script, statements)
     _check.check_imports(statements, script.imports, found)
     hooks = _hooks(choice, stand_in, found) if stand_in else {}
     if stand_in:
         _check.Flow(stand_in, statements, found).check(hooks)
     if found.problems:
-        raise refusal(file_name, found.problems)
+        raise refusal(file_name, found.problems, is_plugin)
 
     report_code(ast.unparse(ast.Module(statements, [])))
-    with explained(file_name):
-        made = _execute(file_name, statements)[definition.name]
+    values = _new_module(file_name)
+    try:
+        with explained(file_name):
+            _execute(file_name, statements, values)
+    finally:
+        # A statement may have failed for want of a change that only the script makes.
+        if problems := list(_sharing.changed_values(script, statements, values, is_plugin)):
+            raise refusal(file_name, problems, is_plugin) from None
+    made = values[definition.name]
     if stand_in is None:
         if isinstance(made, type) and issubclass(made, Plugin):
             return Driver(made)
@@ -50,7 +60,12 @@ def load(
         )
     lines = {hook: functions[0].lineno for hook, functions in hooks.items()}
     is_ready = takes_env(definition) and not is_maker(definition)
-    return CallbackDriver(stand_in, made, Source(file_name, lines, found, is_ready))
+
+    def check_settings(settings: Mapping[str, object]) -> list[Problem]:
+        changed = _sharing.changed_settings(script, definition, settings)
+        return [*changed, *_paths.failing_paths(script, definition, statements, settings)]
+
+    return CallbackDriver(stand_in, made, Source(file_name, lines, found, is_ready, check_settings))
 
 
 def _hooks(
@@ -87,11 +102,13 @@ def _does_nothing(method: ast.FunctionDef) -> bool:
     return all(map(is_idle, method.body))
 
 
-def _execute(file_name: str, statements: list[ast.stmt]) -> dict[str, Any]:
+def _new_module(file_name: str) -> dict[str, Any]:
     module = sys.modules["plugin"] = types.ModuleType("plugin")
     vars(module).update(__file__=file_name, __builtins__=_modules.builtins_with_stand_ins())
+    return vars(module)
+
+
+def _execute(file_name: str, statements: list[ast.stmt], values: dict[str, Any]) -> None:
     # Annotations name many classes that a callback has no other use for.
     flags = __future__.annotations.compiler_flag
-    code = compile(ast.Module(statements, []), file_name, "exec", flags, dont_inherit=True)
-    exec(code, vars(module))
-    return vars(module)
+    exec(compile(ast.Module(statements, []), file_name, "exec", flags, dont_inherit=True), values)

@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 from .._driver import SettingError
 
+AS_A_SETTING = "take the value as an argument of `__init__`, and give it in the config"
+IN_AN_ATTRIBUTE = "keep the value in an attribute, which the script reads with `run.state()`"
+_IF_TRUSTED = (
+    "A callback that you trust can stay in the framework's own list of callbacks, where callbox "
+    "resumes it exactly."
+)
 _MOST_SHOWN = 8
 
 
@@ -23,8 +29,15 @@ class Problem(NamedTuple):
     text: str
 
 
-def refusal(file_name: str, problems: Iterable[Problem]) -> SettingError:
-    """Each problem once, at its first line, and one problem a line."""
+def lost_write(what: str, line: int, way: str = IN_AN_ATTRIBUTE) -> Problem:
+    return Problem(line, f"{what} is changed here, which the script would not see; {way}")
+
+
+def refusal(file_name: str, problems: Iterable[Problem], is_plugin: bool = False) -> SettingError:
+    """Each problem once, at its first line, and one problem a line.
+
+    A `callbox_plugin.Plugin` has no framework's list to stay in.
+    """
     first_lines: dict[str, int] = {}
     for line, text in sorted(problems, key=lambda problem: problem.line):
         if line not in first_lines.values():
@@ -35,7 +48,7 @@ def refusal(file_name: str, problems: Iterable[Problem]) -> SettingError:
     ]
     if len(first_lines) > _MOST_SHOWN:
         shown.append(f"and {len(first_lines) - _MOST_SHOWN} more")
-    return SettingError("\n".join(shown))
+    return SettingError("\n".join(shown if is_plugin else [*shown, _IF_TRUSTED]))
 
 
 @contextlib.contextmanager
@@ -47,5 +60,5 @@ def explained(file_name: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno or 0 for frame in frames if frame.filename == file_name]
         if not lines:
-            raise SettingError(f"{file_name}: {error}") from None
+            raise SettingError(f"{file_name}: {error}\n{_IF_TRUSTED}") from None
         raise refusal(file_name, [Problem(lines[-1], str(error))]) from None

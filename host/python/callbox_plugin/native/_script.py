@@ -2,22 +2,34 @@
 
 import ast
 import builtins
+import functools
 import importlib
+import math
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import _modules
-from ._refusals import Problem
+from ._changes import is_certain_change
+from ._places import Places
+from ._refusals import AS_A_SETTING, Problem, lost_write
+from ._syntax import (
+    Definition,
+    Function,
+    Import,
+    called_name,
+    dotted,
+    global_uses,
+    imported,
+    in_scope,
+    local_names,
+    parameters,
+    stored,
+)
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-Definition = ast.ClassDef | ast.FunctionDef
-Import = ast.Import | ast.ImportFrom
-
-# A call of one of these changes the object, so it belongs with the object's definition.
-_MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-_CONFIGURERS = {"addHandler", "setFormatter", "setLevel"}
+_CONFIGURE_A_LOGGER = {"addHandler", "setFormatter", "setLevel"}
+_MAY_TRAIN = re.compile("fit|train|run|main|optimize|search|cv")
 _ALWAYS_DEFINED = {*dir(builtins), "__class__", "__file__"}
-_AS_A_SETTING = "take it as an argument of `__init__`, and give it in the config"
 # If the folder cannot be made, the callback's own line will show why.
 _MAKE_FOLDER = "try: __import__('os').makedirs({}, exist_ok=True)\nexcept OSError: pass"
 
@@ -25,9 +37,11 @@ _MAKE_FOLDER = "try: __import__('os').makedirs({}, exist_ok=True)\nexcept OSErro
 class Script:
     """The names that a callback can see, each with the statements that give it its value."""
 
-    def __init__(self, tree: ast.Module, functions: Iterable[ast.FunctionDef] = ()) -> None:
+    def __init__(self, tree: ast.Module, functions: Sequence[ast.FunctionDef] = ()) -> None:
         """`functions` are those that the callback is defined inside, outermost first."""
         self.tree = tree
+        self._scopes = tree, *functions
+        self._owners = {name: each for each in functions for name in local_names(each)}
         self.bindings: dict[str, list[ast.stmt]] = {}
         self._computed: dict[str, int] = {}
         """The line of each name that only running the script would give a value."""
@@ -51,21 +65,40 @@ class Script:
         last = self.bindings.get(getattr(node, "id", ""), [node])[-1]
         return dotted(last.value if isinstance(last, ast.Assign) else node, self.imports)
 
+    @functools.cached_property
+    def places(self) -> Places:
+        return Places(self.tree)
+
+    def owner_of(self, name: str) -> ast.AST:
+        """The module or function whose variable the callback means by this name."""
+        return self._owners.get(name, self.tree)
+
+    def reads_of(self, name: str) -> list[ast.Name]:
+        """Every place in the script that reads that variable."""
+        return self.places.reads(self.owner_of(name), name, given_at=math.inf)
+
     def needed_by(self, definition: Definition) -> tuple[list[ast.stmt], list[Problem]]:
         """The statements to execute, in the script's order, and what stands in the way."""
-        needed: list[ast.stmt] = [definition]
+        needed: list[ast.stmt] = [definition, *self._set_up(definition.name, definition)]
         problems, seen = [], {definition.name}
-        changes = list(_changes(self.tree))
         for statement in needed:
             for use in global_uses(statement):
-                if use.id in seen:
-                    continue
-                seen.add(use.id)
-                own = [node for name, node in changes if name == use.id]
-                statements = self._statements_for(use.id, own)
-                needed += [each for each in statements if each not in needed]
-                if why := self._obstacle(use.id, own):
-                    problems.append(Problem(use.lineno, why))
+                if use.id in self.imports:
+                    needed += [each for each in self.bindings[use.id] if each not in needed]
+                elif self.places.owners.get(use, self.owner_of(use.id)) is not self.owner_of(
+                    use.id
+                ):
+                    text = f"`{use.id}` is both a global and a local variable; rename one of them"
+                    problems.append(Problem(use.lineno, text))
+                elif use.id not in seen:
+                    seen.add(use.id)
+                    if problem := self._obstacle(use, statement):
+                        problems.append(problem)
+                        continue
+                    its = self.bindings.get(use.id, []) + self._set_up(use.id, definition)
+                    needed += [each for each in its if each not in needed]
+        if definition.name in self._computed:
+            problems.append(self._only_known_by_running(definition.name, definition.lineno))
         needed += self._folders_for(needed)
         return sorted(needed, key=lambda each: (each.lineno, each.col_offset)), problems
 
@@ -83,17 +116,19 @@ class Script:
                 self._read_conditional(statement)
             else:
                 self._statements.append(statement)
-                for name in _stored(statement):
+                for name in stored(statement):
                     self.bindings.setdefault(name, []).append(statement)
 
     def _read_conditional(self, statement: ast.stmt) -> None:
-        """Of two imports or definitions of a name, the second is taken to be the fallback."""
-        for node in _in_scope(statement):
+        """Of two imports of a name, the second is taken to be the fallback."""
+        for node in in_scope(statement):
             if isinstance(node, Import) and not imported(node).keys() <= self._imported_names():
                 self._bind_imports(node)
-            elif isinstance(node, Definition):
-                self.bindings.setdefault(node.name, [node])
-        self._computed.update(dict.fromkeys(_stored(statement), statement.lineno))
+            elif isinstance(node, Definition) and node.name not in self._imported_names():
+                if node.name in self.bindings:
+                    self._computed[node.name] = statement.lineno
+                self.bindings[node.name] = [node]
+        self._computed.update(dict.fromkeys(stored(statement), statement.lineno))
 
     def _imported_names(self) -> set[str]:
         return {name for name, each in self.bindings.items() if isinstance(each[-1], Import)}
@@ -109,34 +144,62 @@ class Script:
             ]
             self.bindings[name] = [*same, single]
 
-    def _statements_for(self, name: str, changes: list[ast.AST]) -> list[ast.stmt]:
-        if name in self.imports:
-            return self.bindings[name]
-        if self._obstacle(name, changes):
-            return []
-        changing = [each for each in self._statements if _changes_directly(each, name, changes)]
-        return self.bindings.get(name, []) + changing
+    def _set_up(self, name: str, callback: Definition) -> list[ast.stmt]:
+        """The plain statements that change a variable's value before training can have begun."""
+        found: list[ast.stmt] = []
+        for read in self.reads_of(name):
+            node: ast.AST = read
+            while not self._is_setting_up(node) and self._is_indexed(node):
+                node = self.places.parents[node]
+            statement = self.places.around(read, ast.stmt)
+            if self._is_setting_up(node):
+                found += [each for each in self._statements if each is statement]
+        end = self._first_call_after(callback, found)
+        return [each for each in dict.fromkeys(found) if each.lineno < end]
 
-    def _obstacle(self, name: str, changes: list[ast.AST]) -> str | None:
-        if name in self.imports:
-            return None
+    def _is_setting_up(self, node: ast.AST) -> bool:
+        is_configured = getattr(self.places.parents[node], "attr", "") in _CONFIGURE_A_LOGGER
+        return is_configured or is_certain_change(self.places, node)
+
+    def _is_indexed(self, node: ast.AST) -> bool:
+        parent = self.places.parents[node]
+        return isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node
+
+    def _first_call_after(self, callback: Definition, but: list[ast.stmt]) -> float:
+        """The line of the first call that may train, and so see the values as they are then."""
+        calls = (each for scope in self._scopes for each in in_scope(scope))
+        lines = (
+            call.lineno
+            for call in calls
+            if isinstance(call, ast.Call) and call.lineno > callback.lineno
+            if self.places.callees(call) or _MAY_TRAIN.search(called_name(call))
+            if self.places.around(call, ast.stmt) not in but
+        )
+        return min(lines, default=math.inf)
+
+    def _obstacle(self, use: ast.Name, statement: ast.stmt) -> Problem | None:
+        name, owner, line = use.id, self.owner_of(use.id), use.lineno
+        for mention in self.places.mentions(owner, name):
+            scope = self.places.around(mention, Function) or self.tree
+            if isinstance(mention.ctx, ast.Load) or scope is owner:
+                continue
+            if statement in self.places.ancestors(mention):
+                return lost_write(f"`{name}`", mention.lineno)
+            text = f"`{name}` is changed at line {mention.lineno}, which the sandbox would not see"
+            return Problem(line, f"{text}; {AS_A_SETTING}")
         if name in self._computed:
-            line = self._computed[name]
-            return f"`{name}` gets its value as the script runs, at line {line}; {_AS_A_SETTING}"
+            return self._only_known_by_running(name, line)
         statements = self.bindings.get(name, [])
         if len(statements) > 1:
             lines = " and ".join(str(each.lineno) for each in statements[:2])
-            return f"`{name}` is given values at lines {lines}; {_AS_A_SETTING}"
-        at_top = {id(node) for each in self._statements for node in ast.walk(each)}
-        if later := [node for node in changes if id(node) not in at_top]:
-            return (
-                f"`{name}` is changed at line {getattr(later[0], 'lineno', 0)}, but the script and "
-                "the sandbox share no variables; keep it in an attribute, which the script reads "
-                "with `run.state()`, or take it as an argument of `__init__`"
-            )
+            return Problem(line, f"`{name}` is given values at lines {lines}; {AS_A_SETTING}")
         if not statements and name not in _ALWAYS_DEFINED:
-            return f"`{name}` is not defined in this file; {_AS_A_SETTING}"
+            return Problem(line, f"`{name}` is not defined in this file; {AS_A_SETTING}")
         return None
+
+    def _only_known_by_running(self, name: str, line: int) -> Problem:
+        text = f"`{name}` gets its value as the script runs, at line {self._computed[name]}"
+        return Problem(line, f"{text}; {AS_A_SETTING}")
 
     def _names_bound_by(self, statements: list[ast.stmt]) -> set[str]:
         return {name for name, each in self.bindings.items() if each[-1] in statements}
@@ -145,7 +208,7 @@ class Script:
         """Statements that make those of the script's folders which the callback names too."""
         defined, texts = self._names_bound_by(needed), _texts(needed)
         made = []
-        for call in (node for node in _in_scope(self.tree) if isinstance(node, ast.Call)):
+        for call in (node for node in in_scope(self.tree) if isinstance(node, ast.Call)):
             if dotted(call.func, self.imports) in ("os.makedirs", "os.mkdir") and call.args:
                 path = call.args[0]
             elif isinstance(call.func, ast.Attribute) and call.func.attr == "mkdir":
@@ -163,119 +226,15 @@ class Script:
 def definitions(
     node: ast.AST, around: tuple[ast.FunctionDef, ...] = ()
 ) -> Iterator[tuple[Definition, tuple[ast.FunctionDef, ...]]]:
-    """Every class and function that is not part of a class, with the functions that it is in."""
-    for child in _in_scope(node):
-        if isinstance(child, Definition):
+    """Every class, and every function that is not a method, with the functions that it is in."""
+    for child in in_scope(node):
+        is_method = isinstance(node, ast.ClassDef) and isinstance(child, ast.FunctionDef)
+        if isinstance(child, Definition) and not is_method:
             yield child, around
         if isinstance(child, ast.FunctionDef):
             yield from definitions(child, (*around, child))
-
-
-def imported(statement: ast.AST) -> dict[str, str]:
-    """The names that an import binds, each with the dotted path that it then stands for."""
-    if isinstance(statement, ast.ImportFrom):
-        module = "." * statement.level + (f"{statement.module}." if statement.module else "")
-        return {each.asname or each.name: module + each.name for each in statement.names}
-    if isinstance(statement, ast.Import):
-        tops = {each: each.name.partition(".")[0] for each in statement.names}
-        return {a.asname or top: a.name if a.asname else top for a, top in tops.items()}
-    return {}
-
-
-def dotted(node: ast.AST, imports: dict[str, str]) -> str | None:
-    """The full path of an expression such as `tf.keras.Model`, if it starts at an import."""
-    if isinstance(node, ast.Attribute):
-        owner = dotted(node.value, imports)
-        return owner and f"{owner}.{node.attr}"
-    return imports.get(node.id) if isinstance(node, ast.Name) else None
-
-
-def parameters(function: Function) -> list[str]:
-    return [node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
-
-
-def local_names(function: Function) -> set[str]:
-    names, outer = set(parameters(function)), set()
-    for node in _in_scope(function):
-        if isinstance(node, ast.Global):
-            outer.update(node.names)
-        elif not isinstance(node, ast.alias):
-            # Definitions, `except ... as` and patterns bind a name.
-            names.add(getattr(node, "name", None) or "")
-        names.update(imported(node))
-    return (names | set(_stored(function))) - outer
-
-
-def global_uses(statement: ast.AST) -> list[ast.Name]:
-    """The names that it reads from outside itself. Annotations are never evaluated."""
-    return [
-        node
-        for node, local in walk_scopes(statement)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id not in local
-    ]
-
-
-def walk_scopes(
-    node: ast.AST, local: frozenset[str] = frozenset(), in_class: frozenset[str] = frozenset()
-) -> Iterator[tuple[ast.AST, frozenset[str]]]:
-    """Every node but annotations, with the names that are local where it stands."""
-    yield node, local | in_class
-    for field, value in ast.iter_fields(node):
-        inner, own = local, in_class
-        if isinstance(node, Function) and field == "body":
-            inner, own = local | local_names(node), frozenset()
-        elif isinstance(node, ast.ClassDef) and field == "body":
-            own = frozenset(each.name for each in node.body if isinstance(each, Definition))
-        elif hasattr(node, "generators"):
-            inner = local.union(*(_stored(each) for each in node.generators))
-        children = value if isinstance(value, list) else [value]
-        for child in children if field not in ("annotation", "returns") else ():
-            if isinstance(child, ast.AST):
-                yield from walk_scopes(child, inner, own)
-                # In `class A: size = size`, the second is the script's.
-                if isinstance(node, ast.ClassDef) and isinstance(child, ast.Assign | ast.AnnAssign):
-                    own = own.union(_stored(child))
-
-
-def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes below this one, without going into functions, classes and comprehensions."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, Function | ast.ClassDef | ast.comprehension):
-            yield from _in_scope(child)
-
-
-def _stored(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.AnnAssign) and node.value is None:
-        return []
-    names = (each for each in _in_scope(node) if isinstance(each, ast.Name))
-    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
-
-
-def _changes(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
-    """Each place that changes a name of the script's, or what it holds, other than by binding."""
-    for node, local in walk_scopes(tree):
-        target: ast.AST | None = None
-        if isinstance(node, ast.Global):
-            yield from ((name, node) for name in node.names if _assigns(tree, node, name))
-        elif isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            target = node
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _MUTATORS:
-            target = node.func
-        if (name := _root(target)) and name not in local:
-            yield name, node
-
-
-def _assigns(tree: ast.Module, declaration: ast.Global, name: str) -> bool:
-    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    return any(declaration in _in_scope(each) and name in _stored(each) for each in functions)
-
-
-def _changes_directly(statement: ast.stmt, name: str, changes: list[ast.AST]) -> bool:
-    nodes = list(ast.walk(statement))
-    methods = (node for node in nodes if isinstance(node, ast.Attribute))
-    is_configured = any(each.attr in _CONFIGURERS and _root(each) == name for each in methods)
-    return is_configured or any(node in changes for node in nodes)
+        elif isinstance(child, ast.ClassDef):
+            yield from definitions(child, around)
 
 
 def _texts(nodes: Iterable[ast.AST]) -> set[str]:
@@ -283,12 +242,6 @@ def _texts(nodes: Iterable[ast.AST]) -> set[str]:
         each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Constant)
     )
     return {each.value for each in constants if isinstance(each.value, str)}
-
-
-def _root(node: ast.AST | None) -> str | None:
-    while isinstance(node, ast.Subscript | ast.Attribute):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else None
 
 
 def _one_name_each(statement: Import) -> Iterator[Import]:
