@@ -10,6 +10,7 @@ from wit_world.imports import log, script
 
 import console
 import loader
+import local_time
 import numpy_setup
 import stdlib
 import stored
@@ -32,6 +33,7 @@ def load() -> None:
     console.connect()
     stdlib.explain_missing_modules()
     numpy_setup.reseed()
+    local_time.use([local_time.Period(*each) for each in script.time_zone()])
     os.chdir(loader.FOLDER)
     driver = loader.load()
     driver.own_modules = loader.own_modules
@@ -111,6 +113,7 @@ EXPORTS = {name: export(name) for name in {name for name, _ in HOOKS.values()} -
 vars(_host)["fail"] = fail
 _host.functions.update(wit_host.functions(), **{"state.get": stored.get})
 _open_files.track()
+local_time.track()
 stdlib.import_all()
 stdlib.import_tree("callbox_plugin")
 numpy_setup.import_if_present()

@@ -15,6 +15,7 @@ mod program;
 mod script;
 mod setup;
 mod stack;
+mod time_zone;
 mod tuning;
 mod validate;
 mod wasi;

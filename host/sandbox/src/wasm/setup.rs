@@ -5,6 +5,7 @@ use callbox_core::{Map, Options, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::script::Script;
+use super::time_zone::{self, Period};
 use crate::access::Access;
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub struct Facts {
     pub resumed: bool,
     pub rank: u32,
     pub ranks: u32,
+    /// Only a script is told the time zone.
+    pub time_zone: Vec<Period>,
 }
 
 impl Setup {
@@ -53,6 +56,7 @@ impl Setup {
             resumed: false,
             rank,
             ranks,
+            time_zone: script.as_ref().map(|_| time_zone::periods()).unwrap_or_default(),
         };
         let (name, settings) = (config.name.clone(), config.settings.clone());
         Self { name, settings, limits, access, facts, hyperparameters, script }

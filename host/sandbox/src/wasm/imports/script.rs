@@ -27,6 +27,11 @@ impl Host for Context {
         Ok(self.state.get(&name).map(serde_json::to_string).transpose()?)
     }
 
+    fn time_zone(&mut self) -> Result<Vec<(i64, i32, bool, String)>> {
+        let periods = self.facts.time_zone.iter().cloned();
+        Ok(periods.map(|it| (it.since, it.rule.offset, it.rule.is_summer, it.rule.name)).collect())
+    }
+
     fn source(&mut self) -> Result<Vec<u8>> {
         Ok(self.script.as_ref().map(|script| script.source.clone()).unwrap_or_default())
     }
