@@ -182,3 +182,22 @@ def test_without_it_the_error_gives_the_command(tmp_path, dir, script, monkeypat
     for sandbox in [{}, {"packages": ["numpy"]}]:
         with pytest.raises(callbox.ConfigError, match="run `make numpy`"):
             callbox.Run(dir, {"mine": script(hook("pass"), sandbox=sandbox)})
+
+
+def test_the_script_can_have_arrays_back_as_arrays(dir, script):
+    source = """
+    import numpy as np
+
+    class Keeper(Plugin):
+        def on_train_end(self, logs):
+            whole = np.arange(6, dtype="float32").reshape(2, 3)
+            self.kept = {"whole": whole, "column": whole[:, 1]}
+            self.other = self.same = np.asfortranarray(whole)
+    """
+    with callbox.Run(dir, {"mine": script(source)}) as run:
+        pass
+    for source in (run, callbox.read(dir)):
+        state = source.state(arrays=True)["mine"]
+        assert state["kept"]["column"].tolist() == [1, 4]
+        for array in (state["kept"]["whole"], state["other"], state["same"]):
+            assert array.dtype == "float32" and array.tolist() == [[0, 1, 2], [3, 4, 5]]

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import callbox
+from test_failure import MOURNER, heard
 from trainers.launcher import under
 
 PLACES = {
@@ -23,7 +24,10 @@ PLACES = {
     "place",
     [pytest.param(each, marks=under(name)) for name in PLACES for each in PLACES[name].split()],
 )
-def test_a_fit_that_raises_lets_go(train, dir, place):
-    train(dir, {"backup": {"use": "backup"}}, -signal.SIGTERM, setup="raising", variant=place)
+def test_a_fit_that_raises_lets_go(train, dir, script, place):
+    plugins = {"backup": {"use": "backup"}, "mourner": script(MOURNER)}
+    train(dir, plugins, -signal.SIGTERM, setup="raising", variant=place)
+    # Under Keras on torch, no code of callbox's is on the stack of a step that raises.
+    assert heard(dir, "mourner") == ("Exception \n" if place == "step" else "ValueError \n")
     assert "the run is interrupted" in train.said
     assert callbox.read(dir).condition == "interrupted"

@@ -61,6 +61,13 @@ impl Run {
         self.0.end(trainer)
     }
 
+    /// Closes the run as [`Run::abandon`] does, after it has announced `callbox.failure`. `kind`
+    /// names the class of the trainer's error.
+    pub fn fail(&mut self, trainer: &mut dyn Trainer, kind: &str, message: &str) {
+        self.0.announce_failure(kind, message, trainer);
+        self.0.abandon();
+    }
+
     /// Closes the run without ending training, so that it can be resumed. Dropping it does the same.
     pub fn abandon(&mut self) {
         self.0.abandon();

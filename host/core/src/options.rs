@@ -48,6 +48,9 @@ pub struct Options {
     /// Whether the trainer will call `Run::declare_direction`. If so, a metric whose
     /// direction is unknown is refused at its first value, and not before training.
     pub declares_directions: bool,
+    /// Opens the run only to announce events outside training, such as those of a test, with these
+    /// states by the plugins' names. Nothing is resumed, and the run's standing does not change.
+    pub visit: Option<Map>,
     /// The processes that train together, if there are several.
     pub group: Option<Arc<dyn Group>>,
     /// Narrows what plugins may do, on top of the machine's own policies.
@@ -92,6 +95,7 @@ impl Default for Options {
             first_epoch: 0,
             fit: None,
             declares_directions: false,
+            visit: None,
             group: None,
             policy: None,
             handle_signals: false,

@@ -16,6 +16,7 @@ use crate::setup::{Backends, Setup};
 use crate::subscriptions::Subscriptions;
 use crate::summary::Standing;
 use crate::training::Training;
+use crate::training::failure::{self, Cause};
 
 /// After an error from a plugin, the trainer or the disk, the attempt is closed, and the run can be
 /// resumed from its last checkpoint. So can one whose attempt is dropped.
@@ -106,6 +107,11 @@ impl Attempt {
             let named = Some((name.into(), values.into()));
             training.dispatch(&[Call::Plain(Hook::Event)], &[], named, schedule, trainer)
         })
+    }
+
+    /// Tells the plugins that watch for it that the trainer has failed. The attempt stays open.
+    pub fn announce_failure(&mut self, kind: &str, message: &str, trainer: &mut dyn Trainer) {
+        self.tell_of(&Cause { kind, message, plugin: None }, trainer);
     }
 
     /// Ends training, and closes the attempt.
@@ -299,7 +305,22 @@ impl Attempt {
     /// The first error is the one to report, so any that comes of closing is dropped.
     #[cold]
     fn fail(&mut self, error: &Error) {
+        let (kind, plugin) = match error {
+            Error::Plugin { plugin, .. } => ("PluginError", Some(plugin.as_str())),
+            Error::Interrupted => ("KeyboardInterrupt", None),
+            _ => ("Error", None),
+        };
+        // The trainer may be what has failed, so the plugins cannot ask it for anything.
+        self.tell_of(&Cause { kind, message: &error.to_string(), plugin }, &mut ());
         let _ = self.close(&Standing::after(error));
+    }
+
+    fn tell_of(&mut self, cause: &Cause<'_>, trainer: &mut dyn Trainer) {
+        if let (Stage::Training(training), true) =
+            (&mut self.stage, self.fork_guard.is_same_process())
+        {
+            failure::announce(training, cause, &mut self.schedule, trainer);
+        }
     }
 
     fn close(&mut self, standing: &Standing) -> Result {

@@ -20,6 +20,9 @@ pub fn end_training(
     training: &mut Training,
     trainer: &mut dyn Trainer,
 ) -> Result {
+    if setup.is_visit() {
+        return Ok(());
+    }
     training.begin(schedule, trainer)?;
     training.agree(Moment::Event("last checkpoint"), schedule, trainer)?;
     if setup.group.is_leader() {

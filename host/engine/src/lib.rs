@@ -47,6 +47,7 @@ mod stages;
 mod subscriptions;
 mod summary;
 mod training;
+mod visit;
 
 pub use attempt::Attempt;
 pub use events::Event;

@@ -23,6 +23,7 @@ use crate::setup::{Backends, Setup};
 use crate::stages;
 use crate::subscriptions::Subscriptions;
 use crate::training::{Beginning, Training};
+use crate::visit;
 
 /// A run whose folder has been taken and whose checkpoint has been chosen. Nothing in it has changed.
 pub struct Opening {
@@ -65,14 +66,19 @@ impl Opening {
             drop(plan);
             (setup, plan) = plan_together(config, setup.options, setup.backends, &group, trainer)?;
         }
-        let Taken { mut folder, backups, mirror, upload_helper } = launch::take(&plan, &setup)?;
+        let Taken { mut folder, backups, mirror, upload_helper } = match setup.is_visit() {
+            true => visit::take(&mut plan, &setup)?,
+            false => launch::take(&plan, &setup)?,
+        };
 
         let is_resumable = backups.is_some();
         let read = Checkpoints::open(&plan.layout, backups.unwrap_or_default())
             .and_then(|checkpoints| Ok((checkpoints, Summary::read(&plan.layout)?)));
         let (mut checkpoints, summary) = group.barrier("read the folder", read)?;
         let summary = summary.filter(|_| is_resumable);
-        checkpoints.select(summary.as_ref(), &group, &setup.reporter)?;
+        if !setup.is_visit() {
+            checkpoints.select(summary.as_ref(), &group, &setup.reporter)?;
+        }
         follow_moves(&mut checkpoints, &plan, &setup);
         if is_resumable {
             group.barrier("journal", folder.open_journal(checkpoints.manifest()))?;
@@ -135,14 +141,15 @@ impl Opening {
         group.barrier("load", self.restore(&mut model, trainer))?;
         let verdict = self.summary.as_ref().and_then(|summary| summary.verdict.clone());
         let ended = self.summary.take().filter(Summary::has_ended);
-        let dropped =
-            if ended.is_none() { self.checkpointer.drop_later(&self.folder) } else { Ok(()) };
-        let checkpoints = self.checkpointer.checkpoints();
-        let rolled_back = dropped.and_then(|()| match ended {
-            None => outputs.roll_back(checkpoints.manifest(), None, &mut self.folder),
-            Some(_) => Ok(()),
-        });
+        let rolled_back = match ended.is_none() && !self.setup.is_visit() {
+            true => self.checkpointer.drop_later(&self.folder).and_then(|()| {
+                let manifest = self.checkpointer.checkpoints().manifest();
+                outputs.roll_back(manifest, None, &mut self.folder)
+            }),
+            false => Ok(()),
+        };
         group.barrier("roll back", rolled_back)?;
+        let checkpoints = self.checkpointer.checkpoints();
         outputs.restore_reports(checkpoints.manifest());
 
         let mut check = ResumeCheck::new(verdict);
@@ -160,6 +167,9 @@ impl Opening {
     }
 
     fn restore(&mut self, model: &mut Model, trainer: &mut dyn Trainer) -> Result {
+        if let Some(states) = &self.setup.options.visit {
+            return visit::restore(&mut self.plugins, states);
+        }
         let Some(origin) = &self.origin else { return Ok(()) };
         let part = self.checkpointer.checkpoints().newest();
         if let Some(part) = part {
@@ -176,8 +186,10 @@ impl Opening {
     fn say_how_it_opened(&mut self, position: Position) -> Result {
         let checkpoint = self.origin.as_ref().map(|_| self.checkpointer.checkpoints().last());
         let Position { epoch, step, in_epoch, .. } = position;
-        self.folder
-            .audit(position, Audit::Open { pid: std::process::id(), checkpoint, in_epoch })?;
+        if !self.setup.is_visit() {
+            let pid = std::process::id();
+            self.folder.audit(position, Audit::Open { pid, checkpoint, in_epoch })?;
+        }
         for id in 0..self.plugins.all().len() {
             self.plugins.get_mut(id).audit_load(&mut self.folder, position)?;
         }
@@ -237,7 +249,7 @@ fn plan(
     secrets::remove_from(&mut options.hyperparameters);
     let plan = RunPlan::new(&config, pins, &[], &options, &backends)?;
     let has_model = trainer.has_model();
-    if !has_model {
+    if !has_model && options.visit.is_none() {
         plan.check_needs_no_trainer()?;
     }
     check_savable(plan.infos(), trainer)?;

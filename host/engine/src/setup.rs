@@ -28,6 +28,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn is_visit(&self) -> bool {
+        self.options.visit.is_some()
+    }
+
     /// What messages call an epoch.
     pub fn epoch_word(&self) -> &'static str {
         if self.options.boosting { "round" } else { "epoch" }

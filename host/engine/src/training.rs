@@ -1,5 +1,6 @@
 //! The steps that events are made of. Each passes plain data from one part to the next.
 
+pub mod failure;
 mod reloading;
 mod requests;
 
@@ -61,7 +62,7 @@ pub struct Facts<'a> {
     pub is_alone: bool,
     pub is_resumable: bool,
     pub has_begun: bool,
-    /// Whether this launch has yet to change a run whose training had ended.
+    /// Whether this launch has yet to change a run whose training had ended, or is a visit.
     pub is_read_only: bool,
 }
 
@@ -76,7 +77,7 @@ impl Training {
         beginning: Beginning,
     ) -> Self {
         let ranks = Ranks::new(setup.group.clone(), &setup.config);
-        let beginning = Some(Box::new(beginning));
+        let beginning = (!setup.is_visit()).then(|| Box::new(beginning));
         Self { setup, plugins, outputs, model, ranks, checkpointer, folder, check, beginning }
     }
 
@@ -91,7 +92,8 @@ impl Training {
             is_alone: self.ranks.is_alone(),
             is_resumable: self.folder.is_resumable(),
             has_begun: self.beginning.is_none(),
-            is_read_only: self.beginning.as_ref().is_some_and(|it| it.ended.is_some()),
+            is_read_only: self.setup.is_visit()
+                || self.beginning.as_ref().is_some_and(|it| it.ended.is_some()),
         }
     }
 

@@ -53,9 +53,12 @@ class Adapter:
         )
         return self._attempt
 
-    def close_attempt(self) -> None:
-        """Abandons the attempt, if one is still open. Its run can be resumed."""
-        if self._attempt is not None:
+    def close_attempt(self, error: BaseException | None = None) -> None:
+        """Abandons the attempt, if one is still open, and tells its plugins of any `error` that
+        has ended training. Its run can be resumed."""
+        if self._attempt is not None and error is not None:
+            self._attempt.fail(error)
+        elif self._attempt is not None:
             self._attempt.abandon()
 
     def __getstate__(self) -> dict[str, Any]:

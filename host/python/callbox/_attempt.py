@@ -93,8 +93,8 @@ class Attempt(Run):
         self._guards += 1
         try:
             return function(*arguments, **keywords)
-        except BaseException:
-            self._close_if_outermost()
+        except BaseException as error:
+            self._close_if_outermost(error)
             raise
         finally:
             self._guards -= 1
@@ -105,8 +105,8 @@ class Attempt(Run):
         self._guards += 1
         try:
             yield
-        except BaseException:
-            self._close_if_outermost()
+        except BaseException as error:
+            self._close_if_outermost(error)
             raise
         finally:
             self._guards -= 1
@@ -148,6 +148,6 @@ class Attempt(Run):
         """Whether a plugin may add a metric to an event."""
         return self._may_add_metrics
 
-    def _close_if_outermost(self) -> None:
+    def _close_if_outermost(self, error: BaseException) -> None:
         if self._guards == 1:
-            self.abandon()
+            self.fail(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from . import _native
+from ._plugin_state import with_arrays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,9 +51,13 @@ class RunFolder:
         They are `epoch`, `step` and each metric, which is None in an evaluation that lacks it.
         """
 
-    def state(self) -> dict[str, dict[str, Any]]:
-        """Each plugin's state at the end of training, or else at the newest checkpoint."""
-        return {plugin["name"]: plugin["state"] for plugin in self._plugins}
+    def state(self, *, arrays: bool = False) -> dict[str, dict[str, Any]]:
+        """Each plugin's state at the end of training, or else at the newest checkpoint.
+
+        With `arrays`, stored arrays come as NumPy's.
+        """
+        states = {plugin["name"]: plugin["state"] for plugin in self._plugins}
+        return with_arrays(states) if arrays else states
 
     def __repr__(self) -> str:
         return f"<callbox.RunFolder: {self.condition} at epoch {self.epoch}, step {self.step}>"

@@ -14,6 +14,7 @@ from ._description import Fit
 from ._errors import UsageError
 from ._launch import Launch
 from ._log import warn
+from ._plugin_state import with_arrays
 from ._trainer import BoundTrainer, Start
 
 # Importing `typing` would take longer than opening a run.
@@ -152,9 +153,11 @@ class Run(_native.Run):
     def __enter__(self: Self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         try:
-            if kind is None and not self.closed:
+            if error is not None:
+                self.fail(error)
+            elif not self.closed:
                 self.train_end()
         finally:
             self.abandon()
@@ -191,12 +194,27 @@ class Run(_native.Run):
         super().abandon()
         self._release_if_closed()
 
+    def fail(self, error: BaseException) -> None:
+        """Tells the plugins that training has failed, and abandons the run. An exception that
+        leaves a `with` block calls this."""
+        is_clean_exit = isinstance(error, SystemExit) and not error.code
+        try:
+            if not is_clean_exit:
+                self._fail(type(error).__name__, str(error).encode(errors="replace").decode())
+        finally:
+            self.abandon()
+
     @property
     def best(self) -> Best | None:
         """The best evaluation, from the first plugin in the config that has reported one."""
         from ._best import Best
 
         return Best(*fields) if (fields := self._best) else None
+
+    def state(self, *, arrays: bool = False) -> dict[str, dict[str, Any]]:
+        """Each plugin's state, by its name. With `arrays`, stored arrays come as NumPy's."""
+        states = super().state()
+        return with_arrays(states) if arrays else states
 
     def epochs(self, count: int) -> Iterator[int]:
         """The epochs still to be run, until a plugin asks to stop.

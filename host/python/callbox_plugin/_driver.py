@@ -11,13 +11,13 @@ from . import _host, _iterations, _open_files
 from ._data import from_host
 from ._host import call
 from ._model import Model
-from ._plugin import HOOKS, Plugin
+from ._plugin import FAILURE, HOOKS, Plugin
 from ._settings import REQUIRED, Setting, settings_of
 from ._state import State
 from ._train_begin import TrainBegin
 from ._variables import Modules, Variables
 
-_HOOKS = {method: hook for method, (_, hook) in HOOKS.items()}
+_HOOKS = {method: hook for method, (_, hook) in HOOKS.items()} | {"on_failure": "event"}
 _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
 _FIRST_CHANGES = "__train_begin__"
 
@@ -96,6 +96,9 @@ class Driver:
             method = getattr(self.plugin, name)
             _check_parameters(name, method)
             method = _as_keras_test(method) if name == "on_test_end" else method
+            if name == "on_failure":
+                call("events.watch", FAILURE)
+                method = _as_failure(method)
             self._methods.setdefault(_HOOKS[name], []).append(method)
         for name, every in self.plugin.hook_intervals.items():
             if name not in self._defined:
@@ -188,3 +191,11 @@ def _as_keras_test(method: Callable[..., None]) -> Callable[..., None]:
             method(logs)
 
     return on_evaluation
+
+
+def _as_failure(method: Callable[..., None]) -> Callable[..., None]:
+    def on_event(name: str, values: dict[str, str]) -> None:
+        if name == FAILURE:
+            method(values["error"], values.get("message", ""))
+
+    return on_event

@@ -15,6 +15,8 @@ Logs = dict[str, float]
 
 HOOKS: dict[str, tuple[str, str]] = {}
 """The interface and function in the WIT that each of `Plugin`'s hook methods stands for."""
+FAILURE = "callbox.failure"
+"""The event that `on_failure` stands for."""
 
 
 def _hook(interface: str, function: str) -> Callable[[Method], Method]:
@@ -213,6 +215,12 @@ class Plugin:
     @_hook("on-terminate", "terminate")
     def on_terminate(self, logs: Logs) -> None:
         """Called when the process is being preempted. A checkpoint follows."""
+
+    def on_failure(self, error: str, message: str) -> None:
+        """Called when training fails, with the name of the error's class.
+
+        The message is empty without the `hyperparameters` grant, and has its secrets masked.
+        """
 
     @_hook("on-event", "event")
     def on_event(self, name: str, values: dict[str, Any]) -> None:

@@ -128,8 +128,11 @@ impl Run {
         if answers.is_some() {
             facts.del_item("answers")?;
         }
-        let (keys, facts) = (to_map(keys, "")?, to_map(facts, "")?);
+        let (keys, mut facts) = (to_map(keys, "")?, to_map(facts, "")?);
         let mut options = options::options(py)?;
+        if let Some(Value::Map(states)) = facts.shift_remove("visit") {
+            options.visit = Some(states);
+        }
         if let Some(group) = group {
             options.group = Some(Arc::new(PyGroup::new(group)?));
         }
@@ -267,6 +270,13 @@ impl Run {
 
     fn train_end(&self, py: Python<'_>) -> PyResult<()> {
         self.detached(py, callbox::Run::train_end)
+    }
+
+    fn _fail(&self, py: Python<'_>, kind: &str, message: &str) -> PyResult<()> {
+        self.detached(py, |run, trainer| {
+            run.fail(trainer, kind, message);
+            Ok(())
+        })
     }
 
     fn abandon(&self, py: Python<'_>) -> PyResult<()> {

@@ -13,6 +13,7 @@ use crate::plugin_info::PluginInfo;
 use crate::plugins::Id;
 use crate::ranks::Moment;
 use crate::schedule::Schedule;
+use crate::visit;
 
 /// A request that fails drops the later ones, so a failed save never leads to a delete.
 #[inline(never)]
@@ -52,6 +53,9 @@ fn route(
 ) -> Result<(), Halt> {
     let Training { setup, plugins, outputs, model, ranks, checkpointer, folder, .. } = training;
     let (name, position) = (plugin.name(), schedule.position());
+    if setup.is_visit() {
+        visit::check(request)?;
+    }
     if model.must_share_weights_after(request) {
         ranks.request_new_weights(hook)?;
     }

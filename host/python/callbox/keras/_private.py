@@ -87,7 +87,9 @@ def _guard_iteration(attempt: Attempt, model: Any, epochs: Any) -> None:
                 yield step
         except BaseException as error:
             if not (isinstance(error, GeneratorExit) and model.stop_training):
-                attempt.abandon()
+                # The loop's own exception is not thrown into its iterator.
+                is_closed = isinstance(error, GeneratorExit)
+                attempt.fail(Exception("a training step raised") if is_closed else error)
             raise
 
     # The object belongs to this `fit` alone, so nothing needs to undo this.

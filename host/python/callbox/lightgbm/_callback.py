@@ -110,10 +110,10 @@ class _Guard:
             return function(*arguments, **keywords)
         except EarlyStopException:
             raise
-        except BaseException:
+        except BaseException as error:
             self.uncover_booster()
             for callback in self._ours:
-                callback.close_attempt()
+                callback.close_attempt(error)
             raise
 
     def around(self, function: Callable[..., None], *first: object) -> Callable[..., None]:

@@ -165,7 +165,8 @@ class Callback(Adapter, _Base):
     def teardown(self, trainer: Any, pl_module: object, stage: str) -> None:
         self._release()
 
-    def on_exception(self, trainer: Any, *_: object, **__: object) -> None:
+    def on_exception(self, trainer: Any, pl_module: object, exception: BaseException) -> None:
+        self.close_attempt(exception)
         self._release()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -119,6 +119,9 @@ class Callback(Adapter, transformers.TrainerCallback):
             output = train(*arguments, **keywords)
             # The Trainer's own average is over this attempt, and the logged one over the run.
             return type(output)(output.global_step, output.metrics["train_loss"], output.metrics)
+        except BaseException as error:
+            run.fail(error)
+            raise
         finally:
             trainer.args.eval_on_start, self._relay = evaluates_on_start, None
             run.abandon()
