@@ -17,7 +17,7 @@ NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find host wit plugins/interprete
 	-prune -o -type f -print)
 PYTEST := pytest -n auto
 
-.PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy snapshots fuzz release-check \
+.PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy wheels snapshots fuzz release-check \
 	install build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
 	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests
 
@@ -117,6 +117,12 @@ plugins: build
 numpy: dist/numpy-built
 	uv pip install --quiet --reinstall dist/callbox_numpy-*.whl
 	@echo "NumPy for plugins is in .venv. For another environment: pip install" dist/callbox_numpy-*.whl
+
+# On Linux this also builds for AArch64. `make wheels CROSS=` builds for this machine alone.
+CROSS ?= $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),aarch64-unknown-linux-gnu)
+wheels: .venv/group-wheels dist/numpy-built
+	rm -f dist/callbox-*.whl dist/callbox_interpreters-*.whl
+	python scripts/build_wheels.py dist $(CROSS)
 
 dist/numpy-built: $(filter-out %/__pycache__,$(wildcard plugins/numpy/*)) | .venv/group-numpy
 	rm -f dist/callbox_numpy-*.whl

@@ -27,5 +27,5 @@ jobs:
           node-version: 20
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95.0 --component clippy,rustfmt && rustup default 1.95.0
-      - run: sudo apt-get update && sudo apt-get install --yes valgrind
+      - run: sudo apt-get update && sudo apt-get install --yes valgrind qemu-user
       - run: make ${{ matrix.target }}

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tomllib
 import ziglang
 from wheel.wheelfile import WheelFile
 
@@ -26,6 +27,9 @@ PYTHON = "3.14"
 SUFFIX = ".cpython-314-wasm32-wasi.so"
 
 HERE = Path(__file__).resolve().parent
+CALLBOX = tomllib.loads((HERE / "../../Cargo.toml").read_text())["workspace"]["package"]["version"]
+WHEEL_VERSION = f"{VERSION}.{CALLBOX}"
+"""Each callbox builds it differently, and a ready-made interpreter fits one build alone."""
 ZIG = Path(ziglang.__file__).with_name("zig")
 
 OPTIONS = [
@@ -54,7 +58,7 @@ skip_sanity_check = true
 UNUSED_MODULES = ("_tests", "_simd", "lapack_lite")
 UNUSED_FOLDERS = {"tests", "f2py", "distutils", "_build_utils", "_pyinstaller", "_examples"}
 WHEEL_FILES = {
-    "METADATA": f"Metadata-Version: 2.1\nName: callbox-numpy\nVersion: {VERSION}\n"
+    "METADATA": f"Metadata-Version: 2.1\nName: callbox-numpy\nVersion: {WHEEL_VERSION}\n"
     "Summary: NumPy for callbox's Python plugins, built for WebAssembly\n",
     "WHEEL": "Wheel-Version: 1.0\nGenerator: callbox\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 }
@@ -151,8 +155,8 @@ def wanted_files(plan: dict[str, dict[str, Any]]) -> Iterator[tuple[str, Path]]:
 def write_wheel(files: dict[str, Path], source: Path, out: Path) -> None:
     """The host finds `callbox_numpy`, and keys its interpreter by the `digest` in it."""
     out.mkdir(parents=True, exist_ok=True)
-    info, digest = f"callbox_numpy-{VERSION}.dist-info", hashlib.sha256()
-    with WheelFile(out / f"callbox_numpy-{VERSION}-py3-none-any.whl", "w") as wheel:
+    info, digest = f"callbox_numpy-{WHEEL_VERSION}.dist-info", hashlib.sha256()
+    with WheelFile(out / f"callbox_numpy-{WHEEL_VERSION}-py3-none-any.whl", "w") as wheel:
         for name, path in sorted(files.items()):
             digest.update(name.encode() + path.read_bytes())
             wheel.writestr(f"callbox_numpy/site/{name}", path.read_bytes())

@@ -62,6 +62,11 @@ pub fn bundle_script(
     SANDBOX.bundle(path.as_ref(), packages, options)
 }
 
+/// Writes the contents of the `callbox-interpreters` wheel into a folder, for `make wheels`.
+pub fn prebuild(dir: &Path, options: &Options) -> Result {
+    SANDBOX.prebuild(dir, options)
+}
+
 /// Does every check that opening a run would do on its config, and writes nothing to the run.
 pub fn check(config: &Config, options: &Options) -> Result<Vec<Description>> {
     let plugins = callbox_engine::check(config, options, &backends())?;

@@ -20,6 +20,7 @@ pub mod tfrecord;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use callbox::Options;
@@ -64,6 +65,9 @@ enum Command {
     /// Write and read TFRecord files
     #[command(subcommand)]
     Tfrecord(tfrecord::Command),
+    /// Write the Python interpreters that `make wheels` packs
+    #[command(hide = true)]
+    Prebuild { dir: PathBuf },
 }
 
 /// Runs the command, and returns its exit code.
@@ -113,6 +117,7 @@ fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
         Command::Build(args) => build::run(args, &options, out),
         Command::Test(args) => test::run(args, options, out),
         Command::Tfrecord(command) => tfrecord::run(command, &options, out),
+        Command::Prebuild { dir } => Ok(callbox::prebuild(&dir, &options)?),
     }
 }
 

@@ -66,6 +66,12 @@ impl Sandbox {
         program.and_then(Program::bundle).map_err(|halt| unusable(&config, halt))
     }
 
+    /// Writes the contents of the `callbox-interpreters` wheel into a folder.
+    pub fn prebuild(&self, dir: &Path, options: &Options) -> Result {
+        wasm::prebuild(self.interpreter, dir, options)
+            .map_err(|halt| halt.blame("python", "prebuild"))
+    }
+
     fn instantiate(
         &self,
         config: &PluginConfig,

@@ -11,7 +11,7 @@ use callbox_core::registry::{Provenance, Reference, Registries};
 use callbox_core::text::{printable, sha256, suggest};
 use callbox_core::{Error, Failure, Halt, Options, Policy, Result};
 
-pub use python::installed_numpy;
+pub use python::{installed_numpy, installed_package};
 
 use super::wasm::Script;
 use super::{Sandbox, Standard};

@@ -109,14 +109,9 @@ impl Cache {
         let path = self.dir.as_ref().ok()?.join(name);
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        let mut file = options.open(&path).ok()?;
-        let metadata =
-            file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
-        let len = metadata.len().checked_sub(4)?;
-
-        let (actual, mut stored) = (checksum(name, (&file).take(len)).ok()?, [0; 4]);
-        file.read_exact(&mut stored).and_then(|()| file.rewind()).ok()?;
-        (stored == actual).then_some(Entry { path, file, len })
+        let file = options.open(&path).ok()?;
+        file.metadata().ok().filter(|metadata| metadata.is_file() && is_trusted(metadata))?;
+        Entry::if_whole(path, name, file)
     }
 
     /// The names of the files in the cache, in no order.
@@ -166,6 +161,21 @@ impl Found<Vec<u8>> {
 }
 
 impl Entry {
+    /// An entry that was installed with callbox itself. Whoever can change it can change callbox,
+    /// so its owner does not matter.
+    pub fn installed(dir: &Path, name: &str) -> Option<Self> {
+        let path = dir.join(name);
+        let file = File::open(&path).ok()?;
+        Self::if_whole(path, name, file)
+    }
+
+    fn if_whole(path: PathBuf, name: &str, mut file: File) -> Option<Self> {
+        let len = file.metadata().ok()?.len().checked_sub(4)?;
+        let (actual, mut stored) = (checksum(name, (&file).take(len)).ok()?, [0; 4]);
+        file.read_exact(&mut stored).and_then(|()| file.rewind()).ok()?;
+        (stored == actual).then_some(Self { path, file, len })
+    }
+
     pub fn read(self) -> Option<Vec<u8>> {
         let mut contents = Vec::with_capacity(self.len as usize);
         self.file.take(self.len).read_to_end(&mut contents).ok().map(|_| contents)

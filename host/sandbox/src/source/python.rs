@@ -75,7 +75,11 @@ pub fn read_script(
 
 /// The folder of the wheel that `make numpy` builds, if that is installed.
 pub fn installed_numpy(options: &Options) -> Option<PathBuf> {
-    Some(locate(&["callbox_numpy"], options).ok()?.pop()?.1)
+    installed_package("callbox_numpy", options)
+}
+
+pub fn installed_package(name: &str, options: &Options) -> Option<PathBuf> {
+    Some(locate(&[name], options).ok()?.pop()?.1)
 }
 
 /// Whether a line imports NumPy, or a framework's callback calls what gives arrays there.

@@ -19,6 +19,7 @@ use wasmtime::{Config, CustomCodeMemory};
 
 use super::compile::{COMPILING, Prepared, cache_name, compiler_threads, invalid, link};
 use super::engine::{engine, set_engine, ticker, with_stack};
+use super::prebuilt::Prebuilt;
 use super::program::Program;
 use super::tuning;
 use super::validate::validate;
@@ -32,6 +33,7 @@ const NOEXEC: u64 = 8;
 pub struct CacheEntry {
     cache: Cache,
     name: String,
+    prebuilt: Option<Prebuilt>,
 }
 
 pub enum NativeCode {
@@ -51,10 +53,11 @@ impl CacheEntry {
     /// Fails if the program is past the limits on what is compiled, even if it has been.
     pub fn of(program: &Program<'_>, limits: &Limits, options: &Options) -> Result<Self, Halt> {
         validate(&program.component, limits)?;
-        Ok(Self { cache: Cache::open(options), name: cache_name(&program.digest, "confined") })
+        let name = cache_name(&program.digest, "confined");
+        Ok(Self { cache: Cache::open(options), name, prebuilt: program.prebuilt.clone() })
     }
 
-    /// Gives `load` the cached code, or else what `compile` makes.
+    /// Gives `load` the installed or the cached code, or else what `compile` makes.
     pub fn load_or_compile<T>(
         &self,
         load: impl Fn(NativeCode) -> Result<T, Halt>,
@@ -65,6 +68,11 @@ impl CacheEntry {
             Err(Halt::Plugin(_)) => Ok(None),
             loaded => loaded,
         };
+        if let Some(entry) = self.prebuilt.as_ref().and_then(Prebuilt::native_code)
+            && let Some(loaded) = load_entry(entry)?
+        {
+            return Ok(loaded);
+        }
         match self.cache.get_or_make(&self.name, COMPILING, load_entry, compile)? {
             Found::Loaded(loaded) => Ok(loaded),
             Found::Made(code) => load(NativeCode::Bytes(code)),
@@ -99,7 +107,7 @@ impl CodeFile {
 }
 
 /// The settings for a process that belongs to one plugin, and so may handle signals as it likes.
-fn config() -> Config {
+pub(super) fn config() -> Config {
     let mut config = tuning::config();
     // The Spectre guards turn an access that is out of bounds into a fault, so they need signals.
     config.signals_based_traps(true);

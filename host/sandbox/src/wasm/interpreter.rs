@@ -11,6 +11,7 @@ use callbox_core::cache::{Cache, Found, Wait};
 use callbox_core::text::{printable_lines, sha256};
 use callbox_core::{Error, Halt, IoContext, Options};
 
+use super::prebuilt::Prebuilt;
 use crate::source::installed_numpy;
 
 const TOOL: &str = "componentize-py";
@@ -22,12 +23,20 @@ const SDK: &str = "callbox_plugin";
 /// The text of each file that the interpreter is made from, by its path.
 type Sources = BTreeMap<PathBuf, String>;
 
+pub struct Interpreter {
+    pub component: Vec<u8>,
+    /// Names all that it is made from, as the start of a file's name.
+    pub stem: String,
+    /// Where it came from, if it was installed ready-made.
+    pub prebuilt: Option<Prebuilt>,
+}
+
 /// If NumPy is wanted but not installed, the plugin's own `import` says what to do.
 pub fn interpreter(
     built_in: &[(&str, &str)],
     wants_numpy: bool,
     options: &Options,
-) -> Result<Vec<u8>, Halt> {
+) -> Result<Interpreter, Halt> {
     let numpy = wants_numpy.then(|| installed_numpy(options)).flatten();
     let sources = sources(built_in, options)?;
     let mut inputs: String =
@@ -37,8 +46,26 @@ pub fn interpreter(
     }
     let stem = format!("python-{}-", sha256(inputs.as_bytes()));
     let cache = Cache::open(options);
+    // Finding the wheel starts Python, which a machine that has built this one is spared.
+    if !cache.names().any(|name| name.starts_with(&stem))
+        && let Some(prebuilt) = Prebuilt::find(&stem, options)
+        && let Some(component) = prebuilt.component()
+    {
+        return Ok(Interpreter { component, stem, prebuilt: Some(prebuilt) });
+    }
+    let component = cached_or_built(&cache, &stem, &sources, numpy.as_deref(), options)?;
+    Ok(Interpreter { component, stem, prebuilt: None })
+}
+
+fn cached_or_built(
+    cache: &Cache,
+    stem: &str,
+    sources: &Sources,
+    numpy: Option<&Path>,
+    options: &Options,
+) -> Result<Vec<u8>, Halt> {
     let Some(tool) = find_tool(options) else {
-        return built_by_any_version(&cache, &stem).ok_or_else(|| {
+        return built_by_any_version(cache, stem).ok_or_else(|| {
             Halt::fault(format!(
                 "a .py plugin needs {TOOL}: run `pip install 'callbox[python-plugins]'`, \
                  or make a .wasm of it elsewhere with `callbox build`"
@@ -55,7 +82,7 @@ pub fn interpreter(
         options.info(&format!(
             "building the sandboxed {what}, once for this machine (about a minute)"
         ));
-        build(&tool, &sources, numpy.as_deref(), options).map_err(failed)
+        build(&tool, sources, numpy, options).map_err(failed)
     };
     cache.get_or_make(&name, BUILDING, |entry| Ok(entry.read()), make).map(Found::into_bytes)
 }

@@ -11,6 +11,7 @@ mod imports;
 mod interpreter;
 mod meter;
 mod packed;
+mod prebuilt;
 mod program;
 mod script;
 mod setup;
@@ -22,6 +23,7 @@ mod wasi;
 
 pub use compile::{Prepared, announce_compiling, prepare};
 pub use guest::Guest;
+pub use prebuilt::prebuild;
 pub use program::Program;
 pub use script::Script;
 pub use setup::Setup;
