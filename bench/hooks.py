@@ -58,6 +58,7 @@ with scratch(MEMORY) as root:
     slower("event that no plugin wants", ours, "an empty Python method", theirs, 3)
 
     (root / "last.py").write_text(PYTHON_PLUGIN)
-    with callbox.Run(root / "c", {"last": {"use": root / "last.py"}}) as run:
+    last = {"use": root / "last.py", "sandbox": {"isolate": False}}
+    with callbox.Run(root / "c", {"last": last}) as run:
         ours, theirs = interleave(31, event(run, 2_000), peer)
     faster("a Python plugin's iteration hook", ours, "Extism, an empty call", theirs, 3)

@@ -305,6 +305,7 @@ fn each_is_contained_when_isolated() {
 
 fn contain_each(options: fn() -> Options) {
     let train = |root, plugin| train(root, plugin, options());
+    let is_isolated = options().policy.is_some();
     let root = TempDir::new().unwrap();
     let (root, outside) = (root.path(), root.path().join("outside"));
     fs::create_dir(&outside).unwrap();
@@ -316,6 +317,7 @@ fn contain_each(options: fn() -> Options) {
     for (index, Case { mut fixture, mut sandbox, says }) in cases.into_iter().enumerate() {
         fixture.epoch_end = fixture.epoch_end.replace("OUTSIDE", outside.to_str().unwrap());
         let file = fixture.write(&root.join("hostile.wasm"));
+        sandbox["isolate"] = is_isolated.into();
         let result = train(root, Some(json!({ "use": file, "sandbox": sandbox })));
         let message = result.as_ref().map_or_else(ToString::to_string, |_| "no error".into());
         if !message.starts_with("plugin `hostile`") || !message.contains(says) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callbox::{Policy, Run};
+use callbox::{Command, Config, Policy, Run};
 use callbox_tests::fixture::Fixture;
 use callbox_tests::{Toy, config, quiet};
 use serde_json::{Value, json};
@@ -99,4 +99,33 @@ fn a_default_grant_that_is_withheld_is_denied_and_audited() {
 fn a_misspelt_key_is_an_error() {
     let error = Policy::from_toml("[limits]\nmemroy = 1").unwrap_err();
     assert_eq!(error.to_string(), "there is no key `limits.memroy`; did you mean `memory`?");
+}
+
+#[test]
+fn no_reload_removes_or_changes_a_policys_plugin() {
+    let root = TempDir::new().unwrap();
+    let [file, own, dir] = ["callbox.toml", "own.wasm", "run"].map(|name| root.path().join(name));
+    Fixture::new("(call $append {log} {a} {})").write(&own);
+    std::fs::write(&file, "dir = 'run'\nplugins.theirs.use = 'log'").unwrap();
+    let mut options = quiet();
+    options.policy = Some(Policy::from_toml(&format!("plugins.own.use = {own:?}")).unwrap());
+    let mut run = Run::open(Config::from_file(&file).unwrap(), options, &mut ()).unwrap();
+    run.epoch_end(&mut (), &[]).unwrap();
+    let mut reload = |config: &str| {
+        std::fs::write(&file, config).unwrap();
+        std::thread::scope(|scope| {
+            let answer = scope.spawn(|| callbox::steer(&dir, Command::Reload, None, &quiet()));
+            while !answer.is_finished() {
+                run.resume_point(&mut ()).unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            answer.join().unwrap().unwrap_or_else(|error| error.to_string())
+        })
+    };
+    Fixture::new("(call $append {log} {b} {})").write(&own);
+    assert!(reload("plugins.own.use = 'log'").contains("adds a plugin `own` to every run"));
+    assert_eq!(reload("dir = 'run'"), "removed `theirs`");
+    run.epoch_end(&mut (), &[]).unwrap();
+    run.train_end(&mut ()).unwrap();
+    assert_eq!(std::fs::read(dir.join("own/log")).unwrap(), b"aa");
 }

@@ -22,7 +22,7 @@ fn endless_recursion_from_a_thread_with_a_small_stack() {
         Fixture { items: "(func $deep (call $deep))".into(), ..Fixture::new("(call $deep)") };
     let plugins = json!({
         "rows": { "use": "tfrecord", "compression": "gzip" },
-        "deep": { "use": fixture.write(&root.path().join("deep.wasm")) },
+        "deep": { "use": fixture.write(&root.path().join("deep.wasm")), "sandbox": { "isolate": false } },
     });
     let config = config(&root.path().join("run"), plugins);
     let recurse = move || Run::open(config, quiet(), &mut ())?.epoch_end(&mut (), &[]);
@@ -39,7 +39,7 @@ fn endless_recursion_from_a_thread_with_a_small_stack() {
 #[test]
 fn inside_a_tokio_task() {
     let root = TempDir::new().unwrap();
-    let plugin = json!({ "use": Fixture::new("(drop (call $stdout)) (call $stop {done} {})").write(&root.path().join("p.wasm")) });
+    let plugin = json!({ "use": Fixture::new("(drop (call $stdout)) (call $stop {done} {})").write(&root.path().join("p.wasm")), "sandbox": { "isolate": false } });
     let dir = root.path().join("run");
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let task = runtime.spawn(async move {
@@ -60,7 +60,7 @@ fn one_timeout_touches_none_of_two_hundred_runs() {
     let file = Fixture::new("(loop $again (br $again))").write(&root.path().join("spin.wasm"));
     let mut spinner = open(
         &root.path().join("spinner"),
-        json!({ "use": file, "sandbox": { "timeout": "300ms" } }),
+        json!({ "use": file, "sandbox": { "timeout": "300ms", "isolate": false } }),
     );
 
     let spinning = thread::spawn(move || spinner.epoch_end(&mut (), &[]));

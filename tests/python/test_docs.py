@@ -79,7 +79,7 @@ def test_every_setting_is_in_the_manual():
 
 
 def test_the_example_policy_admits_a_standard_plugin(tmp_path):
-    [policy] = [text for _, text in blocks("security.md") if "output_roots" in text]
+    [policy] = [text for _, text in blocks("operators.md") if "output_roots" in text]
     (tmp_path / "policy.toml").write_text(policy.replace("/scratch", str(tmp_path)))
     plugins = {"backup": {"use": "backup"}}
     run, _ = train(tmp_path / "run", plugins, [0.5], policy=tmp_path / "policy.toml")

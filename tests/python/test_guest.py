@@ -36,7 +36,7 @@ def test_faulthandler(dir, script, order):
         import faulthandler, sys, callbox
         if sys.argv[3] == "before":
             faulthandler.enable()
-        run = callbox.Run(sys.argv[1], {"p": {"use": sys.argv[2]}})
+        run = callbox.Run(sys.argv[1], {"p": {"use": sys.argv[2], "sandbox": {"isolate": False}}})
         faulthandler.enable()
         try:
             run.epoch_end()
@@ -47,10 +47,12 @@ def test_faulthandler(dir, script, order):
     assert "failed in epoch-end" in out and "Fatal" not in errors
 
 
-def test_fork(tmp_path, script):
+@pytest.mark.parametrize("mode", ["isolated", "in-process"])
+def test_fork(tmp_path, script, mode):
     program = """
         import os, sys, callbox
-        spinner = {"p": {"use": sys.argv[2], "sandbox": {"timeout": "1s"}}}
+        sandbox = {"timeout": "1s", "isolate": sys.argv[3] == "isolated"}
+        spinner = {"p": {"use": sys.argv[2], "sandbox": sandbox}}
         with callbox.Run(sys.argv[1] + "/parent", {"backup": {"use": "backup"}, **spinner}) as run:
             if os.fork() == 0:
                 child = callbox.Run(sys.argv[1] + "/child", spinner)
@@ -62,7 +64,7 @@ def test_fork(tmp_path, script):
             assert os.wait()[1] == 0
             run.epoch_end()
         """
-    assert finish(start(program, tmp_path, script(SPINNER)["use"]))[0] == "timeout\n"
+    assert finish(start(program, tmp_path, script(SPINNER)["use"], mode))[0] == "timeout\n"
     assert callbox.read(tmp_path / "parent").condition == "finished"
 
 

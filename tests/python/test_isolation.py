@@ -14,7 +14,7 @@ import callbox
 import toy
 from toy import RELEASE, ROOT, Toy, tree
 
-ISOLATED = {"isolate": True}
+ISOLATED, IN_PROCESS = {"isolate": True}, {"isolate": False}
 LOSSES = [5.0, 3.0, 4.0, 4.0, 4.0, 4.0]
 COUNTER = """
 class Counter(Plugin):
@@ -55,10 +55,10 @@ def test_a_python_plugin_resumes_in_either_mode(tmp_path, script, caplog):
         return trainer.weights, tree(tmp_path / name), callbox.read(tmp_path / name).state(), said
 
     caplog.set_level("INFO")
-    expected = outcome("plain", None, None)
+    expected = outcome("plain", IN_PROCESS, IN_PROCESS)
     assert expected[0] == [0, 1, 2, 3, 4] and len(expected[3]) == 5
-    assert outcome("isolated", ISOLATED, ISOLATED) == expected
-    assert outcome("mixed", None, ISOLATED) == expected
+    assert outcome("isolated", None, None) == expected
+    assert outcome("mixed", IN_PROCESS, ISOLATED) == expected
 
 
 def test_ordinary_files_work_beside_one_that_no_plugin_could_name(dir, script):

@@ -203,7 +203,8 @@ def test_a_built_script_needs_no_interpreter(tmp_path, dir, script):
     program = """
         import sys, callbox
         sys.executable = None
-        with callbox.Run(sys.argv[1], {"mine": {"use": sys.argv[2]}}) as run:
+        mine = {"use": sys.argv[2], "sandbox": {"isolate": False}}
+        with callbox.Run(sys.argv[1], {"mine": mine}) as run:
             run.epoch_end()
         print(run.stop_reason)
         """

@@ -62,7 +62,7 @@ pub use callbox_sandbox::serve_if_sandbox;
 pub use callbox_store::folder::Evaluation;
 pub use callbox_store::{fork, rewind, steer};
 #[doc(hidden)]
-pub use inspect::prebuild;
+pub use inspect::{Culprit, inspect_in, prebuild, review};
 pub use inspect::{Description, bundle_script, check, inspect, scratch_dir, standard_plugins};
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use callbox::{Config, Description, Options, Value};
+use callbox::{Config, Culprit, Description, Error, Failure, Options, Value};
+use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -20,6 +21,9 @@ pub struct InspectArgs {
     /// A pure-Python package that it may import
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<String>,
+    /// Run a plugin that you trust in this process, as `sandbox.isolate = false` does
+    #[arg(long)]
+    no_isolate: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -52,10 +56,13 @@ pub fn list(args: ListArgs, options: &Options, out: &mut dyn Write) -> Result<()
 }
 
 pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let plugin = callbox::inspect(&args.plugin, &args.packages, options)?;
+    let isolate = args.no_isolate.then_some(false);
+    let plugin = callbox::inspect_in(&args.plugin, &args.packages, isolate, options);
     if args.json {
-        return crate::write_json(out, &plugin);
+        let culprit = Culprit { plugin: args.plugin, missing: Vec::new() };
+        return write_outcome(plugin, Some(culprit), out);
     }
+    let plugin = plugin?;
     writeln!(out, "{}: {}", callbox::printable(&plugin.name), plugin.about)?;
     writeln!(out, "sha256: {}", plugin.sha256)?;
     if let Some(reference) = &plugin.reference {
@@ -68,17 +75,16 @@ pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Res
 }
 
 pub fn check(args: CheckArgs, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let mut config = Config::from_file(&args.config)?;
-    if !config.has_dir() {
-        // The training script is to give it. Nothing is written there.
-        config = config.with_dir(args.config.with_file_name("run"));
-    }
     let mut options = options.clone();
     options.boosting = args.boosting;
-    let plugins = callbox::check(&config, &options)?;
+    let (plugins, culprit) = match Config::from_file(&args.config) {
+        Ok(config) => callbox::review(&config, &options),
+        Err(error) => (Err(error), None),
+    };
     if args.json {
-        return crate::write_json(out, &plugins);
+        return write_outcome(plugins, culprit, out);
     }
+    let plugins = plugins?;
     for plugin in &plugins {
         writeln!(
             out,
@@ -89,6 +95,36 @@ pub fn check(args: CheckArgs, options: &Options, out: &mut dyn Write) -> Result<
         )?;
     }
     Ok(writeln!(out, "the config is valid")?)
+}
+
+/// Prints a result as JSON. An error is then returned too, for the sake of the exit code.
+fn write_outcome(
+    outcome: callbox::Result<impl serde::Serialize>,
+    culprit: Option<Culprit>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let error = match outcome {
+        Ok(described) => return crate::write_json(out, &described),
+        Err(error) => error,
+    };
+    let (hook, limit) = match &error {
+        Error::Plugin { hook, failure: Failure::Limit { limit, .. }, .. } => {
+            (Some(hook), Some(limit))
+        }
+        Error::Plugin { hook, .. } => (Some(hook), None),
+        _ => (None, None),
+    };
+    let (plugin, missing) = culprit.map(|it| (it.plugin, it.missing)).unzip();
+    let fields = json!({
+        "kind": crate::serve::kind(&error),
+        "message": error.to_string(),
+        "plugin": plugin,
+        "hook": hook,
+        "limit": limit,
+        "needs": missing.unwrap_or_default(),
+    });
+    crate::write_json(out, &json!({ "error": fields }))?;
+    Err(error.into())
 }
 
 fn hooks(plugin: &Description) -> String {

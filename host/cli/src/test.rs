@@ -41,6 +41,9 @@ pub struct Args {
     /// How many classes the made-up model predicts. With 1, it gives one probability a row
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=100_000))]
     classes: u64,
+    /// Run a plugin that you trust in this process, as `sandbox.isolate = false` does
+    #[arg(long)]
+    no_isolate: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -113,6 +116,9 @@ fn config(args: &Args) -> Result<Config> {
         args.grant.iter().filter(|grant| !grant.is_empty()).map(|grant| grant.as_str().into());
     plugin.insert("use".into(), args.plugin.as_str().into());
     let mut sandbox = Map::from([("grant".into(), Value::List(grants.collect()))]);
+    if args.no_isolate {
+        sandbox.insert("isolate".into(), false.into());
+    }
     if !args.packages.is_empty() {
         let packages = args.packages.iter().map(|name| name.as_str().into());
         sandbox.insert("packages".into(), Value::List(packages.collect()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callbox_core::config::Resume;
-use callbox_core::{Communicator, Config, Options, Position, Result, Trainer, secrets};
+use callbox_core::{Communicator, Config, Options, Policy, Position, Result, Trainer, secrets};
 use callbox_store::checkpoint::Checkpoints;
 use callbox_store::folder::{Audit, Identity, RunFolder, States, Summary};
 
@@ -214,10 +214,10 @@ fn plan_together(
     group: &Communicator,
     trainer: &dyn Trainer,
 ) -> Result<(Setup, RunPlan)> {
-    let config = match &options.fit {
-        Some(fit) => config.for_fit(fit),
-        None => Ok(config),
-    };
+    let config = Policy::in_force(options.policy.as_ref()).and_then(|policy| {
+        let config = config.with_plugins_of(&policy)?;
+        options.fit.iter().try_fold(config, |config, fit| config.for_fit(fit))
+    });
     let config = group.barrier("config", config)?;
     let pin =
         |resume| group.broadcast("pin", || Pins::for_launch(&config, resume, &options, &backends));

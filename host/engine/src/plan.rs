@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use callbox_core::config::{Grant, Place, PluginConfig};
 use callbox_core::paths::{check_writable, real_path};
-use callbox_core::plugin::Profile;
+use callbox_core::plugin::{FileRead, Profile};
 use callbox_core::{Config, Error, Options, Policy, Result};
 use callbox_store::bucket::Remotes;
 use callbox_store::checkpoint::{Backups, Checkpoint};
@@ -24,7 +24,8 @@ pub fn check(
     options: &Options,
     backends: &Backends,
 ) -> Result<Vec<(String, Profile)>> {
-    let plan = RunPlan::new(config, &Pins::default(), &[], options, backends)?;
+    let config = config.clone().with_plugins_of(&Policy::in_force(options.policy.as_ref())?)?;
+    let plan = RunPlan::new(&config, &Pins::default(), &[], options, backends)?;
     Ok(plan.infos().map(|plugin| (plugin.name().into(), plugin.profile.clone())).collect())
 }
 
@@ -109,17 +110,14 @@ impl RunPlan {
                 _ if is_spread => root.dir().join(&own).join(&plugin.name),
                 _ => root.plugin(&plugin.name),
             };
-            let mut start = || {
+            let mut load = || {
                 let folder = Folder::new(usable_folder(&folder, &policy)?);
-                let (config, view) = (pins.apply(plugin), Box::new(folder.clone()));
-                let (profile, instance) =
-                    backends.loader.start(&config, Some(view), &policy, options)?;
+                let loaded = start(&pins.apply(plugin), folder, &policy, options, backends)?;
                 add_remote(&mut remotes, plugin, is_spread.then_some(ranks), &policy)?;
-                let info = PluginInfo { config, profile, folder, functions: plugin.functions() };
-                Ok(LoadedPlugin::new(info, instance))
+                Ok(loaded)
             };
             let namesake = running.iter().find(|other| other.info().name() == plugin.name);
-            plugins.push(match (start(), namesake) {
+            plugins.push(match (load(), namesake) {
                 (Err(error), Some(old))
                     if !matches!(error, Error::Interrupted)
                         && objection(old.info(), &policy, options, backends)?.is_some() =>
@@ -254,6 +252,26 @@ fn usable_folder(path: &Path, policy: &Policy) -> Result<PathBuf> {
     }
     policy.check_output(&Place::Local(real.clone()))?;
     Ok(real)
+}
+
+/// Starts one plugin, on the terms that its config and the policy give it.
+fn start(
+    config: &PluginConfig,
+    folder: Folder,
+    policy: &Policy,
+    options: &Options,
+    backends: &Backends,
+) -> Result<LoadedPlugin> {
+    let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
+    let view = Box::new(folder.clone());
+    let (mut profile, instance) = backends.loader.start(config, Some(view), policy, options)?;
+    let on_error = policy.on_error(config, profile.is_standard()).map_err(refuse)?;
+    if profile.has(Grant::Tracker) {
+        let key = backends.trackers.check(config, policy, options).map_err(refuse)?;
+        profile.reads.extend(key.map(|path| FileRead::new("key", path)));
+    }
+    let (config, functions) = (config.clone(), config.functions());
+    Ok(LoadedPlugin::new(PluginInfo { config, profile, on_error, folder, functions }, instance))
 }
 
 /// Notes an `output_dir` that is a URL. `ranks` is given if each has a folder.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use callbox_core::config::{OnError, grant_names};
-use callbox_core::plugin::{Call, Input, Note, Plugin, Profile, Question, Reply, Request};
+use callbox_core::plugin::{
+    Call, FileRead, Input, Note, Plugin, Profile, Question, Reply, Request,
+};
 use callbox_core::{Error, Halt, Map, Position, Result, Usage};
 use callbox_store::folder::{Audit, RunFolder};
 use callbox_store::outputs::Auditor;
@@ -128,10 +130,9 @@ impl LoadedPlugin {
         instance.restore(state.clone()).map_err(|halt| halt.blame(self.info.name(), "restore"))
     }
 
-    /// Whether an error is the plugin's own, and its config says to go on without it.
+    /// Whether an error is the plugin's own, and `on_error` says to go on without it.
     pub fn is_disabled_by(&self, error: &Error) -> bool {
-        self.info.config.sandbox.on_error == OnError::Disable
-            && matches!(error, Error::Plugin { .. })
+        self.info.on_error == OnError::Disable && matches!(error, Error::Plugin { .. })
     }
 
     /// Frees its memory. It is not called again.
@@ -150,6 +151,14 @@ impl LoadedPlugin {
             isolated: self.active().is_some_and(|profile| profile.is_isolated),
         };
         folder.audit(position, event)?;
+        for FileRead { kind, path, is_refused } in &self.info.profile.reads {
+            let (plugin, path) = (self.info.name().into(), path.display().to_string());
+            let event = match is_refused {
+                true => Audit::Denial { plugin, denied: format!("the {kind} {path}") },
+                false => Audit::Read { plugin, kind: (*kind).into(), path },
+            };
+            self.auditor.note(folder, position, event)?;
+        }
         self.pass_on_notes(folder, position)
     }
 

@@ -1,6 +1,6 @@
 //! What is known of one of a run's plugins.
 
-use callbox_core::config::{Grant, PluginConfig};
+use callbox_core::config::{Grant, OnError, PluginConfig};
 use callbox_core::plugin::Profile;
 use callbox_store::storage::Folder;
 
@@ -8,6 +8,7 @@ use callbox_store::storage::Folder;
 pub struct PluginInfo {
     pub config: PluginConfig,
     pub profile: Profile,
+    pub on_error: OnError,
     pub folder: Folder,
     /// The functions of the training script that its config hands it.
     pub functions: Vec<String>,

@@ -55,7 +55,8 @@ impl Reload {
         let (mut begun, mut changes) = (BTreeMap::new(), Vec::new());
         for (id, new) in plan.infos().enumerate() {
             let old = current.iter().find(|old| old.info().name() == new.name());
-            if old.is_some_and(|old| is_same(old, new)) {
+            // A policy's own plugin stays as it was launched, even if its file has changed.
+            if old.is_some_and(|old| new.config.policy.is_some() || is_same(old, new)) {
                 continue;
             }
             // Some frameworks are asked for their iterations only if a plugin wants them at the start.
@@ -140,9 +141,7 @@ fn urls(plugins: &[PluginConfig]) -> Vec<(&str, String)> {
 /// Whether a plugin that was started from today's config would do as the running one does.
 fn is_same(running: &LoadedPlugin, new: &PluginInfo) -> bool {
     let old = running.info();
-    let rules = |it: &PluginInfo| {
-        (it.profile.limits, it.config.sandbox.on_error, it.config.sandbox.every_rank)
-    };
+    let rules = |it: &PluginInfo| (it.profile.limits, it.on_error, it.config.sandbox.every_rank);
     let walls = |it: &PluginInfo| (it.profile.declared.granted, it.profile.is_isolated);
     (&old.profile.fingerprint, &old.folder, rules(old))
         == (&new.profile.fingerprint, &new.folder, rules(new))

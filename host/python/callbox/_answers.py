@@ -116,7 +116,12 @@ class Answers:
                 return {"$function": place}
             return to_host(value) if is_python and getattr(value, "shape", None) else value
 
-        return {key: convert(value, f"{plugin}.{key}", 0) for key, value in entry.items()}
+        settings = {key: convert(each, f"{plugin}.{key}", 0) for key, each in entry.items()}
+        if any(place.startswith(f"{plugin}.with.") for place in self._functions):
+            raise ConfigError(
+                f"plugin `{plugin}`: `with` holds only plain values; give a function beside `use`"
+            )
+        return settings
 
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> object:
         if name not in self._functions:

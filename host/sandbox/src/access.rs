@@ -23,14 +23,14 @@ impl Access {
         let sandbox = &config.sandbox;
         let offered = if is_standard { Grants::all() } else { DEFAULT_GRANTS | sandbox.grant };
         Self {
-            available: (offered - sandbox.deny) & policy.grants(),
+            available: (offered - sandbox.deny) & policy.grants(config, is_standard),
             needed: Grants::default(),
             is_standard,
             named_by_config: sandbox.grant,
             denied_by_config: sandbox.deny,
             withholders: Grants::all()
                 .iter()
-                .map(|grant| policy.withholder(grant).map(String::from))
+                .map(|grant| policy.withholder(grant, config, is_standard))
                 .collect(),
         }
     }
@@ -45,10 +45,14 @@ impl Access {
         if self.is_standard { self.available & wanted } else { self.available }
     }
 
+    /// The grants that the plugin needs or that its config gives it, and that it cannot have.
+    pub fn missing(&self) -> Grants {
+        (self.needed | self.named_by_config) - self.available
+    }
+
     /// Refuses to go on without a grant that the plugin needs or that its config gives it.
     pub fn check(&self) -> Result<(), String> {
-        let missing = (self.needed | self.named_by_config) - self.available;
-        missing.iter().next().map_or(Ok(()), |grant| Err(self.denial(grant)))
+        self.missing().iter().next().map_or(Ok(()), |grant| Err(self.denial(grant)))
     }
 
     pub fn denial(&self, grant: Grant) -> String {

@@ -12,10 +12,10 @@ mod wasm;
 
 use std::path::{Path, PathBuf};
 
-use callbox_core::config::{Limit, PluginConfig};
+use callbox_core::config::{Grant, Grants, Limit, PluginConfig};
 use callbox_core::plugin::view::View;
 use callbox_core::plugin::{Loader, Note, Plugin, Profile};
-use callbox_core::registry::Registries;
+use callbox_core::registry::{Reference, Registries};
 use callbox_core::{Error, Failure, Halt, Map, Options, Policy, Result};
 
 #[cfg(feature = "fuzz")]
@@ -23,6 +23,7 @@ pub use process::impostor::fuzz_parent;
 pub use process::serve_if_sandbox;
 
 use fingerprint::fingerprint;
+use inputs::Reads;
 use runner::Runner;
 use source::{Code, unusable};
 use wasm::Program;
@@ -44,7 +45,41 @@ pub struct Standard {
     pub limits: &'static [(Limit, u64)],
 }
 
+/// Why a plugin did not start.
+pub struct Refusal {
+    pub error: Error,
+    /// The grants that it has asked for, and does not have.
+    pub missing: Grants,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error, missing: Grants::empty() }
+    }
+}
+
 impl Sandbox {
+    /// [`Loader::start`], with more about a failure.
+    pub fn try_start(
+        &self,
+        config: &PluginConfig,
+        folder: Option<Box<dyn View>>,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<(Profile, Box<dyn Plugin>), Refusal> {
+        let (profile, mut runner, reads) = self.instantiate(config, policy, options)?;
+        if let Err(error) = configure(&mut runner, &profile, config, folder, options) {
+            let denied = runner.output().notes.iter().filter_map(|note| match note {
+                Note::Denial(denied) => denied.parse::<Grant>().ok(),
+                _ => None,
+            });
+            let denied = Grants::from_iter(denied);
+            return Err(Refusal { error, missing: runner.access().missing() | denied });
+        }
+        let profile = Profile { declared: runner.declaration(), reads: reads.all(), ..profile };
+        Ok((profile, Box::new(runner)))
+    }
+
     /// Starts a plugin only so far as to have it describe itself.
     pub fn describe(
         &self,
@@ -52,7 +87,7 @@ impl Sandbox {
         policy: &Policy,
         options: &Options,
     ) -> Result<Profile> {
-        self.instantiate(config, policy, options).map(|(profile, _)| profile)
+        self.instantiate(config, policy, options).map(|(profile, ..)| profile)
     }
 
     /// Makes one component of a Python plugin, the packages that it imports, and its interpreter.
@@ -77,7 +112,7 @@ impl Sandbox {
         config: &PluginConfig,
         policy: &Policy,
         options: &Options,
-    ) -> Result<(Profile, Runner)> {
+    ) -> Result<(Profile, Runner, Reads)> {
         let code = Code::read(config, self, policy, options)?;
         let mut runner = Runner::start(&code, self.interpreter, config, policy, options)?;
         set_up(&mut runner, &config.name, "describe", options, Runner::describe)?;
@@ -90,10 +125,11 @@ impl Sandbox {
             whole_fingerprint: fingerprint(&code.source, &code.digest, &config.settings),
             digest: code.digest,
             is_isolated: matches!(runner, Runner::Isolated(_)),
+            reads: code.reads.all(),
             limits: code.limits,
             declared,
         };
-        Ok((profile, runner))
+        Ok((profile, runner, code.reads))
     }
 }
 
@@ -105,26 +141,19 @@ impl Loader for Sandbox {
         policy: &Policy,
         options: &Options,
     ) -> Result<(Profile, Box<dyn Plugin>)> {
-        let (profile, mut runner) = self.instantiate(config, policy, options)?;
-        let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
-        if !profile.declared.any_setting {
-            let settings = profile.declared.settings.iter();
-            let names: Vec<_> = settings.map(|each| each.name.as_str()).collect();
-            config.check_keys(&names).map_err(refuse)?;
-        }
-        runner.access().check().map_err(refuse)?;
-        set_up(&mut runner, &config.name, "configure", options, |runner| runner.configure(folder))?;
-        runner.access().check().map_err(refuse)?;
-        Ok((Profile { declared: runner.declaration(), ..profile }, Box::new(runner)))
+        self.try_start(config, folder, policy, options).map_err(|refusal| refusal.error)
     }
 
     fn resolve(
         &self,
         config: &PluginConfig,
-        _: &Policy,
+        policy: &Policy,
         options: &Options,
     ) -> Result<Option<String>> {
-        let resolve = |reference| self.registries.resolve(reference, options);
+        let resolve = |reference: &Reference| {
+            policy.check_registry(&reference.to_string()).map_err(Halt::fault)?;
+            self.registries.resolve(reference, options)
+        };
         config.reference.as_ref().map(resolve).transpose().map_err(|halt| unusable(config, halt))
     }
 
@@ -141,6 +170,25 @@ impl Loader for Sandbox {
     fn cache(&self) -> Option<PathBuf> {
         callbox_core::cache::location()
     }
+}
+
+/// Checks a plugin's settings and grants, and has it read the settings.
+fn configure(
+    runner: &mut Runner,
+    profile: &Profile,
+    config: &PluginConfig,
+    folder: Option<Box<dyn View>>,
+    options: &Options,
+) -> Result {
+    let refuse = |problem| Error::Config(format!("plugin `{}`: {problem}", config.name));
+    if !profile.declared.any_setting {
+        let settings = profile.declared.settings.iter();
+        let names: Vec<_> = settings.map(|each| each.name.as_str()).collect();
+        config.check_keys(&names).map_err(refuse)?;
+    }
+    runner.access().check().map_err(refuse)?;
+    set_up(runner, &config.name, "configure", options, |runner| runner.configure(folder))?;
+    runner.access().check().map_err(refuse)
 }
 
 /// Runs a step in which a plugin declares itself. What goes wrong before training is for the user

@@ -21,7 +21,7 @@ pub fn check(
     if let Some(pulled) = &profile.pulled {
         sandbox.registries.verify(pulled, &policy.signers(), options)?;
     }
-    let limits = policy.limits(config, &[]).map_err(Halt::fault)?;
+    let limits = policy.limits(config, is_standard, &[]).map_err(Halt::fault)?;
     let must_be_isolated = policy.isolates(config, is_standard).map_err(Halt::fault)?;
     let mut access = Access::new(config, is_standard, policy);
     access.needed = profile.declared.needed;

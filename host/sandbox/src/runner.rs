@@ -46,7 +46,8 @@ impl Runner {
         let mut program = Program::of(code, interpreter, options).map_err(unusable)?;
         let script = program.script.take();
         let setup = Setup::new(config, is_standard, code.limits, script, policy, options);
-        let inputs = Box::new(InputFiles::new(config, code.limits[Limit::Memory]));
+        let inputs =
+            Box::new(InputFiles::new(config, policy, &code.reads, code.limits[Limit::Memory]));
         let started = if is_isolated {
             let mut child = Isolated::load(&program, &setup, inputs, options).map_err(unusable)?;
             child.start(&setup).map(|()| Self::Isolated(Box::new(child)))

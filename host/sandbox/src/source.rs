@@ -6,13 +6,15 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use callbox_core::config::{Limit, Limits, PluginConfig, resolve};
-use callbox_core::paths::read_bounded;
+use callbox_core::paths::{read_bounded, real_path};
+use callbox_core::plugin::FileRead;
 use callbox_core::registry::{Provenance, Reference, Registries};
 use callbox_core::text::{printable, sha256, suggest};
 use callbox_core::{Error, Failure, Halt, Options, Policy, Result};
 
 pub use python::{installed_numpy, installed_package};
 
+use super::inputs::Reads;
 use super::wasm::Script;
 use super::{Sandbox, Standard};
 
@@ -45,6 +47,7 @@ impl Source {
     fn find(
         config: &PluginConfig,
         standard: &'static [Standard],
+        policy: &Policy,
     ) -> Result<(Self, Option<String>), String> {
         if let Some(standard) = standard.iter().find(|standard| standard.name == config.source) {
             return Ok((Self::Standard(standard), None));
@@ -60,6 +63,8 @@ impl Source {
         }
         let (path, class) = split_class(&config.source);
         let path = resolve(&config.base, path)?;
+        // This comes first, so that a refusal does not tell whether the file exists.
+        policy.check_code(&real_path(&path).map_err(|error| error.to_string())?)?;
         if path.try_exists().is_ok_and(|exists| !exists) {
             return Err(format!("there is no file {}; correct the path in `use`", path.display()));
         }
@@ -91,6 +96,7 @@ pub struct Code {
     pub body: Body,
     pub digest: String,
     pub limits: Limits,
+    pub reads: Reads,
 }
 
 impl Code {
@@ -112,7 +118,7 @@ impl Code {
             Body::Component(bytes) => sha256(bytes),
             Body::Script(script) => script.digest(),
         };
-        Self { source, body, digest, limits }
+        Self { source, body, digest, limits, reads: Reads::default() }
     }
 
     fn read_here(
@@ -121,13 +127,18 @@ impl Code {
         policy: &Policy,
         options: &Options,
     ) -> Result<Self, Halt> {
-        let (source, class) = Source::find(config, standard).map_err(Halt::fault)?;
+        let (source, class) = Source::find(config, standard, policy).map_err(Halt::fault)?;
         let defaults = if let Source::Standard(standard) = source { standard.limits } else { &[] };
-        let limits = policy.limits(config, defaults).map_err(Halt::fault)?;
+        let limits = policy.limits(config, source.is_standard(), defaults).map_err(Halt::fault)?;
+        let reads = Reads::default();
+        if let Some(path) = source.file() {
+            reads.note(FileRead::new("code", real_path(path)?));
+        }
         let packages = &config.sandbox.packages;
         let body = match &source {
             Source::File(path) if python::is_python(path) => {
-                Body::Script(python::read_script(path, class, packages, &limits, options)?)
+                let reader = python::Reader::new(&limits, policy, &reads);
+                Body::Script(python::read_script(path, class, packages, reader, options)?)
             }
             Source::Standard(standard) => Body::Component(standard.component.into()),
             Source::File(path) => {
@@ -136,7 +147,7 @@ impl Code {
             }
             Source::Registry(_) => unreachable!("`find` gives what is on this machine"),
         };
-        Ok(Self::new(source, body, limits))
+        Ok(Self { reads, ..Self::new(source, body, limits) })
     }
 
     fn pull(
@@ -146,7 +157,8 @@ impl Code {
         policy: &Policy,
         options: &Options,
     ) -> Result<Self, Halt> {
-        let limits = policy.limits(config, &[]).map_err(Halt::fault)?;
+        policy.check_registry(&reference.to_string()).map_err(Halt::fault)?;
+        let limits = policy.limits(config, false, &[]).map_err(Halt::fault)?;
         let most = limits[Limit::ComponentSize];
         let pulled = registries.pull(reference, &policy.signers(), most, options)?;
         let (provenance, bytes) = pulled.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?;

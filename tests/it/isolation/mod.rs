@@ -105,11 +105,13 @@ fn decisions_messages_outputs_and_resumes_are_the_same() {
         let attempts = modes.into_iter().zip([2, 99]).map(|(mode, epochs)| {
             let (mut options, toy) = (mode(), &mut Toy::default());
             let (lines, decisions) = (said.clone(), said.clone());
+            let mut plugins = plugins.clone();
+            plugins["reader"]["sandbox"]["isolate"] = options.policy.is_some().into();
             options.hyperparameters.insert("learning_rate".into(), 0.1.into());
             options.report = Arc::new(move |_, line| lines.lock().unwrap().push(line.to_owned()));
             options.observe =
                 Some(Arc::new(move |made| decisions.lock().unwrap().push(format!("{made:?}"))));
-            let mut run = Run::open(config(&dir, plugins.clone()), options, toy).unwrap();
+            let mut run = Run::open(config(&dir, plugins), options, toy).unwrap();
             while run.position().epoch < epochs && !run.should_stop() {
                 toy.weights.push(run.position().epoch as u8);
                 run.write_records(toy, &batch).unwrap();
@@ -162,7 +164,8 @@ fn a_policy_isolates_and_a_config_cannot_opt_out() {
         let _run = Run::open(config(&root.path().join("run"), plugins), options, &mut ())?;
         Ok(["ours", "theirs"].map(|name| children(std::process::id(), name).len()))
     };
-    assert_eq!(open("", json!({})).unwrap(), [0, 0]);
+    assert_eq!(open("", json!({})).unwrap(), [0, 1]);
+    assert_eq!(open("", json!({ "isolate": false })).unwrap(), [0, 0]);
     assert_eq!(open("", json!({ "isolate": true })).unwrap(), [1, 1]);
     assert_eq!(open("isolate = 'custom'", json!({})).unwrap(), [0, 1]);
     assert_eq!(open("isolate = 'all'", json!({})).unwrap(), [1, 1]);
@@ -208,7 +211,8 @@ fn a_missing_or_wrong_program_is_an_error_that_names_the_remedy() {
         let plugins = json!({ "p": { "use": "early-stop", "sandbox": { "on_error": "disable" } } });
         let error = callbox::check(&config(dir.path(), plugins), &options).unwrap_err().to_string();
         assert!(error.starts_with("plugin `p`") && error.contains(says), "{error}");
-        assert!(error.ends_with("set CALLBOX_SANDBOX to its path"), "{error}");
+        assert!(error.contains("set CALLBOX_SANDBOX to its path"), "{error}");
+        assert!(error.ends_with("`sandbox.isolate = false`"), "{error}");
     }
 }
 
@@ -245,7 +249,7 @@ fn compiling_is_limited_and_its_code_is_kept_from_the_host() {
     assert_eq!(confined.len(), 1);
     assert_eq!(check(&light, json!({ "isolate": true, "compile_timeout": "1ms" })), "");
     // The host compiles its own, even if the child's is put in the place of that.
-    assert_eq!(check(&light, json!({})), "");
+    assert_eq!(check(&light, json!({ "isolate": false })), "");
     let (own, code) = entries().into_iter().find(|(name, _)| !confined.contains_key(name)).unwrap();
     fs::copy(cache.join(confined.keys().next().unwrap()), cache.join(&own)).unwrap();
     let status = std::process::Command::new(env!("CARGO_BIN_EXE_test-child"))

@@ -6,14 +6,17 @@ mod service;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use callbox_core::config::{Destination, Limit, Limits, PluginConfig, resolve};
+use callbox_core::paths::real_path;
 use callbox_core::plugin::{Tracker, TrackerCall, TrackerPlace, Trackers};
 use callbox_core::process::random_id;
 use callbox_core::text::printable;
-use callbox_core::{Condition, Error, Halt, IoContext, Options, Position, Result, Value, found};
+use callbox_core::{
+    Condition, Error, Halt, IoContext, Options, Policy, Position, Result, Value, found,
+};
 use callbox_store::folder::Layout;
 use callbox_store::storage::{JsonLines, read_versioned};
 use serde::Deserialize;
@@ -23,6 +26,9 @@ use sender::{Route, Sender};
 use service::Service;
 
 use crate::Status;
+
+/// The setting that says where a service's key is.
+const KEY_PATH: &str = "key_path";
 
 #[derive(Deserialize)]
 struct Header {
@@ -52,6 +58,27 @@ struct JournalTracker {
 }
 
 impl Trackers for JournalTrackers {
+    fn check(
+        &self,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Option<PathBuf>, String> {
+        let Some(service) = config.sandbox.tracker.map(Service::at) else { return Ok(None) };
+        for key in service.address_setting.into_iter().chain([KEY_PATH]) {
+            if config.settings.contains_key(key) && config.trusted_setting(key).is_none() {
+                let name = &config.name;
+                options.warn(&format!("[{name}] `{key}` has no effect under `with`"));
+            }
+        }
+        policy.check_tracker(&service.server(config))?;
+        let Some(path) = key_path(config)? else { return Ok(None) };
+        let is_file = path.extension().is_some_and(|extension| extension == "json");
+        let file = if is_file { path } else { path.join("key.json") };
+        let file = real_path(&file).map_err(|error| error.to_string())?;
+        policy.check_input(&file).map(|()| Some(file))
+    }
+
     /// Puts a line that describes the attempt in the journal, ahead of its calls.
     fn open(
         &self,
@@ -59,9 +86,7 @@ impl Trackers for JournalTrackers {
         TrackerPlace { run_dir, journal: path, continues }: TrackerPlace<'_>,
         options: &Options,
     ) -> Result<Box<dyn Tracker>> {
-        let key_path = config.settings.get("key_path").and_then(Value::as_str);
-        let key_path =
-            key_path.map(|path| resolve(&config.base, path)).transpose().map_err(Error::Config)?;
+        let key_path = key_path(config).map_err(Error::Config)?;
         let earlier = Header::last(&path)?.filter(|_| continues);
         let service = config.sandbox.tracker.map(Service::at);
         let mut journal = JsonLines::open(&path)?;
@@ -74,7 +99,7 @@ impl Trackers for JournalTrackers {
             "folder": run_dir.file_name().unwrap_or_default().to_string_lossy(),
             "hyperparameters": options.hyperparameters,
             "cwd": std::env::current_dir().unwrap_or_default().to_string_lossy(),
-            "variables": service.map(|it| it.variables(&config.settings)).unwrap_or_default(),
+            "variables": service.map(|it| it.variables(config)).unwrap_or_default(),
         })))?;
 
         let unstarted = service.map(|service| Route {
@@ -121,6 +146,11 @@ impl Tracker for JournalTracker {
             let _ = sender.finish(deadline, self.interrupted);
         }
     }
+}
+
+fn key_path(config: &PluginConfig) -> Result<Option<PathBuf>, String> {
+    let path = config.trusted_setting(KEY_PATH).and_then(Value::as_str);
+    path.map(|path| resolve(&config.base, path)).transpose()
 }
 
 fn warn_of_undelivered(Route { plugin, options, .. }: &Route, problem: &str) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use callbox_core::config::Destination;
-use callbox_core::{Map, Value};
+use callbox_core::Value;
+use callbox_core::config::{Destination, PluginConfig};
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<&'static str, String>;
@@ -15,8 +15,12 @@ pub struct Service {
     pub program: &'static str,
     /// The variables to record, so that a later delivery goes to the same place. Never a secret.
     recorded: &'static [&'static str],
-    /// A setting of the config, and the variable that it takes the place of.
-    address: Option<(&'static str, &'static str)>,
+    /// The variable that names the server.
+    address_variable: &'static str,
+    /// A setting of the config that takes the place of that variable.
+    pub address_setting: Option<&'static str>,
+    /// Where the calls go if neither is given.
+    default_address: &'static str,
     /// What the service's own settings files say, as the variables that would say the same.
     pub implied: fn() -> Variables,
 }
@@ -24,7 +28,9 @@ pub struct Service {
 static WANDB: Service = Service {
     program: include_str!("../../destinations/to_wandb.py"),
     recorded: &["WANDB_PROJECT", "WANDB_ENTITY", "WANDB_RUN_GROUP", "WANDB_MODE", "WANDB_BASE_URL"],
-    address: None,
+    address_variable: "WANDB_BASE_URL",
+    address_setting: None,
+    default_address: "https://api.wandb.ai",
     implied: wandb_settings,
 };
 
@@ -36,7 +42,9 @@ static MLFLOW: Service = Service {
         "MLFLOW_EXPERIMENT_ID",
         "MLFLOW_WORKSPACE",
     ],
-    address: Some(("tracking_uri", "MLFLOW_TRACKING_URI")),
+    address_variable: "MLFLOW_TRACKING_URI",
+    address_setting: Some("tracking_uri"),
+    default_address: "MLflow's store in the working directory",
     implied: Variables::new,
 };
 
@@ -48,14 +56,20 @@ impl Service {
         }
     }
 
+    /// Where a plugin's calls go.
+    pub fn server(&self, config: &PluginConfig) -> String {
+        let named = self.variables(config).remove(self.address_variable);
+        named.unwrap_or_else(|| self.default_address.into())
+    }
+
     /// What the journal is to remember of this process's environment, given a plugin's settings.
-    pub fn variables(&self, settings: &Map) -> Variables {
+    pub fn variables(&self, config: &PluginConfig) -> Variables {
         let mut variables = (self.implied)();
         variables.extend(self.recorded.iter().filter_map(|&name| Some((name, variable(name)?))));
-        if let Some((key, name)) = self.address
-            && let Some(Value::Text(address)) = settings.get(key)
+        if let Some(key) = self.address_setting
+            && let Some(Value::Text(address)) = config.trusted_setting(key)
         {
-            variables.insert(name, address.into());
+            variables.insert(self.address_variable, address.into());
         }
         variables.values_mut().for_each(|value| *value = without_credentials(value));
         variables

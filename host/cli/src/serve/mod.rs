@@ -184,7 +184,8 @@ fn report(run: &mut Run, client: &mut Client<'_>, call: Call) -> callbox::Result
     }
 }
 
-fn kind(error: &Error) -> &'static str {
+/// What kind of error it is, as JSON names it.
+pub(crate) fn kind(error: &Error) -> &'static str {
     match error {
         Error::Config(_) => "config",
         Error::Plugin { .. } => "plugin",

@@ -35,6 +35,8 @@ pub struct Config {
     pub plugins: Vec<PluginConfig>,
     /// The file that it came from, and how many of the plugins that gave.
     file: Option<(PathBuf, usize)>,
+    /// Whether the policies' plugins have yet to join it.
+    awaits_policy: bool,
     #[doc(hidden)]
     pub resume: Resume,
     #[doc(hidden)]
@@ -108,9 +110,11 @@ impl Config {
     }
 
     /// Drops every `output_dir` and tracker destination, so that nothing leaves the run folder.
+    /// Such a run is a trial, which the policies' own plugins do not join.
     pub fn confined(mut self) -> Self {
         // Reading the file again would bring them back.
         self.file = None;
+        self.awaits_policy = false;
         for plugin in &mut self.plugins {
             (plugin.output_dir, plugin.sandbox.tracker) = (None, None);
         }
@@ -122,19 +126,32 @@ impl Config {
         self.dir.is_some()
     }
 
+    /// Adds the policies' plugins, once. They come last, so that they see what the others add, and
+    /// [`Self::reread`] keeps them as they are now.
+    #[doc(hidden)]
+    pub fn with_plugins_of(mut self, policy: &Policy) -> Result<Self> {
+        if std::mem::take(&mut self.awaits_policy) {
+            let joined = policy.plugins().try_for_each(|plugin| plugin.join(&mut self.plugins));
+            joined.map_err(Error::Config)?;
+        }
+        Ok(self)
+    }
+
     /// This config, with the plugins that its file has now. Its other keys stay as they are.
     #[doc(hidden)]
     pub fn reread(&self) -> Result<Self> {
         let Some((path, count)) = &self.file else { return Ok(self.clone()) };
         let Self { mut plugins, file, .. } = Self::from_file(path)?;
         for added in &self.plugins[*count..] {
-            if plugins.iter().any(|other| other.name.eq_ignore_ascii_case(&added.name)) {
+            if added.policy.is_none()
+                && plugins.iter().any(|other| other.name.eq_ignore_ascii_case(&added.name))
+            {
                 return Err(Error::Config(format!(
                     "the program already adds a plugin `{}`",
                     added.name
                 )));
             }
-            plugins.push(added.clone());
+            added.clone().join(&mut plugins).map_err(Error::Config)?;
         }
         Ok(Self { plugins, file, ..self.clone() })
     }
@@ -170,6 +187,7 @@ impl Config {
             work_dir: None,
             plugins: Vec::new(),
             file: None,
+            awaits_policy: true,
             resume: Resume::Auto,
             key: Value::Null,
             signals: vec![Signal::TERM],
@@ -183,19 +201,7 @@ impl Config {
     }
 
     fn update(mut self, table: &mut Table) -> Result<Self, String> {
-        let mut plugins = table.table("plugins")?;
-        for name in plugins.keys() {
-            // Their folders would be one, on some file systems.
-            if let Some(other) =
-                self.plugins.iter().find(|other| other.name.eq_ignore_ascii_case(&name))
-            {
-                return Err(format!(
-                    "the plugin names `{}` and `{name}` must differ by more than case",
-                    other.name
-                ));
-            }
-            self.plugins.push(PluginConfig::read(&name, &mut plugins)?);
-        }
+        PluginConfig::read_all(table, &mut self.plugins)?;
         self.signals.extend(table.list("signals", Signal::from_str)?.into_iter().flatten());
         let resumes = [
             ("auto", Resume::Auto),

@@ -1,5 +1,6 @@
 //! One plugin's entry in a config.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::{Grant, Grants, Limit, Place, Table};
@@ -17,8 +18,13 @@ pub struct PluginConfig {
     /// What `source` and paths among the settings are relative to.
     pub base: PathBuf,
     pub output_dir: Option<Place>,
+    /// All that the plugin is given, from beside `use` and from under `with`.
     pub settings: Map,
+    /// The names of those from under `with`, which the host must not act on.
+    pub(super) under_with: BTreeSet<String>,
     pub sandbox: Sandbox,
+    /// The name of the policy that adds it to every run, if one does.
+    pub policy: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -26,7 +32,8 @@ pub struct Sandbox {
     pub limits: Vec<(Limit, u64)>,
     pub grant: Grants,
     pub deny: Grants,
-    pub on_error: OnError,
+    /// `None` leaves it to the policy.
+    pub on_error: Option<OnError>,
     pub sha256: Option<String>,
     pub every_rank: bool,
     /// `None` leaves it to the policy.
@@ -40,6 +47,15 @@ pub struct Sandbox {
 pub enum OnError {
     Fail,
     Disable,
+}
+
+impl OnError {
+    /// In the order of the enum.
+    pub(super) const ALL: [(&str, Self); 2] = [("fail", Self::Fail), ("disable", Self::Disable)];
+
+    pub(super) fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
 }
 
 /// A service that a tracker's journal can be delivered to.
@@ -69,7 +85,32 @@ impl PluginConfig {
         Table::read_map(keys, |table| Self::read_keys(name, table))
     }
 
-    pub(super) fn read(name: &str, plugins: &mut Table) -> Result<Self, String> {
+    /// Adds those under a table's `plugins` to a list.
+    pub(super) fn read_all(table: &mut Table, list: &mut Vec<Self>) -> Result<(), String> {
+        let mut plugins = table.table("plugins")?;
+        plugins.keys().iter().try_for_each(|name| Self::read(name, &mut plugins)?.join(list))
+    }
+
+    /// Goes at the end of a list, unless its name is taken.
+    pub(super) fn join(self, list: &mut Vec<Self>) -> Result<(), String> {
+        // Two names that differ only by case would share a folder, on some file systems.
+        let Some(other) = list.iter().find(|other| other.name.eq_ignore_ascii_case(&self.name))
+        else {
+            list.push(self);
+            return Ok(());
+        };
+        let (name, other) = (&self.name, &other.name);
+        Err(match &self.policy {
+            Some(policy) => {
+                format!("{policy} adds a plugin `{name}` to every run; give `{other}` another name")
+            }
+            None => {
+                format!("the plugin names `{other}` and `{name}` must differ by more than case")
+            }
+        })
+    }
+
+    fn read(name: &str, plugins: &mut Table) -> Result<Self, String> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         if !(1..=128).contains(&name.len()) || !name.bytes().all(allowed) {
             return Err(format!(
@@ -93,10 +134,17 @@ impl PluginConfig {
         // A standard plugin that is named after a destination delivers there.
         sandbox.tracker = sandbox.tracker.or(Destination::named(&source));
         let output_dir = table.place("output_dir")?;
-        let settings = table.rest()?;
-        if !functions_in(&settings).is_empty() {
+        let with = table.table("with")?.rest()?;
+        let mut settings = table.rest()?;
+        if !functions_in(settings.values()).is_empty() {
             sandbox.grant.insert(Grant::Calls);
         }
+        if let Some(key) = with.keys().find(|key| settings.contains_key(*key)) {
+            let (beside, under) = (table.quote(key), table.quote(&format!("with.{key}")));
+            return Err(format!("{under} is given as {beside} already; remove one"));
+        }
+        let under_with = with.keys().cloned().collect();
+        settings.extend(with);
         Ok(Self {
             name: name.into(),
             source,
@@ -105,12 +153,19 @@ impl PluginConfig {
             output_dir,
             sandbox,
             settings,
+            under_with,
+            policy: None,
         })
     }
 
     /// The names of the script's functions that its settings hand it.
     pub fn functions(&self) -> Vec<String> {
-        functions_in(&self.settings)
+        functions_in(self.settings.keys().filter_map(|key| self.trusted_setting(key)))
+    }
+
+    /// A setting that the host may act on, which one from under `with` is not.
+    pub fn trusted_setting(&self, key: &str) -> Option<&Value> {
+        self.settings.get(key).filter(|_| !self.under_with.contains(key))
     }
 
     /// Refuses a setting that the plugin did not declare.
@@ -118,7 +173,9 @@ impl PluginConfig {
         let Some(key) = self.settings.keys().find(|key| !declared.contains(&key.as_str())) else {
             return Ok(());
         };
-        let valid = declared.iter().copied().chain(["output_dir", "sandbox"]);
+        let hosts =
+            ["output_dir", "sandbox"].into_iter().filter(|_| !self.under_with.contains(key));
+        let valid = declared.iter().copied().chain(hosts);
         Err(format!("there is no setting `{}`; {}", printable(key), suggest(key, valid)))
     }
 }
@@ -129,13 +186,11 @@ impl Sandbox {
             Ok::<_, String>(table.list(key, str::parse::<Grant>)?.into_iter().flatten().collect())
         };
         let (grant, deny) = (grants("grant")?, grants("deny")?);
-        let on_error =
-            table.choice("on_error", &[("fail", OnError::Fail), ("disable", OnError::Disable)])?;
         let sha256 = table.text("sha256")?.map(|text| parse_digest(&text)).transpose();
         Ok(Self {
             grant,
             deny,
-            on_error: on_error.unwrap_or(OnError::Fail),
+            on_error: table.choice("on_error", &OnError::ALL)?,
             sha256: sha256.map_err(|problem| format!("{}: {problem}", table.quote("sha256")))?,
             every_rank: table.flag("every_rank")?.unwrap_or(false),
             isolate: table.flag("isolate")?,
@@ -148,9 +203,9 @@ impl Sandbox {
     }
 }
 
-fn functions_in(settings: &Map) -> Vec<String> {
+fn functions_in<'a>(settings: impl Iterator<Item = &'a Value>) -> Vec<String> {
     let mut names = Vec::new();
-    let mut left: Vec<_> = settings.values().collect();
+    let mut left: Vec<_> = settings.collect();
     while let Some(value) = left.pop() {
         names.extend(value.get("$function").and_then(Value::as_str).map(String::from));
         match value {
@@ -171,4 +226,33 @@ pub(super) fn parse_digest(text: &str) -> Result<String, String> {
         ));
     }
     Ok(digest)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Config;
+
+    #[test]
+    fn nothing_under_with_is_the_hosts() {
+        let with = r#"{"use": "b.py", "output_dir": "/", "sandbox": {"grant": "weights"},
+                       "call": {"$function": "other.notify"}, "with": 1}"#;
+        let config =
+            format!(r#"{{"plugins": {{"p": {{"use": "a.py", "n": 1, "with": {with}}}}}}}"#);
+        let plugin = Config::from_json(&config).unwrap().plugins.remove(0);
+        assert_eq!(plugin.source, "a.py");
+        assert!(plugin.output_dir.is_none() && plugin.sandbox.grant.is_empty());
+        assert!(plugin.functions().is_empty());
+        let keys = Vec::from_iter(plugin.settings.keys());
+        assert_eq!(keys, ["n", "use", "output_dir", "sandbox", "call", "with"]);
+        assert!(plugin.trusted_setting("n").is_some() && plugin.trusted_setting("use").is_none());
+    }
+
+    #[test]
+    fn with_cannot_replace_a_setting() {
+        let error = Config::from_toml("plugins.p = { use = 'a.py', n = 1, with.n = 2 }");
+        assert_eq!(
+            error.unwrap_err().to_string(),
+            "`plugins.p.with.n` is given as `plugins.p.n` already; remove one"
+        );
+    }
 }

@@ -8,6 +8,7 @@ mod request;
 mod tracker;
 pub mod view;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -91,8 +92,26 @@ pub struct Profile {
     /// The same with all of the plugin's script, which is what releases up to 0.2.0 stored.
     pub whole_fingerprint: String,
     pub is_isolated: bool,
+    /// What the host has read for it, or has refused to.
+    pub reads: BTreeSet<FileRead>,
     pub limits: Limits,
     pub declared: Declaration,
+}
+
+/// A file or folder that was read for a plugin, for the audit log.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileRead {
+    /// "code", "package", "input" or "key".
+    pub kind: &'static str,
+    /// With its links resolved.
+    pub path: PathBuf,
+    pub is_refused: bool,
+}
+
+impl FileRead {
+    pub fn new(kind: &'static str, path: PathBuf) -> Self {
+        Self { kind, path, is_refused: false }
+    }
 }
 
 impl Profile {

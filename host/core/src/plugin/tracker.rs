@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Limits, PluginConfig};
-use crate::{Halt, Options, Position, Result, Value};
+use crate::{Halt, Options, Policy, Position, Result, Value};
 
 /// A function of the `tracker` interface.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -62,6 +62,15 @@ pub struct TrackerPlace<'a> {
 /// Opens a tracker at a plugin's first call. Where the calls go, and with whose key, comes from the
 /// config and never from the plugin.
 pub trait Trackers: Send + Sync {
+    /// Refuses a server or a key file that the policy does not allow. Returns the key file, if the
+    /// config names one.
+    fn check(
+        &self,
+        config: &PluginConfig,
+        policy: &Policy,
+        options: &Options,
+    ) -> Result<Option<PathBuf>, String>;
+
     fn open(
         &self,
         config: &PluginConfig,

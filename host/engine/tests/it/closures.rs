@@ -172,6 +172,10 @@ impl Plugin for Instance {
 struct Absent;
 
 impl Trackers for Absent {
+    fn check(&self, _: &PluginConfig, _: &Policy, _: &Options) -> Result<Option<PathBuf>, String> {
+        Ok(None)
+    }
+
     fn open(&self, _: &PluginConfig, _: TrackerPlace<'_>, _: &Options) -> Result<Box<dyn Tracker>> {
         unreachable!("no closure calls a tracker")
     }

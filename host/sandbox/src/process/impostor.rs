@@ -74,7 +74,8 @@ impl Impostor {
             heard
         });
         let link = Link::new(stream, None, &Job::Run { memory: 0, mapped: None }, limits);
-        let inputs = Box::new(InputFiles::new(&config, 1 << 20));
+        let inputs =
+            Box::new(InputFiles::new(&config, &Policy::default(), &Default::default(), 1 << 20));
         Self { parent: Isolated::new(link, &setup, inputs), listener }
     }
 

@@ -16,6 +16,8 @@ use super::stream::Stream;
 /// How long a program may take to start, perhaps from a cold network file system.
 pub const STARTING: Duration = Duration::from_secs(60);
 
+const OPTING_OUT: &str = "a plugin that you trust can run with `sandbox.isolate = false`";
+
 pub struct Link {
     pipe: Pipe<Stream>,
     /// `None` only where a test or the fuzzer plays the child.
@@ -30,7 +32,9 @@ pub struct Link {
 impl Link {
     /// Starts a child, and waits until it has confined itself.
     pub fn open(job: &Job, plugin: &str, limits: Limits, options: &Options) -> Result<Self, Halt> {
-        let refuse = |problem| Error::Config(format!("it cannot be isolated: {problem}")).into();
+        let refuse = |problem| {
+            Halt::from(Error::Config(format!("it cannot be isolated: {problem}; {OPTING_OUT}")))
+        };
         let Some(command) = command_line(options) else {
             return Err(refuse(format!("there is no program to run it in; {REMEDY}")));
         };

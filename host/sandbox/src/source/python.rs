@@ -9,10 +9,12 @@ use std::process::{Command, Stdio};
 
 use callbox_core::config::{Limit, Limits};
 use callbox_core::paths::read_bounded;
+use callbox_core::plugin::FileRead;
 use callbox_core::plugin::view::Files;
 use callbox_core::text::printable;
-use callbox_core::{Halt, IoContext, Name, Options};
+use callbox_core::{Halt, IoContext, Name, Options, Policy};
 
+use crate::inputs::Reads;
 use crate::wasm::Script;
 
 const MAX_FILES: usize = 20_000;
@@ -36,10 +38,9 @@ pub fn read_script(
     path: &Path,
     class: Option<String>,
     packages: &[String],
-    limits: &Limits,
+    mut reader: Reader<'_>,
     options: &Options,
 ) -> Result<Script, Halt> {
-    let mut reader = Reader { files: Files::default(), bytes: 0, limits };
     let real = path.canonicalize().to("read", path)?;
     let name = path.file_name().or(real.file_name()).unwrap_or_default().to_string_lossy();
     let (file_name, source) = if path.is_dir() {
@@ -117,13 +118,19 @@ fn locate(arguments: &[&str], options: &Options) -> Result<Vec<(String, PathBuf)
     Ok(fields.as_chunks().0.iter().map(pair).collect())
 }
 
-struct Reader<'a> {
+pub struct Reader<'a> {
     files: Files,
     bytes: u64,
     limits: &'a Limits,
+    policy: &'a Policy,
+    reads: &'a Reads,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(limits: &'a Limits, policy: &'a Policy, reads: &'a Reads) -> Self {
+        Self { files: Files::default(), bytes: 0, limits, policy, reads }
+    }
+
     /// Looks beside the plugin first, as Python would for a script.
     fn add_package(&mut self, name: &str, beside: &Path, options: &Options) -> Result<(), Halt> {
         if !is_identifier(name) {
@@ -155,6 +162,7 @@ impl Reader<'_> {
             }
             let place = if path.is_dir() { name.clone() } else { format!("{name}.py") };
             self.add(&path, &place, None)?;
+            self.reads.note(FileRead::new("package", path.canonicalize().to("read", &path)?));
             self.add_metadata(&name, path.parent().unwrap_or(&path))?;
         }
         Ok(())
@@ -166,7 +174,14 @@ impl Reader<'_> {
         for entry in site.read_dir().to("list", site)?.flatten() {
             let (name, file) = (entry.file_name(), entry.path().join("METADATA"));
             let name = name.to_string_lossy().to_lowercase();
-            if name.starts_with(&start) && name.ends_with(".dist-info") && file.is_file() {
+            let is_allowed = |policy: &Policy| {
+                file.canonicalize().is_ok_and(|it| policy.check_code(&it).is_ok())
+            };
+            if name.starts_with(&start)
+                && name.ends_with(".dist-info")
+                && file.is_file()
+                && is_allowed(self.policy)
+            {
                 self.add(&file, &format!("{name}/METADATA"), None)?;
             }
         }
@@ -181,6 +196,7 @@ impl Reader<'_> {
         if bounds.is_some_and(|bounds| !real.starts_with(bounds)) {
             return Err(Halt::fault(format!("{name} is a link that leads out of the package")));
         }
+        self.policy.check_code(&real).map_err(Halt::fault)?;
         if self.files.0.len() >= MAX_FILES {
             return Err(Halt::fault(format!("it has more than {MAX_FILES} files")));
         }

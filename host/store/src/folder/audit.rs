@@ -37,6 +37,12 @@ pub enum Audit {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         isolated: bool,
     },
+    /// The host has read a plugin's code, a package, an input or a key for it.
+    Read {
+        plugin: String,
+        kind: String,
+        path: String,
+    },
     Request {
         plugin: String,
         request: String,

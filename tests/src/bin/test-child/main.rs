@@ -26,7 +26,9 @@ fn main() -> callbox::Result {
             }
             "--unconfined" => trespass(0),
             "--executed" => eprintln!("execute: allowed"),
-            "--inspect" => drop(callbox::inspect(arguments.next().unwrap(), &[], &quiet())?),
+            "--inspect" => {
+                drop(callbox::inspect_in(arguments.next().unwrap(), &[], Some(false), &quiet())?)
+            }
             "--train" => return train(arguments.next().unwrap().as_ref()),
             _ => {}
         }
