@@ -82,6 +82,16 @@ pub fn prebuild(dir: &Path, options: &Options) -> Result {
     SANDBOX.prebuild(dir, options)
 }
 
+/// Like [`bundle_script`], but without the interpreter, which the machine that runs the plugin then
+/// needs as it would for a `.py` file. The bytes depend on nothing but the source.
+pub fn bundle_source(
+    path: impl AsRef<Path>,
+    packages: &[String],
+    options: &Options,
+) -> Result<Vec<u8>> {
+    SANDBOX.bundle_source(path.as_ref(), packages, options)
+}
+
 /// Does every check that opening a run would do on its config, and writes nothing to the run.
 pub fn check(config: &Config, options: &Options) -> Result<Vec<Description>> {
     review(config, options).0

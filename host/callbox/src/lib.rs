@@ -63,7 +63,9 @@ pub use callbox_store::folder::Evaluation;
 pub use callbox_store::{fork, rewind, steer};
 #[doc(hidden)]
 pub use inspect::{Culprit, inspect_in, prebuild, review};
-pub use inspect::{Description, bundle_script, check, inspect, scratch_dir, standard_plugins};
+pub use inspect::{
+    Description, bundle_script, bundle_source, check, inspect, scratch_dir, standard_plugins,
+};
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,
     Status, find_runs,

@@ -16,7 +16,7 @@ pub struct ListArgs {
 
 #[derive(clap::Args)]
 pub struct InspectArgs {
-    /// A standard plugin's name, or a .wasm or .py file
+    /// A standard plugin's name, a .wasm or .py file, or an oci:// URL
     plugin: String,
     /// A pure-Python package that it may import
     #[arg(long = "package", value_name = "NAME")]

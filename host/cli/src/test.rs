@@ -18,7 +18,7 @@ const NAME: &str = "plugin";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A standard plugin's name, or a .wasm or .py file
+    /// A standard plugin's name, a .wasm or .py file, or an oci:// URL
     plugin: String,
     /// A run folder, JSON Lines, CSV with a header, a trainer_state.json or TensorBoard's events
     log: PathBuf,

@@ -25,8 +25,8 @@ pub use process::serve_if_sandbox;
 use fingerprint::fingerprint;
 use inputs::Reads;
 use runner::Runner;
-use source::{Code, unusable};
-use wasm::Program;
+use source::{Body, Code, unusable};
+use wasm::{Script, with_interpreter};
 
 /// Loads plugins, given the code that is built into the host.
 #[derive(Clone, Copy)]
@@ -92,13 +92,36 @@ impl Sandbox {
 
     /// Makes one component of a Python plugin, the packages that it imports, and its interpreter.
     pub fn bundle(&self, path: &Path, packages: &[String], options: &Options) -> Result<Vec<u8>> {
+        let (config, script) = self.read_script(path, packages, options)?;
+        with_interpreter(&script, self.interpreter, options).map_err(|halt| unusable(&config, halt))
+    }
+
+    /// Makes a component that holds only a Python plugin and the packages that it imports.
+    pub fn bundle_source(
+        &self,
+        path: &Path,
+        packages: &[String],
+        options: &Options,
+    ) -> Result<Vec<u8>> {
+        self.read_script(path, packages, options).map(|(_, script)| script.alone_in_component())
+    }
+
+    fn read_script(
+        &self,
+        path: &Path,
+        packages: &[String],
+        options: &Options,
+    ) -> Result<(PluginConfig, Script)> {
         // Without a `/`, a folder's name could be taken for a standard plugin's.
         let path = Path::new(".").join(path);
         let mut config = PluginConfig::alone("script", &path.to_string_lossy(), Map::new())?;
         config.sandbox.packages = packages.into();
-        let code = Code::read(&config, self, &Policy::default(), options)?;
-        let program = Program::of(&code, self.interpreter, options);
-        program.and_then(Program::bundle).map_err(|halt| unusable(&config, halt))
+        let Body::Script(script) = Code::read(&config, self, &Policy::default(), options)?.body
+        else {
+            let problem = Halt::fault("it is neither a .py file nor a package folder");
+            return Err(unusable(&config, problem));
+        };
+        Ok((config, script))
     }
 
     /// Writes the contents of the `callbox-interpreters` wheel into a folder.

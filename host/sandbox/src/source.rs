@@ -110,7 +110,8 @@ impl Code {
             Some(reference) => Self::pull(config, reference, sandbox.registries, policy, options),
             None => Self::read_here(config, sandbox.standard, policy, options),
         };
-        code.and_then(|code| code.admit(config, policy)).map_err(|halt| unusable(config, halt))
+        let admitted = code.and_then(|code| code.admit(config, policy));
+        admitted.map(Self::unpack).map_err(|halt| unusable(config, halt))
     }
 
     fn new(source: Source, body: Body, limits: Limits) -> Self {
@@ -163,6 +164,15 @@ impl Code {
         let pulled = registries.pull(reference, &policy.signers(), most, options)?;
         let (provenance, bytes) = pulled.ok_or_else(|| limits.exceeded(Limit::ComponentSize))?;
         Ok(Self::new(Source::Registry(provenance), Body::Component(bytes.into()), limits))
+    }
+
+    /// A component that holds only a script runs as that script does. Its digest stays the file's.
+    fn unpack(self) -> Self {
+        let Body::Component(bytes) = &self.body else { return self };
+        match Script::from_component(bytes) {
+            Some(script) => Self { body: Body::Script(script), ..self },
+            None => self,
+        }
     }
 
     fn admit(self, config: &PluginConfig, policy: &Policy) -> Result<Self, Halt> {

@@ -24,7 +24,7 @@ mod wasi;
 pub use compile::{Prepared, announce_compiling, prepare};
 pub use guest::Guest;
 pub use prebuilt::prebuild;
-pub use program::Program;
+pub use program::{Program, with_interpreter};
 pub use script::Script;
 pub use setup::Setup;
 

@@ -36,12 +36,22 @@ impl<'a> Program<'a> {
         let digest = if script.is_some() { sha256(&component) } else { code.digest.clone() };
         Ok(Self { component, digest, script, prebuilt })
     }
+}
 
-    /// The script and its interpreter as one component, for machines that cannot build that.
-    pub fn bundle(self) -> Result<Vec<u8>, Halt> {
-        match self.script {
-            Some(script) => Ok(bundle(self.component.into(), &script)),
-            None => Err(Halt::fault("it is neither a .py file nor a package folder")),
-        }
+/// A script and its interpreter as one component, for machines that cannot build that.
+pub fn with_interpreter(
+    script: &Script,
+    sources: &[(&str, &str)],
+    options: &Options,
+) -> Result<Vec<u8>, Halt> {
+    let own = interpreter(sources, script.uses_numpy, options)?;
+    // No two builds of an interpreter are alike, so the wheel's is preferred to this machine's own.
+    let shared = Prebuilt::find(&own.stem, options).and_then(|wheel| wheel.component());
+    if shared.is_none() {
+        options.info(
+            "the interpreter that goes in was built on this machine, so another would make other \
+             bytes; to avoid that, install callbox-interpreters or give `--no-interpreter`",
+        );
     }
+    Ok(bundle(shared.unwrap_or(own.component), script))
 }

@@ -4,11 +4,13 @@ use callbox_core::Name;
 use callbox_core::plugin::view::Files;
 use callbox_core::text::sha256;
 use serde::{Deserialize, Serialize};
-use wasm_encoder::{ComponentSection, CustomSection, Encode};
+use wasm_encoder::{Component, ComponentSection, CustomSection, Encode};
 use wasmparser::BinaryReader;
 
 /// The section's name gives its format.
 const SECTION: &str = "callbox:script-2";
+/// In a component without an interpreter, an empty section that asks for the one with NumPy.
+const NUMPY_SECTION: &str = "callbox:numpy";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Script {
@@ -38,6 +40,18 @@ impl Script {
         sha256(&self.encode(source))
     }
 
+    /// A component with no code, which leaves the interpreter to the machine that runs it.
+    pub fn alone_in_component(&self) -> Vec<u8> {
+        bundle(no_interpreter(self.uses_numpy), self)
+    }
+
+    /// The script in what [`Self::alone_in_component`] made.
+    pub fn from_component(component: &[u8]) -> Option<Self> {
+        let (interpreter, script) = unbundle(component)?;
+        let uses_numpy = [false, true].into_iter().find(|&it| interpreter == no_interpreter(it))?;
+        Some(Self { uses_numpy, ..script })
+    }
+
     fn encode(&self, source: &[u8]) -> Vec<u8> {
         // No Python source starts with a zero, so none has the digest of several files.
         let mut data = vec![0];
@@ -65,6 +79,14 @@ impl Script {
         }
         Some(script)
     }
+}
+
+fn no_interpreter(uses_numpy: bool) -> Vec<u8> {
+    let mut component = Component::new();
+    if uses_numpy {
+        component.section(&CustomSection { name: NUMPY_SECTION.into(), data: [][..].into() });
+    }
+    component.finish()
 }
 
 pub fn bundle(mut interpreter: Vec<u8>, script: &Script) -> Vec<u8> {
@@ -106,5 +128,16 @@ mod tests {
         let (interpreter, found) = unbundle(&bundled).unwrap();
         assert_eq!((interpreter, found.digest()), (EMPTY, script.digest()));
         assert_eq!((found.class, found.files.0), (script.class, script.files.0));
+    }
+
+    #[test]
+    fn a_script_without_its_interpreter_says_which_it_needs() {
+        for uses_numpy in [false, true] {
+            let script = Script { uses_numpy, source: b"pass".into(), ..Script::default() };
+            let found = Script::from_component(&script.alone_in_component()).unwrap();
+            assert_eq!((found.uses_numpy, found.digest()), (uses_numpy, script.digest()));
+        }
+        let with_code = bundle([EMPTY, b"\x01\x08\0asm\x01\0\0\0"].concat(), &Script::default());
+        assert!(Script::from_component(&with_code).is_none());
     }
 }

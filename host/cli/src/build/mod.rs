@@ -1,10 +1,11 @@
 //! `callbox build`
 
+mod cargo;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use callbox::Options;
 use wit_component::StringEncoding;
 
@@ -25,21 +26,25 @@ pub struct Args {
     /// A pure-Python package to put in, as `sandbox.packages` would name it
     #[arg(long = "package", value_name = "NAME")]
     packages: Vec<String>,
+    /// Leave Python's interpreter out, so that the machine that runs the plugin uses its own
+    #[arg(long)]
+    no_interpreter: bool,
 }
 
 pub fn run(
-    Args { source, output, target, wit, packages }: Args,
+    Args { source, output, target, wit, packages, no_interpreter }: Args,
     options: &Options,
     out: &mut dyn Write,
 ) -> Result<()> {
     let (component, default_output) = if source.join("Cargo.toml").is_file() {
-        let module = cargo_build(&source, &target)?;
+        let module = cargo::build(&source, &target)?;
         (componentize(&module, None)?, source.join(module.file_name().unwrap_or_default()))
     } else if source.extension().is_some_and(|extension| extension == "wasm") {
         (componentize(&source, wit.as_deref())?, source.with_extension("component.wasm"))
     } else {
         let script = find_script(&source)?;
-        let component = callbox::bundle_script(&script, &packages, options)?;
+        let bundle = if no_interpreter { callbox::bundle_source } else { callbox::bundle_script };
+        let component = bundle(&script, &packages, options)?;
         try_out(&component, &script, options)?;
         (component, named(&script)?.with_extension("wasm"))
     };
@@ -65,32 +70,6 @@ fn named(script: &Path) -> Result<PathBuf> {
         script.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b":"));
     let path = script.parent().filter(|_| has_class).unwrap_or(script);
     Ok(if path.file_name().is_some() { path.components().collect() } else { path.canonicalize()? })
-}
-
-fn cargo_build(project: &Path, target: &str) -> Result<PathBuf> {
-    let mut cargo = Command::new("cargo");
-    cargo
-        .args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"])
-        .arg(format!("--target={target}"));
-    let output =
-        cargo.current_dir(project).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-    ensure!(
-        output.status.success(),
-        "cargo failed; if the target is missing, run `rustup target add {target}`"
-    );
-
-    // The project's own artifact comes after those of its dependencies.
-    let messages = output.stdout.split(|&byte| byte == b'\n').rev();
-    let mut files = messages
-        .filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok())
-        .filter_map(|message| {
-            let mut files =
-                message["filenames"].as_array()?.iter().filter_map(|file| file.as_str());
-            files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
-        });
-    files.next().context(
-        "cargo built no .wasm file; the crate needs `crate-type = [\"cdylib\"]` under `[lib]`",
-    )
 }
 
 fn componentize(path: &Path, wit: Option<&Path>) -> Result<Vec<u8>> {
