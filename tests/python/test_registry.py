@@ -96,6 +96,8 @@ def test_a_plugin_is_pulled_by_tag_or_by_digest(registry, repository, dir):
     assert (run.epoch, run.stop_reason is not None) == (5, True)
     assert [(line["digest"], line["sha256"]) for line in loads(dir)] == [(digest, sha256(OLD))]
     assert f"reference: {name}@{digest}\n" in cli("inspect", f"{name}:1.2")
+    (log := dir.with_name("metrics.csv")).write_text("epoch,val_loss\n0,1\n1,2\n")
+    cli("test", f"{name}:1.2", log)
 
     # This is how oras pushes a file when it is given no type.
     registry.push(repository, NEW, "plugin.wasm")
@@ -109,6 +111,31 @@ def test_a_pulled_plugin_is_not_a_standard_one(registry, repository, policy):
         callbox.Run(os.environ["DOCKER_CONFIG"], {"theirs": {"use": use}})
     policy(digests=["standard"])
     assert "not among the `digests`" in refusal(use)
+
+
+def test_a_registry_outside_the_code_roots_is_not_asked(registry, repository, policy):
+    digest = registry.push(repository, OLD)
+    with Front(registry) as front:
+        name = f"oci://{front.host}/{repository}"
+        for roots in ([], ["/"], [f"oci://{front.host}/tea", f"oci://{registry.host}"]):
+            policy(code_roots=roots)
+            for use in (name, f"{name}@{digest}", name.replace("oci", "OCI")):
+                assert "outside the `code_roots`" in refusal(use)
+            assert "outside the `code_roots`" in cli("inspect", name, code=1)
+        assert front.seen == []
+        policy(code_roots=[f"oci://{front.host}/team"])
+        assert pull(name) == sha256(OLD)
+
+
+def test_a_policys_own_plugin_keeps_its_digest_too(registry, repository, policy, dir):
+    registry.push(repository, OLD)
+    policy(
+        **{"plugins.stop.use": f"oci://{registry.host}/{repository}", "plugins.stop.patience": 9}
+    )
+    train(dir, {"backup": {"use": "backup"}}, LOSSES, die_in=2)
+    registry.push(repository, NEW)
+    train(dir, {"backup": {"use": "backup"}}, LOSSES)
+    assert [line["sha256"] for line in loads(dir)] == [sha256(OLD)] * 2
 
 
 def test_what_is_not_there_or_no_plugin_is_named(registry, repository):

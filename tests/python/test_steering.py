@@ -184,7 +184,8 @@ def test_reload_swaps_plugins_with_their_state_and_survives_bad_edits(
     [
         ('digests = ["standard"]', "", "not among the `digests`"),
         ('digests = ["standard"]', "oops = {", "not among the `digests`"),
-        ('grants = ["checkpoints", "files"]', "", "needs the `stop` grant"),
+        ("code_roots = []", "", "outside the `code_roots`"),
+        ('custom.grants = ["files"]', "", "needs the `stop` grant"),
         ('limits.timeout = "1s"', "oops = {", "its `timeout` limit is"),
     ],
 )
@@ -211,6 +212,17 @@ def test_a_plugin_that_the_policy_no_longer_allows_stops_at_a_reload(
         last, epochs = state(), len(callbox.read(dir).metrics["epoch"])
         wait_for(lambda: len(callbox.read(dir).metrics["epoch"]) > epochs + 1)
         assert state() == last
+
+
+def test_a_tighter_policy_narrows_a_plugin_and_leaves_its_own_running(
+    dir, tmp_path, config, monkeypatch
+):
+    entry = f'{{ use = "{ROOT}/host/callbox/components/early-stop.wasm", patience = 1000000 }}'
+    (policy := tmp_path / "policy.toml").write_text(f"plugins.budget = {entry}\n")
+    monkeypatch.setenv("CALLBOX_POLICY", str(policy))
+    with job(dir, config(RARE_BACKUP, f"theirs = {entry}"), 1):
+        policy.write_text(policy.read_text() + 'limits.memory = "20MiB"')
+        assert steer("reload", dir) == "reloaded `backup`, reloaded `theirs`\n"
 
 
 def test_a_command_that_cannot_be_carried_out_says_why_and_is_not_left_behind(dir):

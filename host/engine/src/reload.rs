@@ -143,10 +143,12 @@ fn is_same(running: &LoadedPlugin, new: &PluginInfo) -> bool {
     let old = running.info();
     let rules = |it: &PluginInfo| (it.profile.limits, it.on_error, it.config.sandbox.every_rank);
     let walls = |it: &PluginInfo| (it.profile.declared.granted, it.profile.is_isolated);
+    // The policy may allow the same code from one place and not from another.
+    let is_from_same_place =
+        old.config.reference == new.config.reference && old.profile.reads == new.profile.reads;
     (&old.profile.fingerprint, &old.folder, rules(old))
         == (&new.profile.fingerprint, &new.folder, rules(new))
-        && (running.disabled().is_some() || old.config.reference == new.config.reference)
-        && (running.disabled().is_some() || walls(old) == walls(new))
+        && (running.disabled().is_some() || (walls(old) == walls(new) && is_from_same_place))
 }
 
 fn obstacle_to_replacing(running: &LoadedPlugin, new: &PluginInfo) -> Option<&'static str> {
