@@ -76,7 +76,8 @@ fn disabling_takes_state_and_outputs_back_together() {
 fn the_quota_counts_across_resumes_and_leaves_out_models() {
     let root = TempDir::new().unwrap();
     let root = root.path();
-    let limited = || logger(root, 99, json!({ "disk": 5 }));
+    // Its state is one number with a name of five letters.
+    let limited = || logger(root, 99, json!({ "disk": 5 + (5 + 32) }));
     let status = train(root, limited(), 4).unwrap();
     assert_eq!(status.plugins[1].disk, 8);
     assert!(

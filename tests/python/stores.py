@@ -7,7 +7,6 @@ import random
 import socket
 import subprocess
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
@@ -15,14 +14,7 @@ from xml.sax.saxutils import escape
 import psutil
 from pyarrow import fs
 
-from toy import ROOT
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.02)
+from toy import ROOT, wait_for
 
 
 def free_ports(count):

@@ -175,6 +175,15 @@ def test_a_relaunch_without_backup_deletes_no_export_at_a_url(store, dir):
     assert list(published(store)) == ["model-0/weights.json", "model-1/weights.json"]
 
 
+@only_gs
+def test_a_run_in_a_bucket_has_its_logs_and_takes_no_other_run_s_outputs(store, tmp_path):
+    train(store.url, PLUGINS | {"said": {"use": "log"}}, LOSSES[:1], work_dir=tmp_path / "a")
+    assert "val_loss" in cli("logs", store.url, "said")
+    inside = {"export": {"use": "export", "output_dir": f"{store.url}/export/more"}}
+    with pytest.raises(callbox.ConfigError, match=f"lies inside another run, {store.url};"):
+        train(tmp_path / "b", inside, LOSSES[:1])
+
+
 def test_of_two_writers_the_first_loses(store, tmp_path):
     first = callbox.Run(store.url, PLUGINS, Toy(), work_dir=tmp_path / "a")
     _, trainer = train(store.url, PLUGINS, LOSSES, work_dir=tmp_path / "b")

@@ -205,6 +205,9 @@ def test_sync_goes_to_the_trainers_server_and_no_row_arrives_twice(dir, rows, mo
     monkeypatch.setenv("WANDB_API_KEY", CANARY)
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
+        # The key is now that of the other server.
+        assert "there is no W&B key" in cli("sync", dir, code=1)
+        elsewhere.delenv("WANDB_BASE_URL")
         assert "delivered 5 calls" in cli("sync", dir)
     # A machine that resumes from an object store knows nothing of what was delivered.
     (dir / ".callbox/tracker/wandb.delivered").unlink()

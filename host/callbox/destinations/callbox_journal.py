@@ -15,11 +15,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 # How long a program may outlive the process that started it.
 ORPHAN_SECONDS = 60
@@ -27,6 +28,8 @@ POLL_SECONDS = 0.5
 BATCH_CALLS = 500
 
 _secrets: set[str] = set()
+# A destination changes the environment as it connects, so this keeps what the user has given.
+_given = dict(os.environ)
 # Only `say` writes to the host, so `main` points the SDK's own output elsewhere.
 _host = os.fdopen(os.dup(1), "w", buffering=1)
 
@@ -226,8 +229,22 @@ def address(attempt: Attempt, variable: str) -> str | None:
     The journal has it without its password and query. If the variable names the same place here,
     it supplies them.
     """
-    recorded, here = attempt.variable(variable), os.environ.get(variable)
+    recorded, here = attempt.variable(variable), _given.get(variable)
     return here if not recorded or (here and _bare(here) == recorded) else recorded
+
+
+def offer_credentials(server: str | None, variable: str, names: Iterable[str]) -> bool:
+    """Leaves the variables in `names` set only if they were given for this server, and says so.
+
+    They were unless `variable` names another server in the same environment.
+    """
+    intended = _given.get(variable)
+    are_its = not server or not intended or _origin(server) == _origin(intended)
+    for name in names:
+        os.environ.pop(name, None)
+        if are_its and name in _given:
+            os.environ[name] = _given[name]
+    return are_its
 
 
 def keep_secret(secret: str | None) -> str | None:
@@ -258,6 +275,12 @@ def main(service: str, deliver: Callable[[Journal], None]) -> None:
         say("error", problem if isinstance(error, RefusalError) else f"{service} failed: {problem}")
         # An SDK's exit handlers would wait for the service.
         os._exit(1)
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2].lower()
+    return parts.scheme, host.removesuffix(":443" if parts.scheme == "https" else ":80")
 
 
 def _bare(url: str) -> str:

@@ -22,6 +22,7 @@ from callbox_journal import (
     keep_secret,
     key_in_file,
     main,
+    offer_credentials,
     say,
 )
 
@@ -37,6 +38,10 @@ SDK_SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
+CREDENTIALS = [
+    f"MLFLOW_TRACKING_{name}"
+    for name in ("TOKEN", "USERNAME", "PASSWORD", "AUTH", "AWS_SIGV4", "CLIENT_CERT_PATH")
+]
 
 
 def deliver(journal: Journal) -> None:
@@ -167,6 +172,8 @@ class Session:
 
 def connect(attempt: Attempt) -> Any:
     os.environ.update(SDK_SETTINGS)
+    server = address(attempt, "MLFLOW_TRACKING_URI")
+    is_intended = offer_credentials(server, "MLFLOW_TRACKING_URI", CREDENTIALS)
     if token := key_in_file(attempt, "mlflow_token"):
         os.environ["MLFLOW_TRACKING_TOKEN"] = token
     for name in ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD", "DATABRICKS_TOKEN"):
@@ -178,9 +185,13 @@ def connect(attempt: Attempt) -> Any:
         os.chdir(attempt.header.get("cwd") or ".")
     try:
         from mlflow.tracking import MlflowClient
+        from mlflow.utils import credentials
     except ImportError:
         raise RefusalError("the MLflow SDK is missing, so run `pip install mlflow`") from None
-    return MlflowClient(address(attempt, "MLFLOW_TRACKING_URI"))
+    # The SDK would send the password in this file to any server, and has no setting against that.
+    login = os.path.expanduser("~/.mlflow/credentials") if is_intended else os.devnull
+    credentials._get_credentials_path = lambda: login
+    return MlflowClient(server)
 
 
 def experiment_of(client: Any, attempt: Attempt) -> str:

@@ -15,6 +15,7 @@ from callbox_journal import (
     keep_secret,
     key_in_file,
     main,
+    offer_credentials,
     say,
 )
 
@@ -107,6 +108,7 @@ def as_media(shown: bytes | str) -> Any:
 def start(attempt: Attempt, mode: str, folder: Path) -> Any:
     if base_url := address(attempt, "WANDB_BASE_URL"):
         os.environ["WANDB_BASE_URL"] = base_url
+    offer_credentials(base_url, "WANDB_BASE_URL", ["WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"])
     try:
         import wandb
     except ImportError:

@@ -59,7 +59,7 @@ pub use callbox_core::{
     Trainer, TrainerError, Usage, Value, Verdict, Writer,
 };
 pub use callbox_sandbox::serve_if_sandbox;
-pub use callbox_store::folder::Evaluation;
+pub use callbox_store::folder::{Evaluation, Severity};
 pub use callbox_store::{fork, rewind, steer};
 #[doc(hidden)]
 pub use inspect::{Culprit, inspect_in, prebuild, review};
@@ -67,8 +67,8 @@ pub use inspect::{
     Description, bundle_script, bundle_source, check, inspect, scratch_dir, standard_plugins,
 };
 pub use reader::{
-    CheckpointCost, CheckpointInfo, History, Milestone, MilestoneKind, Model, PluginStatus, Rate,
-    Status, find_runs,
+    CheckpointCost, CheckpointInfo, History, LogRecord, Milestone, MilestoneKind, Model,
+    PluginStatus, Rate, Status, find_runs, logs,
 };
 pub use run::Run;
 pub use tracker::{Delivery, sync};

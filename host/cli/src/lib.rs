@@ -3,6 +3,7 @@
 mod build;
 mod describe;
 mod go_back;
+mod logs;
 pub mod metric_log;
 mod new;
 mod player;
@@ -32,6 +33,8 @@ use clap::Parser;
 enum Command {
     /// Show a run's metrics, rate, checkpoints and plugins, or a table of several runs
     Status(status::Args),
+    /// Show what a run's plugins have printed, and why any has failed
+    Logs(logs::Args),
     /// Write one HTML page with a run's curves and costs, or with several runs compared
     Report(report::Args),
     /// Have a live job take a checkpoint and go on
@@ -101,6 +104,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, options: Options) -> 
 fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
     match command {
         Command::Status(args) => status::run(args, &options, out),
+        Command::Logs(args) => logs::run(args, out),
         Command::Report(args) => report::run(args, &options, out),
         Command::Checkpoint(args) => steer::run(callbox::Command::Checkpoint, args, &options, out),
         Command::Stop(args) => steer::run(callbox::Command::Stop, args, &options, out),

@@ -84,6 +84,12 @@ mod any_float {
 pub struct Usage {
     /// The time spent inside it.
     pub seconds: f64,
+    /// The processor time that it has used. For an isolated plugin, that of its whole process.
+    #[serde(default)]
+    pub cpu_seconds: f64,
+    /// What it has spent of its `total_time`, if it has that limit. The trainer's answers count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_seconds: Option<f64>,
     /// The most memory that it has had.
     pub peak_memory: u64,
 }
@@ -91,9 +97,13 @@ pub struct Usage {
 impl Usage {
     /// These costs, with those of one more instance of the plugin.
     #[doc(hidden)]
-    pub fn plus(self, (busy, memory): (Duration, u64)) -> Self {
-        let seconds = self.seconds + busy.as_secs_f64();
-        Self { seconds, peak_memory: self.peak_memory.max(memory) }
+    pub fn plus(self, (busy, memory): (Duration, u64), cpu: Duration) -> Self {
+        Self {
+            seconds: self.seconds + busy.as_secs_f64(),
+            cpu_seconds: self.cpu_seconds + cpu.as_secs_f64(),
+            peak_memory: self.peak_memory.max(memory),
+            ..self
+        }
     }
 }
 

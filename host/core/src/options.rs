@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::Table;
+use crate::reporter::PluginReport;
 use crate::{Decision, Group, Level, Map, Policy, Report, Reporter, Result};
 
 type Observe = Arc<dyn Fn(Decision) + Send + Sync>;
@@ -60,6 +61,9 @@ pub struct Options {
     /// Takes each message for the user. It is never called from inside a hook, but may be from
     /// another thread. The default prints to standard error.
     pub report: Report,
+    /// If set, takes the place of `report` for a message from or about a plugin. It gets the
+    /// plugin's name first.
+    pub report_plugin: Option<PluginReport>,
     /// Takes each decision, as it is carried out.
     pub observe: Option<Observe>,
     /// Polled during a long hook or wait. Returning true ends it with [`crate::Error::Interrupted`].
@@ -104,6 +108,7 @@ impl Default for Options {
                 // A closed standard error must not end training.
                 let _ = writeln!(std::io::stderr(), "callbox: {label}{message}");
             }),
+            report_plugin: None,
             observe: None,
             interrupted: || false,
             wait: |wait| wait(),
@@ -158,6 +163,7 @@ impl Options {
         let is_leader = self.rank_and_ranks().0 == 0;
         Reporter {
             report: self.report.clone(),
+            report_plugin: self.report_plugin.clone(),
             interrupted: self.interrupted,
             wait: self.wait,
             is_leader,

@@ -16,10 +16,14 @@ pub enum Level {
 
 pub type Report = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
+/// Takes a message from or about a plugin, after that plugin's name.
+pub type PluginReport = Arc<dyn Fn(&str, Level, &str) + Send + Sync>;
+
 /// Tells the user things, and learns whether they have interrupted a wait.
 #[derive(Clone)]
 pub struct Reporter {
     pub report: Report,
+    pub report_plugin: Option<PluginReport>,
     pub interrupted: fn() -> bool,
     pub wait: fn(&mut (dyn FnMut() + Send)),
     /// Progress is the same on every rank, so only rank 0 reports it.
@@ -32,6 +36,15 @@ impl Reporter {
         let (mut work, mut result) = (Some(work), None);
         (self.wait)(&mut || result = work.take().map(|work| work()));
         result.expect("`Options::wait` calls its argument once")
+    }
+
+    /// Passes on a message from or about a plugin.
+    pub fn about(&self, plugin: &str, level: Level, message: &str) {
+        match &self.report_plugin {
+            _ if level == Level::Progress && !self.is_leader => {}
+            Some(report) => report(plugin, level, message),
+            None => (self.report)(level, message),
+        }
     }
 
     pub fn progress(&self, message: &str) {

@@ -39,7 +39,10 @@ pub fn end_training(
     training.agree(Moment::Event("train-end"), schedule, trainer)
 }
 
-/// Tells the plugins that the process is being preempted, and saves all that can be saved.
+/// Saves all that can be saved, and tells the plugins that the process is being preempted.
+///
+/// The checkpoint comes first, since a hook may fail, or outlast the time that the job has left.
+/// A second one follows only if the hooks have changed something.
 #[cold]
 pub fn terminate(
     setup: &Setup,
@@ -49,15 +52,22 @@ pub fn terminate(
 ) -> Result {
     training.begin(schedule, trainer)?;
     training.finish_background_write(schedule)?;
-    training.dispatch(&[Call::Plain(Hook::Terminate)], &[], None, schedule, trainer)?;
-    training.agree(Moment::Interruption("terminate"), schedule, trainer)?;
-    if !schedule.progress().is_undecided() {
+    training.agree(Moment::Interruption("preemption"), schedule, trainer)?;
+    let can_save = !schedule.progress().is_undecided();
+    if can_save {
         training.checkpoint(true, schedule, trainer)?;
     } else if training.facts().is_resumable && training.facts().listener.is_none() {
         // With a listener, `describe_preemption` says this.
         setup
             .reporter
             .warn(&format!("no checkpoint was taken, because {UNDECIDED}; the one before stands"));
+    }
+    let has_changed = training.tell_of_preemption(schedule, trainer)?;
+    if can_save && has_changed {
+        training.checkpoint(true, schedule, trainer)?;
+    } else if can_save && schedule.why_no_more_checkpoints().is_none() {
+        // The checkpoint just taken answers any request for one.
+        schedule.note_checkpoint();
     }
     schedule.note_preemption();
     // The process, and its disk, may be gone in a moment.

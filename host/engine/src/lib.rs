@@ -40,12 +40,14 @@ mod questions;
 mod ranks;
 mod reload;
 mod resume_check;
+mod retention;
 mod revocation;
 mod schedule;
 mod setup;
 mod stages;
 mod subscriptions;
 mod summary;
+mod time_budget;
 mod training;
 mod visit;
 

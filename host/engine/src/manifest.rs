@@ -37,6 +37,7 @@ pub fn assemble(
             source: Some(info.config.source.clone()),
             digest: info.profile.manifest_digest().map(String::from),
             held: model.held.remove(info.name()),
+            total_seconds: plugin.usage().total_seconds,
             disabled: plugin.disabled().map(String::from),
             ..made
         };

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callbox_core::config::Resume;
-use callbox_core::{Communicator, Config, Options, Policy, Position, Result, Trainer, secrets};
+use callbox_core::{
+    Communicator, Config, Options, Policy, Position, Result, Trainer, Usage, secrets,
+};
 use callbox_store::checkpoint::Checkpoints;
-use callbox_store::folder::{Audit, Identity, RunFolder, States, Summary};
+use callbox_store::folder::{Audit, Identity, Manifest, RunFolder, States, Summary};
 
 use crate::checkpointer::Checkpointer;
 use crate::launch::{self, Taken};
@@ -90,10 +92,11 @@ impl Opening {
 
         if let Some(summary) = &summary {
             folder.lease.carry_on(Duration::try_from_secs_f64(summary.seconds).unwrap_or_default());
-            for plugin in &mut plan.plugins {
-                let earlier = summary.plugins.get(plugin.info().name());
-                plugin.carry_on(earlier.map(|earlier| earlier.usage).unwrap_or_default());
-            }
+        }
+        for plugin in &mut plan.plugins {
+            let usage =
+                earlier_usage(plugin.info().name(), summary.as_ref(), checkpoints.manifest());
+            plugin.carry_on(usage);
         }
         let progress = Progress::new(
             origin.as_ref().map(|origin| origin.position).unwrap_or_default(),
@@ -233,6 +236,17 @@ fn plan_together(
         return start(&pin(Resume::Never)?);
     }
     Ok((setup, plan))
+}
+
+/// What a plugin has cost in earlier attempts. After a kill, the checkpoint may be the newer record.
+fn earlier_usage(plugin: &str, summary: Option<&Summary>, manifest: Option<&Manifest>) -> Usage {
+    let summarized = summary.and_then(|summary| summary.plugins.get(plugin));
+    let mut usage = summarized.map(|it| it.usage).unwrap_or_default();
+    let saved = manifest.and_then(|manifest| manifest.plugins.get(plugin)?.total_seconds);
+    if saved > usage.total_seconds {
+        usage.total_seconds = saved;
+    }
+    usage
 }
 
 /// Starts the plugins, and writes nothing.

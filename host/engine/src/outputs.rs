@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use callbox_core::plugin::{ModelRequest, Tracker, TrackerCall, TrackerPlace, check_best};
-use callbox_core::{Best, Error, Halt, Position, Result, Rollback, Value};
+use callbox_core::{Best, Error, Halt, Map, Position, Result, Rollback, Value};
 use callbox_store::checkpoint::Staging;
 use callbox_store::folder::{Manifest, PluginRecord, PluginSummary, RunFolder, Summary};
 use callbox_store::outputs::{PluginFolder, roll_back_all};
@@ -58,7 +58,8 @@ impl Outputs {
         setup: &Setup,
     ) -> Result<(), Halt> {
         run.lease.check()?;
-        let tracker = match &mut self.0[plugin.name()].tracker {
+        let Made { tracker, folder, .. } = &mut self.0[plugin.name()];
+        let tracker = match tracker {
             Some(tracker) => tracker,
             unopened => {
                 let place = TrackerPlace {
@@ -73,7 +74,14 @@ impl Outputs {
                 )?)
             }
         };
-        tracker.append(call, values, position, &plugin.profile.limits)
+        let admit = &mut |bytes| folder.charge_elsewhere(|it| it.tracker_journal = bytes);
+        tracker.append(call, values, position, admit)
+    }
+
+    /// Counts a plugin's state against its `disk`, in place of its last.
+    pub fn admit_state(&mut self, plugin: &str, state: &Map) -> Result<(), Halt> {
+        let bytes: usize = state.iter().map(|(name, value)| name.len() + value.footprint()).sum();
+        self.0[plugin].folder.charge_elsewhere(|it| it.state = bytes as u64)
     }
 
     pub fn report_best(&mut self, plugin: &str, best: Option<&Best>, now: Position) -> Result {

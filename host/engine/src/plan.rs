@@ -8,12 +8,13 @@ use callbox_core::plugin::{FileRead, Profile};
 use callbox_core::{Config, Error, Options, Policy, Result};
 use callbox_store::bucket::Remotes;
 use callbox_store::checkpoint::{Backups, Checkpoint};
-use callbox_store::folder::{Layout, Manifest};
+use callbox_store::folder::{Layout, Manifest, neighbours};
 use callbox_store::storage::Folder;
 
 use crate::pins::Pins;
 use crate::plugin::LoadedPlugin;
 use crate::plugin_info::PluginInfo;
+use crate::retention;
 use crate::revocation::objection;
 use crate::setup::Backends;
 
@@ -38,6 +39,7 @@ pub struct RunPlan {
     pub leaders_layout: Layout,
     pub remotes: Remotes,
     pub plugins: Vec<LoadedPlugin>,
+    backups: Option<Backups>,
 }
 
 /// Where a run is, which is known before any plugin starts.
@@ -127,7 +129,9 @@ impl RunPlan {
                 (started, _) => started?,
             });
         }
+        let infos = Vec::from_iter(plugins.iter().map(|plugin| &**plugin.info()));
         let plan = Self {
+            backups: retention::backups(&infos, !policy.is_empty(), &options.reporter()),
             place,
             layout: root.of_rank(rank),
             leaders_layout: root.clone(),
@@ -145,13 +149,7 @@ impl RunPlan {
 
     /// How to make and keep checkpoints, if any plugin turned them on.
     pub fn backups(&self) -> Option<Backups> {
-        let all = self.infos().map(|plugin| &plugin.profile.declared);
-        Some(Backups {
-            keep: all.clone().filter_map(|declared| declared.keep).max()?,
-            keep_every: all.clone().filter_map(|declared| declared.keep_every).collect(),
-            interval: all.clone().filter_map(|declared| declared.checkpoint_interval).min(),
-            in_background: all.clone().any(|declared| declared.writes_in_background),
-        })
+        self.backups.clone()
     }
 
     pub fn check_needs_no_trainer(&self) -> Result {
@@ -226,6 +224,14 @@ impl RunPlan {
                 code.iter().find(|(path, _)| plugin.has(Grant::Files) && path.starts_with(folder))
             {
                 return refuse(format!("holds {what}, and it can write files"));
+            }
+            if let Some(run) = neighbours::run_around(root, folder) {
+                return refuse(format!("lies inside another run, {}", run.display()));
+            }
+            // A standard plugin touches only the files that it names itself.
+            let is_stranger = !plugin.profile.is_standard() && plugin.config.output_dir.is_some();
+            if let Some(run) = is_stranger.then(|| neighbours::run_inside(folder)).flatten() {
+                return refuse(format!("holds another run, {}", run.display()));
             }
             if check_writable(folder).is_err() {
                 return refuse("cannot be written to by this user".into());

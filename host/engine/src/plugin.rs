@@ -1,4 +1,4 @@
-//! One running plugin: its hooks, its state and its lines in the audit log.
+//! One running plugin: its hooks, its state, its log and its lines in the audit log.
 
 use std::sync::Arc;
 
@@ -6,12 +6,13 @@ use callbox_core::config::{OnError, grant_names};
 use callbox_core::plugin::{
     Call, FileRead, Input, Note, Plugin, Profile, Question, Reply, Request,
 };
-use callbox_core::{Error, Halt, Map, Position, Result, Usage};
-use callbox_store::folder::{Audit, RunFolder};
+use callbox_core::{Error, Halt, Level, Map, Position, Result, Usage};
+use callbox_store::folder::{Audit, PluginLog, RunFolder, Severity};
 use callbox_store::outputs::Auditor;
 
 use crate::plugin_info::PluginInfo;
 use crate::questions::admit;
+use crate::time_budget::TimeBudget;
 
 pub struct LoadedPlugin {
     info: Arc<PluginInfo>,
@@ -21,13 +22,20 @@ pub struct LoadedPlugin {
     disabled: Option<String>,
     /// What it cost before its present instance.
     earlier_usage: Usage,
+    budget: Option<Box<TimeBudget>>,
+    /// How many of its requests have changed what a checkpoint holds.
+    changes: u64,
     auditor: Auditor,
+    log: PluginLog,
 }
 
 impl LoadedPlugin {
     pub fn new(info: PluginInfo, instance: Box<dyn Plugin>) -> Self {
         Self {
             auditor: Auditor::new(info.name(), &info.profile.limits),
+            log: PluginLog::new(info.name(), &info.profile.limits),
+            budget: TimeBudget::of(info.profile.limits),
+            changes: 0,
             info: Arc::new(info),
             instance: Some(instance),
             disabled: None,
@@ -39,6 +47,9 @@ impl LoadedPlugin {
     pub fn placeholder(&self) -> Self {
         Self {
             auditor: Auditor::new(self.info.name(), &self.info.profile.limits),
+            log: PluginLog::new(self.info.name(), &self.info.profile.limits),
+            budget: None,
+            changes: 0,
             info: self.info.clone(),
             instance: None,
             disabled: None,
@@ -62,17 +73,30 @@ impl LoadedPlugin {
     }
 
     pub fn usage(&self) -> Usage {
-        self.earlier_usage.plus(self.instance.as_ref().map(|it| it.usage()).unwrap_or_default())
+        let present = self.instance.as_ref().map(|it| (it.usage(), it.cpu_time()));
+        let (present, cpu) = present.unwrap_or_default();
+        let mut usage = self.earlier_usage.plus(present, cpu);
+        usage.total_seconds = self.budget.as_ref().map(|budget| budget.spent_seconds());
+        usage
+    }
+
+    /// A count that grows whenever it asks for something that a checkpoint would hold.
+    pub fn changes(&self) -> u64 {
+        self.changes
     }
 
     /// Counts on from what earlier attempts cost.
     pub fn carry_on(&mut self, earlier: Usage) {
         self.earlier_usage = earlier;
+        if let Some(budget) = &mut self.budget {
+            budget.carry_on(earlier.total_seconds.unwrap_or(earlier.seconds));
+        }
     }
 
     /// Takes the place of an earlier version of itself.
-    pub fn succeed(self, earlier: Self) -> Self {
-        Self { earlier_usage: earlier.usage(), auditor: earlier.auditor, ..self }
+    pub fn succeed(mut self, earlier: Self) -> Self {
+        self.carry_on(earlier.usage());
+        Self { auditor: earlier.auditor, ..self }
     }
 
     /// Runs a hook, passes on what it said, and returns what it asked for. `answer` gets those of
@@ -85,18 +109,22 @@ impl LoadedPlugin {
         folder: &mut RunFolder,
         mut answer: impl FnMut(Question) -> Result<Reply, Halt>,
     ) -> Result<Vec<Request>, Halt> {
-        let Self { instance: Some(instance), info, auditor, .. } = self else {
+        let Self { instance: Some(instance), info, auditor, budget, .. } = self else {
             return Ok(Vec::new());
         };
         input.is_resumable = folder.is_resumable();
         let (position, mut asked) = (input.position, 0);
-        let result = instance.call(call, input, &mut |question| {
+        let answerer = &mut |question| {
             asked += 1;
             admit(question, asked, info, |question, listed| {
                 listed.map_or(Ok(()), |listed| auditor.routine(folder, position, listed))?;
                 answer(question)
             })
-        });
+        };
+        let result = match budget {
+            None => instance.call(call, input, answerer),
+            Some(budget) => budget.spend(&mut **instance, |it| it.call(call, input, answerer)),
+        };
         let output = instance.output();
         if output.is_empty() {
             return result.map(|()| Vec::new());
@@ -120,7 +148,10 @@ impl LoadedPlugin {
         folder: &mut RunFolder,
     ) -> Result<Option<Map>, Halt> {
         input.is_resumable = folder.is_resumable();
-        let state = self.instance.as_mut().map(|instance| instance.snapshot(input));
+        let state = self.instance.as_mut().map(|instance| match &mut self.budget {
+            None => instance.snapshot(input),
+            Some(budget) => budget.spend(&mut **instance, |it| it.snapshot(input)),
+        });
         self.pass_on_notes(folder, input.position)?;
         state.transpose()
     }
@@ -151,6 +182,9 @@ impl LoadedPlugin {
             isolated: self.active().is_some_and(|profile| profile.is_isolated),
         };
         folder.audit(position, event)?;
+        if let Some(why) = &self.disabled {
+            self.log.write(folder, position, Severity::Error, &format!("it is disabled: {why}"))?;
+        }
         for FileRead { kind, path, is_refused } in &self.info.profile.reads {
             let (plugin, path) = (self.info.name().into(), path.display().to_string());
             let event = match is_refused {
@@ -169,7 +203,16 @@ impl LoadedPlugin {
         folder: &mut RunFolder,
         position: Position,
     ) -> Result {
+        self.changes += u64::from(!matches!(request, Request::Checkpoint | Request::Track(..)));
+        if let Request::Stop(_) | Request::Abort(_) = request {
+            self.log.write(folder, position, Severity::Info, &format!("it asks to {request}"))?;
+        }
         self.auditor.request(folder, position, request)
+    }
+
+    /// Puts why it has failed in its log. The failure itself matters more than one to write that.
+    pub fn log_failure(&mut self, why: &str, folder: &RunFolder, position: Position) {
+        let _ = self.log.write(folder, position, Severity::Error, why);
     }
 
     /// Lists what has come of a request.
@@ -179,12 +222,22 @@ impl LoadedPlugin {
 
     fn pass_on_notes(&mut self, folder: &mut RunFolder, position: Position) -> Result {
         let Some(instance) = &mut self.instance else { return Ok(()) };
+        let name = self.info.name();
         for note in std::mem::take(&mut instance.output().notes) {
+            if let Note::Message(level, message) = &note {
+                folder.reporter.about(name, *level, message);
+            }
             match note {
-                Note::Message(level, message) => (folder.reporter.report)(level, &message),
+                Note::Message(level, message) | Note::Shown(level, message) => {
+                    let level =
+                        if level == Level::Warning { Severity::Warning } else { Severity::Info };
+                    let text = message.strip_prefix(&format!("[{name}] ")).unwrap_or(&message);
+                    self.log.write(folder, position, level, text)?;
+                }
                 Note::Denial(denied) => {
-                    let plugin = self.info.name().into();
-                    folder.audit(position, Audit::Denial { plugin, denied })?;
+                    let text = format!("it was denied: {denied}");
+                    self.log.write(folder, position, Severity::Warning, &text)?;
+                    folder.audit(position, Audit::Denial { plugin: name.into(), denied })?;
                 }
             }
         }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use callbox_core::config::Grant;
 use callbox_core::plugin::{
-    Call, Input, Media, Question, Reply, Request, WeightsOrigin, check_metric,
+    Call, Input, Media, Profile, Question, Reply, Request, WeightsOrigin, check_metric,
 };
-use callbox_core::{Communicator, Error, Halt, Hook, Map, Name, Reporter, Result, Value};
+use callbox_core::{Communicator, Error, Halt, Hook, Level, Map, Name, Reporter, Result, Value};
 use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{Audit, RunFolder, States};
 
@@ -17,6 +17,8 @@ use crate::progress::Progress;
 use crate::subscriptions::{Common, Subscriptions};
 
 const CHECKPOINT_EVENT: &str = "callbox.checkpoint";
+/// About what a stored metric takes beside its name: the number, and the framing around it.
+const ENTRY_BYTES: u64 = 48;
 
 /// A plugin's place in the config, among those that run on this rank.
 pub type Id = usize;
@@ -106,7 +108,8 @@ impl Plugins {
                 }
             }
             if let Some(why) = disabled {
-                reporter.warn(&format!("{why}; it is disabled until its code or settings change"));
+                let warning = format!("{why}; it is disabled until its code or settings change");
+                reporter.about(info.name(), Level::Warning, &warning);
                 plugin.disable(why);
             }
         }
@@ -199,6 +202,22 @@ impl Plugins {
         Ok(())
     }
 
+    /// What a metric that is added in a hook takes up: in the run's own record of evaluations, and
+    /// in each standard plugin that stores it. A custom plugin pays for its own copy.
+    pub fn bytes_for_metric(&self, name: &str, hook: Hook) -> u64 {
+        let copies = match hook {
+            Hook::IterationEnd => self.count_storing(|it| it.every(Hook::IterationEnd) > 0),
+            _ => 1 + self.loaded.iter().filter(|it| keeps_metrics(it)).count() as u64,
+        };
+        copies * (ENTRY_BYTES + name.len() as u64)
+    }
+
+    /// What a picture or a text takes up in the standard plugins that store it.
+    pub fn bytes_for_media(&self, name: &Name, media: &Media) -> u64 {
+        let copies = self.count_storing(|it| it.declared.events.contains(media.event_name()));
+        copies * (ENTRY_BYTES + (name.as_str().len() + media.size()) as u64)
+    }
+
     /// Has a picture or a text announced once the event at hand is over.
     pub fn show(&mut self, name: &Name, media: &Media) -> Result {
         media.check(&self.input).map_err(Error::Usage)?;
@@ -234,6 +253,10 @@ impl Plugins {
 
     /// Disables a plugin that has failed, if its config says so. Otherwise returns its error.
     pub fn disable(&mut self, id: Id, error: Error, folder: &mut RunFolder) -> Result {
+        // The host's own error may be about the operator's files, and is not for the plugin's log.
+        if matches!(error, Error::Plugin { .. }) {
+            self.loaded[id].log_failure(&error.to_string(), folder, self.input.position);
+        }
         if !self.loaded[id].is_disabled_by(&error) {
             return Err(error);
         }
@@ -242,13 +265,15 @@ impl Plugins {
 
     /// Disables a plugin that the policy no longer allows, whatever its `on_error` says.
     pub fn revoke(&mut self, id: Id, why: String, folder: &mut RunFolder) -> Result {
+        self.loaded[id].log_failure(&why, folder, self.input.position);
         let plugin = Some(self.loaded[id].info().name().into());
         self.switch_off(id, why.clone(), Audit::Failure { plugin, hook: None, error: why }, folder)
     }
 
     fn switch_off(&mut self, id: Id, why: String, line: Audit, folder: &mut RunFolder) -> Result {
         folder.audit(self.input.position, line)?;
-        folder.reporter.warn(&format!("{why}; training goes on without it"));
+        let warning = format!("{why}; training goes on without it");
+        folder.reporter.about(self.loaded[id].info().name(), Level::Warning, &warning);
         folder.note_summary_stale();
         self.loaded[id].disable(why);
         self.count_subscriptions();
@@ -277,6 +302,11 @@ impl Plugins {
         states
     }
 
+    fn count_storing(&self, wants_it: impl Fn(&Profile) -> bool) -> u64 {
+        let active = self.loaded.iter().filter_map(LoadedPlugin::active);
+        active.filter(|it| stores(it) && wants_it(it)).count() as u64
+    }
+
     fn count_subscriptions(&mut self) {
         let active = self.loaded.iter().filter_map(LoadedPlugin::active);
         self.subscriptions = Subscriptions::of(active, self.leaders);
@@ -286,8 +316,11 @@ impl Plugins {
 /// Whether a plugin is a standard one that writes metrics to a file or a tracker.
 fn keeps_metrics(plugin: &LoadedPlugin) -> bool {
     plugin.active().is_some_and(|profile| {
-        profile.is_standard()
+        stores(profile)
             && (profile.every(Hook::EvaluationEnd) > 0 || profile.every(Hook::EpochEnd) > 0)
-            && (profile.has(Grant::Files) || profile.has(Grant::Tracker))
     })
+}
+
+fn stores(plugin: &Profile) -> bool {
+    plugin.is_standard() && (plugin.has(Grant::Files) || plugin.has(Grant::Tracker))
 }

@@ -7,10 +7,11 @@ mod requests;
 use std::sync::Arc;
 use std::time::Instant;
 
-use callbox_core::plugin::{Call, WeightsOrigin};
+use callbox_core::plugin::{Call, Profile, WeightsOrigin};
 use callbox_core::process::Listener;
 use callbox_core::{
-    Best, Command, Deferred, Halt, Hook, Map, Position, Result, Rollback, Stop, Trainer, Value,
+    Best, Command, Deferred, Halt, Hook, Level, Map, Position, Result, Rollback, Stop, Trainer,
+    Value,
 };
 use callbox_store::checkpoint::{Capture, Checkpoints};
 use callbox_store::folder::{Audit, RunFolder, States, Summary};
@@ -277,9 +278,8 @@ impl Training {
         let stop = agreed.deferred.stop.clone();
         if let Some(stop) = stop.and_then(|stop| schedule.progress_mut().set_stop(stop, false)) {
             let (Stop { plugin, reason, epoch, .. }, unit) = (stop, self.setup.epoch_word());
-            self.setup
-                .reporter
-                .progress(&format!("[{plugin}] stopping in {unit} {epoch}: {reason}"));
+            let message = format!("[{plugin}] stopping in {unit} {epoch}: {reason}");
+            self.setup.reporter.about(plugin, Level::Progress, &message);
         }
         self.model.apply(&agreed.deferred.hyperparameters, trainer)
     }
@@ -337,12 +337,51 @@ impl Training {
 
     /// Each plugin's state. A disabled plugin is not asked, and keeps that of its last checkpoint.
     pub fn snapshot(&mut self, schedule: &Schedule) -> Result<States> {
+        self.snapshot_of(|_| true, schedule)
+    }
+
+    /// Gives the plugins `terminate`, after a checkpoint. Returns whether they have changed anything
+    /// on any rank that another checkpoint would hold.
+    pub fn tell_of_preemption(
+        &mut self,
+        schedule: &mut Schedule,
+        trainer: &mut dyn Trainer,
+    ) -> Result<bool> {
+        let changes = |plugins: &Plugins| plugins.all().iter().map(|it| it.changes()).sum::<u64>();
+        let before = changes(&self.plugins);
+        self.dispatch(&[Call::Plain(Hook::Terminate)], &[], None, schedule, trainer)?;
+        self.agree(Moment::Interruption("terminate"), schedule, trainer)?;
+        if !self.folder.is_resumable() {
+            return Ok(false);
+        }
+        // A request for a checkpoint in `terminate` is announced, so those that watch events ran too.
+        let has_run = |it: &Profile| it.every(Hook::Terminate) > 0 || it.every(Hook::Event) > 0;
+        let has_changed = self.snapshot_of(has_run, schedule).map(|states| {
+            let saved = self.checkpointer.checkpoints().newest().map(|newest| &newest.states);
+            let is_saved = |(name, state)| saved.and_then(|saved| saved.get(name)) == Some(state);
+            changes(&self.plugins) != before || !states.iter().all(is_saved)
+        });
+        Ok(self.setup.group.all_gather("terminated", has_changed)?.contains(&true))
+    }
+
+    fn snapshot_of(
+        &mut self,
+        is_wanted: fn(&Profile) -> bool,
+        schedule: &Schedule,
+    ) -> Result<States> {
         self.plugins.begin_event(schedule.progress(), &[], None);
         let mut states = States::new();
         for id in 0..self.plugins.all().len() {
-            let taken = self.plugins.snapshot(id, &mut self.folder);
+            let plugin = Arc::clone(self.plugins.all()[id].info());
+            if !is_wanted(&plugin.profile) {
+                continue;
+            }
+            let name = plugin.name();
+            let taken = self.plugins.snapshot(id, &mut self.folder).and_then(|state| {
+                state.iter().try_for_each(|state| self.outputs.admit_state(name, state))?;
+                Ok(state)
+            });
             let taken = taken.or_else(|halt| self.fail(id, "snapshot", halt).map(|()| None))?;
-            let name = self.plugins.all()[id].info().name();
             let stored = || self.checkpointer.checkpoints().newest()?.states.get(name).cloned();
             states.extend(taken.or_else(stored).map(|state| (name.into(), state)));
         }

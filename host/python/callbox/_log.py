@@ -3,7 +3,8 @@
 import sys
 
 
-def report(is_warning: bool, message: str) -> None:
+def report(is_warning: bool, message: str, plugin: str | None = None) -> None:
+    """`plugin` names the plugin that the message is from or about, as a field of the record."""
     # Keeps the order in a shared terminal, and a signal may be about to end the process.
     try:  # noqa: SIM105
         sys.stdout.flush()
@@ -16,7 +17,7 @@ def report(is_warning: bool, message: str) -> None:
             logger.setLevel(logging.INFO)
         level = logging.WARNING if is_warning else logging.INFO
         if logger.hasHandlers() or not logger.isEnabledFor(level):
-            logger.log(level, "%s", message)
+            logger.log(level, "%s", message, extra={"plugin": plugin})
             return
     label = "warning: " if is_warning else ""
     print(f"callbox: {label}{message}", file=sys.stderr, flush=True)

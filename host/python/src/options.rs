@@ -11,7 +11,9 @@ use pyo3::prelude::*;
 
 pub fn options(py: Python<'_>) -> PyResult<Options> {
     let mut options = for_command(py)?;
-    options.report = Arc::new(report);
+    options.report = Arc::new(|level, message| report(None, level, message));
+    options.report_plugin =
+        Some(Arc::new(|name, level, message| report(Some(name), level, message)));
     options.interrupted = interrupted;
     options.wait = wait;
     Ok(options)
@@ -46,10 +48,11 @@ pub fn config(file: Option<PathBuf>, keys: Map) -> callbox::Result<Config> {
     }
 }
 
-fn report(level: Level, message: &str) {
+fn report(plugin: Option<&str>, level: Level, message: &str) {
     Python::try_attach(|py| {
         let log = || {
-            py.import("callbox._log")?.call_method1("report", (level == Level::Warning, message))
+            py.import("callbox._log")?
+                .call_method1("report", (level == Level::Warning, message, plugin))
         };
         match log() {
             // Raised inside the logger, it must still reach the user's loop.

@@ -89,6 +89,7 @@ impl Buckets for ObjectStores {
         }
         for (folder, url) in &remotes.outputs {
             targets.published.push(PublishedOutputs::open(connect(url)?, format!("{folder}/"))?);
+            published::check_surroundings(url)?;
         }
         let connection =
             Connection { remotes: remotes.clone(), targets, is_behind, sent, tasks: None };

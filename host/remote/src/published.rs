@@ -53,6 +53,21 @@ pub struct PublishedOutputs {
     sent: HashMap<String, (Stamp, Instant)>,
 }
 
+/// Refuses an `output_dir` that lies inside a run's URL. A folder that may not be listed is passed
+/// over, since credentials often reach no further than the `output_dir` itself.
+pub fn check_surroundings(url: &Url) -> Result {
+    for depth in 0..url.path.len() {
+        let above = Url { path: url.path[..depth].into(), ..url.clone() };
+        let commits = Store::connect(&above, Default::default())?.list(in_store::COMMITS);
+        if commits.is_ok_and(|commits| !commits.is_empty()) {
+            return Err(Error::Config(format!(
+                "{url} lies inside another run, {above}; give the plugin an `output_dir` of its own"
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl PublishedOutputs {
     /// Reads what is there, and changes nothing.
     pub fn open(store: Store, prefix: String) -> Result<Self> {

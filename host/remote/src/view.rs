@@ -35,7 +35,8 @@ pub struct Writer {
 }
 
 impl View {
-    pub fn fetch(url: &Url) -> Result<Self> {
+    /// `is_wanted` picks more files to fetch than the host's records, by their paths in the run.
+    pub fn fetch(url: &Url, is_wanted: fn(&Path) -> bool) -> Result<Self> {
         for _ in 0..TRIES {
             let store = Store::connect(url, Default::default())?;
             let sizes = store.sizes(CHUNKS)?;
@@ -48,7 +49,8 @@ impl View {
             let folder = tempfile::tempdir().to("create", &std::env::temp_dir())?;
             let copy = |name: &str| {
                 let size = commits.chunks(name).iter().filter_map(|chunk| sizes.get(chunk)).sum();
-                copy_file(&commits, name.as_ref(), size, folder.path())
+                let is_needed = in_commit().is_record(name.as_ref()) || is_wanted(name.as_ref());
+                copy_file(&commits, name.as_ref(), (!is_needed).then_some(size), folder.path())
             };
             if parallel::map(commits.paths(), copy)?.into_iter().all(|is_whole| is_whole) {
                 return Ok(Self { folder, writer: Writer::parse(commits.writer()) });
@@ -62,11 +64,11 @@ impl View {
     }
 }
 
-/// False if the store no longer has the file.
-fn copy_file(commits: &CommitStore, name: &Path, size: u64, folder: &Path) -> Result<bool> {
+/// False if the store no longer has the file. Given a size, it makes only an empty file of that.
+fn copy_file(commits: &CommitStore, name: &Path, size: Option<u64>, folder: &Path) -> Result<bool> {
     let path = folder.join(name);
     fs::create_dir_all(path.parent().unwrap_or(folder)).to("create", &path)?;
-    if !in_commit().is_record(name) {
+    if let Some(size) = size {
         File::create(&path).and_then(|file| file.set_len(size)).to("create", &path)?;
         return Ok(true);
     }

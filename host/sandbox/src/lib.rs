@@ -2,6 +2,7 @@
 
 mod access;
 mod bounds;
+mod cpu;
 mod fingerprint;
 mod inputs;
 mod process;
@@ -224,11 +225,12 @@ fn set_up(
     step: impl FnOnce(&mut Runner) -> Result<(), Halt>,
 ) -> Result {
     let result = step(runner);
-    runner.output().notes.retain(|note| {
-        let Note::Message(level, message) = note else { return true };
-        (options.report)(*level, message);
-        false
-    });
+    for note in &mut runner.output().notes {
+        if let Note::Message(level, message) = note {
+            options.reporter().about(name, *level, message);
+            *note = Note::Shown(*level, std::mem::take(message));
+        }
+    }
     result.map_err(|halt| match halt {
         Halt::Plugin(Failure::Fault(problem)) => {
             Error::Config(format!("plugin `{name}`: {problem}"))

@@ -100,4 +100,12 @@ impl Plugin for Runner {
     fn usage(&self) -> (Duration, u64) {
         either!(self.usage())
     }
+
+    fn cpu_time(&self) -> Duration {
+        either!(self.cpu_time())
+    }
+
+    fn shorten_timeout(&mut self, timeout: Duration) {
+        either!(self.shorten_timeout(timeout))
+    }
 }

@@ -1,6 +1,7 @@
 //! Looking at runs from outside, with no lock and no plugins.
 
 mod history;
+mod logs;
 mod pace;
 mod places;
 mod status;
@@ -16,6 +17,7 @@ use callbox_store::storage::{JsonLines, Lease, Timed};
 
 use crate::remote::{View, runs_under};
 pub use history::{History, Milestone, MilestoneKind};
+pub use logs::{LogRecord, logs};
 pub use pace::{CheckpointCost, Rate};
 pub use status::{CheckpointInfo, Model, PluginStatus, Status};
 
@@ -67,6 +69,11 @@ struct Source {
 
 impl Source {
     fn open(place: &Path) -> Result<Self> {
+        Self::open_with(place, |_| false)
+    }
+
+    /// Of a run in a bucket, this also fetches the files that `is_wanted` picks by their paths.
+    fn open_with(place: &Path, is_wanted: fn(&Path) -> bool) -> Result<Self> {
         let Some(url) = url_in(place)? else {
             let dir = real_path(place)?;
             if dir.is_file() {
@@ -74,7 +81,7 @@ impl Source {
             }
             return Ok(Self { layout: Layout::new(dir), remote: None });
         };
-        let view = View::fetch(&url)?;
+        let view = View::fetch(&url, is_wanted)?;
         Ok(Self { layout: Layout::new(real_path(view.dir())?), remote: Some((url, view)) })
     }
 

@@ -9,13 +9,13 @@ use std::io::{self, BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use callbox_core::config::{Destination, Limit, Limits, PluginConfig, resolve};
+use callbox_core::config::{Destination, PluginConfig, resolve};
 use callbox_core::paths::real_path;
 use callbox_core::plugin::{Tracker, TrackerCall, TrackerPlace, Trackers};
 use callbox_core::process::random_id;
 use callbox_core::text::printable;
 use callbox_core::{
-    Condition, Error, Halt, IoContext, Options, Policy, Position, Result, Value, found,
+    Condition, Error, Halt, IoContext, Level, Options, Policy, Position, Result, Value, found,
 };
 use callbox_store::folder::Layout;
 use callbox_store::storage::{JsonLines, read_versioned};
@@ -68,7 +68,8 @@ impl Trackers for JournalTrackers {
         for key in service.address_setting.into_iter().chain([KEY_PATH]) {
             if config.settings.contains_key(key) && config.trusted_setting(key).is_none() {
                 let name = &config.name;
-                options.warn(&format!("[{name}] `{key}` has no effect under `with`"));
+                let warning = format!("[{name}] `{key}` has no effect under `with`");
+                options.reporter().about(name, Level::Warning, &warning);
             }
         }
         policy.check_tracker(&service.server(config))?;
@@ -120,11 +121,11 @@ impl Tracker for JournalTracker {
         call: TrackerCall,
         values: &Value,
         Position { epoch, step, .. }: Position,
-        limits: &Limits,
+        admit: &mut dyn FnMut(u64) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
         let line = json!({ "call": call.name(), "epoch": epoch, "step": step, "values": values });
         let line = JsonLines::line(line);
-        limits.check(Limit::Disk, self.journal.len + line.len() as u64)?;
+        admit(self.journal.len + line.len() as u64)?;
         self.journal.append(&line)?;
         if let Some(route) = self.unstarted.take() {
             self.sender = Some(Sender::start(route, warn_of_undelivered)?);
@@ -154,9 +155,9 @@ fn key_path(config: &PluginConfig) -> Result<Option<PathBuf>, String> {
 }
 
 fn warn_of_undelivered(Route { plugin, options, .. }: &Route, problem: &str) {
-    options.warn(&format!(
-        "[{plugin}] {problem}; the data waits in the run folder for `callbox sync`"
-    ));
+    let warning =
+        format!("[{plugin}] {problem}; the data waits in the run folder for `callbox sync`");
+    options.reporter().about(plugin, Level::Warning, &warning);
 }
 
 /// What came of delivering one plugin's journal.

@@ -111,8 +111,8 @@ fn plugin(run: &Run, plugin: &PluginStatus) -> Vec<String> {
     let mut lines = vec![
         format!("{} ({})", plugin.name, plugin.source),
         format!(
-            "  cost: {:.3} s in its hooks, {memory} peak memory, {disk} on disk",
-            plugin.usage.seconds
+            "  cost: {:.3} s in its hooks, {:.3} s of CPU, {memory} peak memory, {disk} on disk",
+            plugin.usage.seconds, plugin.usage.cpu_seconds
         ),
     ];
     let state = shown_state(plugin);

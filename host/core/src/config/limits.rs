@@ -26,6 +26,8 @@ pub enum Limit {
     CompileMemory,
     ModelBytes,
     CheckpointBytes,
+    Checkpoints,
+    TotalTime,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ enum Unit {
 }
 
 /// Each limit with its key, unit and default, in the order of the enum.
-const TABLE: [(Limit, &str, Unit, u64); 16] = [
+const TABLE: [(Limit, &str, Unit, u64); 18] = [
     (Limit::Timeout, "timeout", Unit::Milliseconds, 10_000),
     (Limit::Memory, "memory", Unit::Bytes, 256 * MIB),
     (Limit::Disk, "disk", Unit::Bytes, GIB),
@@ -53,6 +55,8 @@ const TABLE: [(Limit, &str, Unit, u64); 16] = [
     (Limit::CompileMemory, "compile_memory", Unit::Bytes, 4 * GIB),
     (Limit::ModelBytes, "model_bytes", Unit::Bytes, u64::MAX),
     (Limit::CheckpointBytes, "checkpoint_bytes", Unit::Bytes, u64::MAX),
+    (Limit::Checkpoints, "checkpoints", Unit::Count, u64::MAX),
+    (Limit::TotalTime, "total_time", Unit::Milliseconds, u64::MAX),
 ];
 
 impl Limit {

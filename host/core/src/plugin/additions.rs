@@ -79,23 +79,32 @@ impl Media {
         Ok((Name::entry(&path)?, contents))
     }
 
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Image(png) => png.len(),
+            Self::Text(text) => text.len(),
+        }
+    }
+
+    pub fn event_name(&self) -> &'static str {
+        if matches!(self, Self::Image(_)) { IMAGE_EVENT } else { TEXT_EVENT }
+    }
+
     /// The event that tells the other plugins of it.
     pub fn event(&self, name: &Name) -> (String, Value) {
         let mut values = Map::from([("name".into(), name.as_str().into())]);
-        let event = match self {
+        match self {
             Self::Image(png) => {
                 let (width, height) = dimensions(png).unwrap_or_default();
                 values.insert("png".into(), Value::Bytes(png.clone()));
                 values.insert("width".into(), u64::from(width).into());
                 values.insert("height".into(), u64::from(height).into());
-                IMAGE_EVENT
             }
             Self::Text(text) => {
                 values.insert("text".into(), text.as_str().into());
-                TEXT_EVENT
             }
-        };
-        (event.into(), values.into())
+        }
+        (self.event_name().into(), values.into())
     }
 }
 

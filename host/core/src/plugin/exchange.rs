@@ -101,6 +101,8 @@ pub struct Output {
 /// Something to pass on once the plugin has returned.
 pub enum Note {
     Message(Level, String),
+    /// A message from before the run opened. The user has seen it, and the plugin's log has not.
+    Shown(Level, String),
     Denial(String),
 }
 

@@ -44,6 +44,12 @@ pub trait Plugin: Send {
 
     /// The time spent inside the plugin, and its memory, which never shrinks.
     fn usage(&self) -> (Duration, u64);
+
+    /// The processor time that it has used.
+    fn cpu_time(&self) -> Duration;
+
+    /// Has each later call fail as too slow after this time, if that is less than its `timeout`.
+    fn shorten_timeout(&mut self, timeout: Duration);
 }
 
 /// Starts the plugins that a config names.

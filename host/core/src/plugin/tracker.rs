@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Limits, PluginConfig};
+use crate::config::PluginConfig;
 use crate::{Halt, Options, Policy, Position, Result, Value};
 
 /// A function of the `tracker` interface.
@@ -32,13 +32,13 @@ impl TrackerCall {
 /// really happened, so a resume does not roll them back. A tracker that is dropped goes on
 /// delivering, unwatched.
 pub trait Tracker: Send {
-    /// The journal counts against the plugin's `disk` limit.
+    /// `admit` is given the size that the journal would have, and may refuse it.
     fn append(
         &mut self,
         call: TrackerCall,
         values: &Value,
         position: Position,
-        limits: &Limits,
+        admit: &mut dyn FnMut(u64) -> Result<(), Halt>,
     ) -> Result<(), Halt>;
 
     /// Makes the calls so far durable.

@@ -114,9 +114,13 @@ fn route(
         }
         Request::ReportBest(best) => outputs.report_best(name, best.as_ref(), position)?,
         Request::Metric(metric, value) => {
+            let bytes = plugins.bytes_for_metric(metric, hook);
+            outputs.folder_of(name).charge_elsewhere(|it| it.added += bytes)?;
             plugins.add_metric(id, hook, (metric, *value), &setup.reporter)?
         }
         Request::Show(label, media) => {
+            let bytes = plugins.bytes_for_media(label, media);
+            outputs.folder_of(name).charge_elsewhere(|it| it.added += bytes)?;
             plugins.show(label, media)?;
             if plugin.has(Grant::Files) {
                 let (file, contents) = media.file(label, position).map_err(Error::Usage)?;

@@ -164,6 +164,12 @@ impl Plugin for Instance {
         &mut self.output
     }
 
+    fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn shorten_timeout(&mut self, _: Duration) {}
+
     fn usage(&self) -> (Duration, u64) {
         (Duration::ZERO, 0)
     }

@@ -141,7 +141,7 @@ impl Parent {
         let output = guest.output();
         for note in output.notes.drain(..) {
             pipe.put(&match note {
-                Note::Message(level, text) => {
+                Note::Message(level, text) | Note::Shown(level, text) => {
                     Report::Message { is_warning: level == Level::Warning, text }
                 }
                 Note::Denial(denied) => Report::Denial(denied),

@@ -27,6 +27,8 @@ pub struct Isolated {
     inputs: Box<dyn Inputs>,
     folder: Option<Box<dyn View>>,
     output: Output,
+    /// When the parent ends an order, if that is sooner than the `timeout` would have it.
+    cutoff: Duration,
     busy: Duration,
     memory: u64,
 }
@@ -55,6 +57,7 @@ impl Isolated {
             inputs,
             folder: None,
             output: Output::default(),
+            cutoff: Duration::MAX,
             busy: Duration::ZERO,
             memory: 0,
         }
@@ -124,6 +127,14 @@ impl Isolated {
         (self.busy, self.memory)
     }
 
+    pub fn cpu_time(&self) -> Duration {
+        self.link.cpu_time()
+    }
+
+    pub fn shorten_timeout(&mut self, timeout: Duration) {
+        self.cutoff = timeout;
+    }
+
     fn declare(&mut self, order: Order) -> Result<(), Halt> {
         self.link.put(&order);
         self.carry_out(order, &mut ())?;
@@ -147,7 +158,8 @@ impl Isolated {
     /// Sends an order that has been put, and serves the child until it is done.
     fn carry_out(&mut self, order: Order, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         let timeout = Duration::from_millis(self.limits[Limit::Timeout]);
-        self.link.begin(timeout + if matches!(order, Order::Start) { STARTING } else { GRACE });
+        let allowed = timeout + if matches!(order, Order::Start) { STARTING } else { GRACE };
+        self.link.begin(allowed.min(self.cutoff));
         self.checks.begin(order);
         self.link.flush()?;
         let outcome = self.serve(answerer).unwrap_or_else(|halt| Err(self.link.kill(halt)));

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use callbox_core::Options;
 use callbox_core::process::{ForkGuard, block_signals};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::messages::PARENT_VARIABLE;
+use crate::cpu;
 
 pub const REMEDY: &str = "put the `callbox` command of this same build on the PATH, \
                           or set CALLBOX_SANDBOX to its path";
@@ -25,6 +27,8 @@ pub struct Process {
     /// Its standard error, which is read only once it has ended.
     errors: PipeReader,
     fork_guard: ForkGuard,
+    /// The processor time that it had used when it was ended.
+    final_cpu: Option<Duration>,
 }
 
 /// The program that a child runs, and its first arguments.
@@ -68,7 +72,7 @@ impl Process {
         command.env_clear().env(PARENT_VARIABLE, std::process::id().to_string());
         command.envs(std::env::var_os(LOADER_VARIABLE).map(|path| (LOADER_VARIABLE, path)));
         command.stdin(input).stdout(output).stderr(their_errors);
-        Ok(Self { child: spawn(command)?, errors, fork_guard: ForkGuard::here() })
+        Ok(Self { child: spawn(command)?, errors, fork_guard: ForkGuard::here(), final_cpu: None })
     }
 
     /// False in a fork of the process that started it.
@@ -76,8 +80,13 @@ impl Process {
         self.fork_guard.is_same_process()
     }
 
+    pub fn cpu_time(&self) -> Duration {
+        self.final_cpu.or_else(|| cpu::of_process(self.child.id())).unwrap_or_default()
+    }
+
     /// Kills it unless it has ended. `None` if the trainer's own code has collected its status.
     pub fn end(&mut self) -> Option<ExitStatus> {
+        self.final_cpu = Some(self.cpu_time());
         // Once it has been collected, its number may belong to another process.
         if self.child.try_wait().ok()?.is_none() {
             self.child.kill().ok()?;

@@ -94,6 +94,10 @@ impl Link {
         self.pipe.stream().spent()
     }
 
+    pub fn cpu_time(&self) -> Duration {
+        self.process.as_ref().map(Process::cpu_time).unwrap_or_default()
+    }
+
     pub fn put(&mut self, message: &(impl Serialize + ?Sized)) {
         self.pipe.put(message);
     }

@@ -17,6 +17,7 @@ use super::engine::{engine, ticker};
 use super::packed::pack;
 use super::{Setup, asking, data, interface, stack};
 use crate::access::Access;
+use crate::cpu;
 use crate::inputs::Inputs;
 
 pub struct Guest {
@@ -34,6 +35,7 @@ enum HookExport {
 struct Sandbox {
     store: Store<Context>,
     busy: Duration,
+    cpu: Duration,
     _ticker: Arc<Periodic>,
 }
 
@@ -55,7 +57,8 @@ impl Guest {
             store.data().meter.check()?;
             Ok(UpdateDeadline::Continue(1))
         });
-        let mut sandbox = Sandbox { store, busy: Duration::ZERO, _ticker: ticker()? };
+        let mut sandbox =
+            Sandbox { store, busy: Duration::ZERO, cpu: Duration::ZERO, _ticker: ticker()? };
         let instance = sandbox.enter(Phase::Describe, &mut (), |store| prepared.instantiate(store));
         Ok(Self { instance: instance?, sandbox, hooks: Default::default() })
     }
@@ -115,6 +118,14 @@ impl Guest {
     /// The time spent inside it, and its memory, which never shrinks.
     pub fn usage(&self) -> (Duration, u64) {
         (self.sandbox.busy, self.context().meter.bytes)
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.sandbox.cpu
+    }
+
+    pub fn shorten_timeout(&mut self, timeout: Duration) {
+        self.context_mut().meter.shorten_timeout(timeout);
     }
 
     #[inline]
@@ -246,16 +257,21 @@ impl Sandbox {
         context.console.begin_call();
         // Reading the clock would be a tenth of an iteration hook. Ticks add up to the same.
         let is_frequent = matches!(context.hook, Hook::IterationBegin | Hook::IterationEnd);
-        let started = (phase != Phase::Hook || !is_frequent).then(Instant::now);
+        let started =
+            (phase != Phase::Hook || !is_frequent).then(|| (Instant::now(), cpu::of_this_thread()));
         self.store.set_epoch_deadline(1);
 
         let result =
             stack::with_room(answerer, |answerer| asking::lend(&mut self.store, answerer, call))?;
 
         let context = self.store.data_mut();
-        let clocked = started.map(|start| start.elapsed().saturating_sub(context.asking.waited));
-        if let Some(time) = clocked.or(context.meter.ticked()) {
+        if let Some((start, cpu)) = started {
+            self.busy += start.elapsed().saturating_sub(context.asking.waited);
+            self.cpu += cpu::of_this_thread().saturating_sub(cpu + context.asking.waited);
+            context.meter.slept.take();
+        } else if let Some(time) = context.meter.ticked() {
             self.busy += time;
+            self.cpu += time.saturating_sub(context.meter.slept.take());
         }
         match result.and_then(|value| context.end_call().map(|()| value)) {
             // Its last act may have been a slow host call.

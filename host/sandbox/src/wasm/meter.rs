@@ -1,5 +1,6 @@
 //! A guest's time and memory.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use callbox_core::config::{Limit, Limits};
@@ -17,18 +18,25 @@ pub struct Meter {
     pub bytes: u64,
     allowed_ticks: u64,
     started: u64,
+    /// How long the guest has slept since this was last taken.
+    pub slept: Cell<Duration>,
     interrupted: fn() -> bool,
 }
 
 impl Meter {
     pub fn new(limits: Limits, interrupted: fn() -> bool) -> Self {
         let allowed_ticks = limits[Limit::Timeout].div_ceil(TICK.as_millis() as u64);
-        Self { limits, bytes: 0, allowed_ticks, started: 0, interrupted }
+        Self { limits, bytes: 0, allowed_ticks, started: 0, slept: Cell::default(), interrupted }
     }
 
     #[inline]
     pub fn start(&mut self) {
         self.started = ticks();
+    }
+
+    pub fn shorten_timeout(&mut self, timeout: Duration) {
+        let ticks = timeout.as_nanos().div_ceil(TICK.as_nanos());
+        self.allowed_ticks = self.allowed_ticks.min(ticks as u64);
     }
 
     /// Leaves some ticks out of this call's time.
@@ -62,6 +70,7 @@ impl Meter {
     /// Waits a little of `wanted`. Nothing interrupts a host call, so waits come in short pieces.
     pub fn nap(&self, wanted: Duration) -> Result<(), Halt> {
         std::thread::sleep(wanted.min(TICK));
+        self.slept.set(self.slept.get() + wanted.min(TICK));
         self.check()
     }
 

@@ -127,6 +127,15 @@ impl Layout {
         numbered(&self.host().join(CHECKPOINTS), "")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.host().join("logs")
+    }
+
+    /// The older and the newer half of a plugin's log.
+    pub fn log(&self, plugin: &str) -> [PathBuf; 2] {
+        [".older", ""].map(|half| self.logs().join(format!("{plugin}{half}.jsonl")))
+    }
+
     pub fn trackers(&self) -> PathBuf {
         self.host().join(TRACKERS)
     }
@@ -171,16 +180,18 @@ impl Layout {
 
     /// The subfolders that ranks have made.
     pub fn rank_folders(&self) -> Result<Vec<PathBuf>> {
-        let is_rank = |slot: &Slot| {
-            let number = slot.name().to_str().and_then(|name| name.strip_prefix(RANK));
-            number.is_some_and(|number| number.parse::<u32>().is_ok())
-        };
-        Ok(Slot::at(&self.0)?
-            .children()?
-            .into_iter()
-            .filter(is_rank)
-            .map(|slot| slot.path)
-            .collect())
+        let children = Slot::at(&self.0)?.children()?.into_iter().map(|slot| slot.path);
+        Ok(children.filter(|path| self.is_rank_folder(path)).collect())
+    }
+
+    pub fn is_rank_folder(&self, path: &Path) -> bool {
+        let name = path.strip_prefix(&self.0).ok().and_then(Path::to_str);
+        name.and_then(|name| name.strip_prefix(RANK)).is_some_and(|it| it.parse::<u32>().is_ok())
+    }
+
+    /// Whether a path is a plugin's log, on any rank.
+    pub fn is_log(path: &Path) -> bool {
+        path.parent().is_some_and(|parent| parent.ends_with(Self::new(PathBuf::new()).logs()))
     }
 
     /// A run folder for a run that is moved aside.

@@ -131,8 +131,21 @@ pub struct PluginRecord {
     /// The best evaluation that it has reported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub best: Option<Best>,
+    /// What its metrics, pictures and texts take up outside its folder.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub added_bytes: u64,
+    /// What its state counts for against its `disk`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub state_bytes: u64,
+    /// What it has spent of its `total_time`, if it has that limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_seconds: Option<f64>,
     /// Why it was disabled, if it was.
     pub disabled: Option<String>,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 /// Where a log ended at a checkpoint.

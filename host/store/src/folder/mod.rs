@@ -8,6 +8,8 @@ mod layout;
 mod ledger;
 mod manifest;
 mod metrics;
+pub mod neighbours;
+mod plugin_log;
 mod stage;
 mod summary;
 
@@ -27,6 +29,7 @@ pub use manifest::{
     States,
 };
 pub use metrics::Evaluation;
+pub use plugin_log::{LogLine, PluginLog, Severity};
 pub use stage::keep_stage;
 pub use summary::{PluginSummary, Summary};
 

@@ -111,6 +111,10 @@ impl JournalledFolder {
         Ok(ends)
     }
 
+    pub fn quota(&mut self) -> &mut Quota {
+        &mut self.quota
+    }
+
     pub fn set_limits(&mut self, limits: Limits) {
         self.quota.limits = limits;
     }

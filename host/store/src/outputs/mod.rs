@@ -14,4 +14,5 @@ pub use auditor::Auditor;
 pub(crate) use foreign::Foreign;
 pub use models::Contents;
 pub use plugin_folder::{PluginFolder, roll_back_all};
+pub use quota::Elsewhere;
 pub(crate) use rollback::{Rollback, Treatment};

@@ -8,6 +8,7 @@ use callbox_core::{Error, Form, Halt, Name, Position, Result};
 
 use super::journalled::JournalledFolder;
 use super::models::{Contents, SavedModels};
+use super::quota::Elsewhere;
 use super::rollback::{Rollback, Treatment, keep_edited};
 use crate::checkpoint::Staging;
 use crate::folder::{Manifest, PluginRecord, PluginSummary, RunFolder, Summary};
@@ -41,6 +42,14 @@ impl PluginFolder {
         run: &mut RunFolder,
     ) -> Result<(), Halt> {
         self.files.apply(run, name, request)
+    }
+
+    /// Counts something that the host keeps for the plugin outside its folder against its `disk`.
+    pub fn charge_elsewhere(&mut self, change: impl FnOnce(&mut Elsewhere)) -> Result<(), Halt> {
+        let quota = self.files.quota();
+        let mut elsewhere = quota.elsewhere;
+        change(&mut elsewhere);
+        quota.set_elsewhere(elsewhere, self.keeps_models_apart)
     }
 
     /// The path of the model that a request is about, unless the request is refused.
@@ -87,6 +96,8 @@ impl PluginFolder {
             folder: self.files.folder().stored(run.layout.dir()),
             logs,
             files: Some(self.files.record()),
+            added_bytes: self.files.quota().elsewhere.added,
+            state_bytes: self.files.quota().elsewhere.state,
             models: self.models.record(),
             ..PluginRecord::default()
         })
@@ -146,7 +157,11 @@ impl PluginFolder {
         self.models.roll_back(models, additions);
         let mut records = manifest.iter().flat_map(|manifest| manifest.plugins.values());
         match records.find(|record| record.folder.is(self.files.folder(), run.layout.dir())) {
-            Some(record) => self.files.roll_back(record, &run.reporter),
+            Some(record) => {
+                let Elsewhere { added, state, .. } = &mut self.files.quota().elsewhere;
+                (*added, *state) = (record.added_bytes, record.state_bytes);
+                self.files.roll_back(record, &run.reporter)
+            }
             None => Ok(()),
         }
     }

@@ -5,8 +5,19 @@ use callbox_core::{Halt, Name, Result};
 
 use crate::storage::Folder;
 
+/// The bytes that the host keeps for a plugin outside its folder.
+#[derive(Clone, Copy, Default)]
+pub struct Elsewhere {
+    /// Every copy of the metrics, pictures and texts that it has added.
+    pub added: u64,
+    pub tracker_journal: u64,
+    /// Its latest state.
+    pub state: u64,
+}
+
 pub struct Quota {
     pub limits: Limits,
+    pub elsewhere: Elsewhere,
     folder: Folder,
     /// Measured from the disk when it is first needed, so that it counts across resumes.
     used: Option<Used>,
@@ -20,7 +31,17 @@ struct Used {
 
 impl Quota {
     pub fn new(folder: Folder, limits: Limits) -> Self {
-        Self { limits, folder, used: None }
+        Self { limits, elsewhere: Elsewhere::default(), folder, used: None }
+    }
+
+    /// Takes on a change to what is kept elsewhere, if there is room. The folder of a plugin that
+    /// `has_files` counts too. That of another holds only models.
+    pub fn set_elsewhere(&mut self, elsewhere: Elsewhere, has_files: bool) -> Result<(), Halt> {
+        let is_limited = self.limits[Limit::Disk] < u64::MAX && elsewhere.total() > 0;
+        let files = if has_files && is_limited { self.used()?.bytes } else { 0 };
+        self.limits.check(Limit::Disk, files + elsewhere.total())?;
+        self.elsewhere = elsewhere;
+        Ok(())
     }
 
     pub fn charge(&mut self, bytes: u64, entries: u64) -> Result<(), Halt> {
@@ -28,7 +49,7 @@ impl Quota {
         used.bytes += bytes;
         used.entries += entries;
         let Used { bytes, entries } = *used;
-        self.limits.check(Limit::Disk, bytes)?;
+        self.limits.check(Limit::Disk, bytes + self.elsewhere.total())?;
         Ok(self.limits.check(Limit::Files, entries)?)
     }
 
@@ -71,6 +92,12 @@ impl Quota {
     fn measure(&self, name: &Name) -> Result<Used> {
         let Some(slot) = self.folder.find(name)? else { return Ok(Used::default()) };
         slot.measure().map(|(bytes, entries)| Used { bytes, entries })
+    }
+}
+
+impl Elsewhere {
+    fn total(self) -> u64 {
+        self.added + self.tracker_journal + self.state
     }
 }
 
