@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ import wit_host
 from callbox_plugin import _clocks, _host, _open_files
 from callbox_plugin._data import array
 from callbox_plugin._driver import Driver, SettingError, attempt
+from callbox_plugin._handles import libraries
 from callbox_plugin._plugin import HOOKS
 from callbox_plugin._state import StateError
 
@@ -31,6 +33,7 @@ runners: dict[str, Callable[..., None]] = {}
 def load() -> None:
     global driver
     console.connect()
+    sys.meta_path.append(libraries.Finder())
     stdlib.explain_missing_modules()
     numpy_setup.reseed()
     local_time.use([local_time.Period(*each) for each in script.time_zone()])

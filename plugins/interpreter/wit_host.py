@@ -20,6 +20,7 @@ from componentize_py_types import Err
 from wit_world.imports import types
 
 from callbox_plugin._data import CODES, array
+from callbox_plugin._handles import wire
 from callbox_plugin._host import NOTHING
 
 _ERRORS = {types.Error_Denied: PermissionError, types.Error_Invalid: ValueError}
@@ -30,6 +31,10 @@ def functions() -> dict[str, Callable[..., Any]]:
     found = {}
     for interface in pkgutil.iter_modules(wit_world.imports.__path__):
         module = importlib.import_module(f"wit_world.imports.{interface.name}")
+        if interface.name == "handles":
+            # These are too frequent for a layer in between, so the SDK calls the bindings itself.
+            wire.connect(module)
+            continue
         for name, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__:
                 found[f"{interface.name}.{name}".replace("_", "-")] = _bind(function)

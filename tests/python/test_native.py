@@ -187,13 +187,13 @@ def test_a_metric_of_another_framework_gets_a_warning(dir, use, caplog):
 
 
 def test_inspect_says_whether_a_callback_can_run(tmp_path, use):
-    use(STOPPERS + "    class Bad(ForLightning):\n        weights = torch.ones(2)\n")
+    use(STOPPERS + "    class Bad(ForLightning):\n        weights = torch.load('a.pt')\n")
     described = json.loads(cli("inspect", "train.py:ForXGBoost", "--json", cwd=tmp_path))
     assert "for XGBoost that can run as it is, with after_iteration" in described["about"]
     assert described["grants"] == ["stop"]
     command = [CALLBOX, "inspect", "train.py:Bad"]
     refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert refused.returncode and "line 34: `torch.ones` is not offered" in refused.stderr
+    assert refused.returncode and "line 34: `torch.load` is not offered" in refused.stderr
 
 
 @pytest.mark.slow

@@ -103,6 +103,27 @@ def test_lightning(train, tmp_path, variant):
 
 
 @under("lightning")
+def test_lightning_on_the_real_objects(train, tmp_path):
+    callbacks = {name: {} for name in ("Gradients", "Average", "Keeper", "Stopper", "Schedule")}
+    file = FILES / "real_lightning.py"
+    outside, killed = compare(train, tmp_path, callbacks, [7], file, epochs=5)
+    assert outside.prints[0] == "checking True False" and "stops in epoch 3" in outside.prints
+    assert len([name for name in outside.files() if name.endswith(".ckpt")]) == 2
+    assert isinstance(callbox.read(killed.dir).state()["Stopper"]["best_score"], float)
+
+
+@under("transformers")
+def test_transformers_on_the_real_objects(train, tmp_path):
+    callbacks = {"Scores": {}, "Note": {}, "Patient": {}, "Bar": {}}
+    but = ("rng_state.pth", "callbox.json")
+    file = FILES / "real_transformers.py"
+    outside, killed = compare(train, tmp_path, callbacks, [6], file, but=but, epochs=4)
+    assert "checkpoint-7/note.json" in outside.files()
+    assert "checkpoint-7/optimizer.pt" not in outside.files()
+    assert any(re.search(r"\[Bar\] .*16/16", line) for line in killed.said)
+
+
+@under("lightning")
 @pytest.mark.slow
 def test_a_callback_on_rank_0_stops_every_rank(train, tmp_path):
     callbacks = {"Patience": {"last_epoch": 1}}

@@ -144,15 +144,6 @@ def test_the_grants_that_the_source_shows(framework, body, grants):
         ("keras", "from my_project import score", "`my_project`", "sandbox.packages"),
         ("keras", "import os; os.environ.get('RATE')", "`os.environ.get`", "argument"),
         ("lightning", "torch.save(1, 'a')", "`torch.save`", "trainer.save_checkpoint"),
-        ("lightning", "x, y = batch", "`batch`", "self.model.validation"),
-        ("lightning", "trainer.logger.log_metrics({})", "`trainer.logger`", "pl_module.log"),
-        ("lightning", "[p.grad for p in module.parameters()]", "`parameter.grad`", "gradient_"),
-        ("lightning", "trainer.callback_metrics['a'] = 1", "changing `trainer.", "pl_module.log"),
-        ("lightning", "trainer.optimizers[0].param_groups[0]['lr'] = 1", "changing `p", "hyperp"),
-        ("transformers", "control.should_evaluate = True", "setting `control.", "eval_steps"),
-        ("transformers", "args.learning_rate = 1", "setting `args.learning_rate`", "setting"),
-        ("transformers", "[b for b in kwargs['eval_dataloader']]", "`eval_dataloader`", "predict"),
-        ("transformers", "open('checkpoint-1/a', 'w')", "the folder of the Trainer's", "own"),
         ("xgboost", "model.set_attr(best_score=1)", "`model.set_attr`", "model.best_score"),
         ("lightgbm", "env.model.predict(1)", "`env.model.predict`", "self.model.predict"),
     ],
@@ -163,14 +154,33 @@ def test_what_is_not_offered_gets_its_line_and_the_portable_way(framework, body,
     assert instead in message.partition("is not offered in the sandbox; ")[2]
 
 
+@pytest.mark.parametrize(
+    ("framework", "body", "what", "instead"),
+    [
+        ("lightning", "x, y = batch", "`batch`", "self.model.validation"),
+        ("lightning", "trainer.logger.log_metrics({})", "`trainer.logger`", "pl_module.log"),
+        ("lightning", "[p.grad for p in module.parameters()]", "`parameter.grad`", "gradient_"),
+        ("lightning", "trainer.callback_metrics['a'] = 1", "changing `trainer.", "pl_module.log"),
+        ("lightning", "trainer.optimizers[0].param_groups[0]['lr'] = 1", "changing `p", "hyperp"),
+        ("transformers", "control.should_evaluate = True", "setting `control.", "eval_steps"),
+        ("transformers", "args.learning_rate = 1", "setting `args.learning_rate`", "setting"),
+        ("transformers", "[b for b in kwargs['eval_dataloader']]", "`eval_dataloader`", "predict"),
+        ("transformers", "open('checkpoint-1/a', 'w')", "the folder of the Trainer's", "there"),
+    ],
+)
+def test_what_needs_the_real_object_is_refused_only_elsewhere(framework, body, what, instead):
+    ((line, text), *_) = load(with_hook(framework, body))._source.found.problems_elsewhere
+    assert line == 4 and text.startswith(f"under another framework, {what}") and instead in text
+
+
 def test_an_argument_is_followed_into_a_helper_and_an_attribute():
     rest = """    def keep(self, it):
         self.kept = it
     def on_train_start(self, *_):
         self.kept.datamodule
 """
-    message = refusal(with_hook("lightning", "self.keep(trainer)", rest))
-    assert message.startswith("train.py, line 8: `trainer.datamodule` is not offered")
+    found = load(with_hook("lightning", "self.keep(trainer)", rest))._source.found
+    assert found.real_uses == {(8, "trainer", "datamodule", False)}
 
 
 @pytest.mark.parametrize(

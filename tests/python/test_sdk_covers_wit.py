@@ -43,5 +43,7 @@ def test_every_function_of_the_host_is_offered():
     }
     sdk = "".join(file.read_text() for file in ROOT.glob("host/python/callbox_plugin/_*.py"))
     used = set(re.findall(r'(?:call\(|ask\(|functions\[)\s*"([\w.-]+)"', sdk))
+    handles = "".join(f.read_text() for f in ROOT.glob("host/python/callbox_plugin/_handles/*.py"))
+    used |= {f"handles.{name}" for name in re.findall(r'(?:wit\.|ask\(")([a-z]+)[("]', handles)}
     assert len(imported) > 50
     assert imported - used == set(NOT_FOR_PYTHON)

@@ -73,6 +73,14 @@ pub use reader::{
 pub use run::Run;
 pub use tracker::{Delivery, sync};
 
+/// What the Python package needs in order to lend plugins its objects.
+#[doc(hidden)]
+pub mod lending {
+    pub use callbox_core::Halt;
+    pub use callbox_core::config::{Limit, Limits};
+    pub use callbox_core::plugin::{Handles, Holder, Note, Objects};
+}
+
 /// TFRecord files outside a run: write Arrow data through the `tfrecord` plugin, and read it back.
 pub mod tfrecord {
     pub use callbox_records::Reader;

@@ -73,6 +73,7 @@ const SDK: Files = &sdk![
     "src/value.rs",
     "wit/basics.wit",
     "wit/capabilities.wit",
+    "wit/handles.wit",
     "wit/hooks.wit",
     "wit/types.wit",
     "wit/world.wit"

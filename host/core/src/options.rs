@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::Table;
+use crate::plugin::Objects;
 use crate::reporter::PluginReport;
 use crate::{Decision, Group, Level, Map, Policy, Report, Reporter, Result};
 
@@ -81,6 +82,9 @@ pub struct Options {
     /// that calls `serve_if_sandbox`. `CALLBOX_SANDBOX` overrides it. The default is the
     /// `callbox` command, beside this program or library or on the `PATH`.
     pub sandbox_command: Vec<OsString>,
+    /// What plugins reach through handles. Only the Python package has any.
+    #[doc(hidden)]
+    pub objects: Option<Arc<dyn Objects>>,
 }
 
 impl Default for Options {
@@ -115,6 +119,7 @@ impl Default for Options {
             python: None,
             python_sdk: None,
             sandbox_command: Vec::new(),
+            objects: None,
         }
     }
 }

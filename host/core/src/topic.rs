@@ -28,6 +28,9 @@ pub enum Topic {
     /// grant, so an answer must hold no secret and no data. One whose name starts with
     /// `hyperparameters.` needs that grant, and may hold the user's own settings.
     Fact,
+    /// A use of a handle. It goes to `Options::objects`, and never to the trainer.
+    #[doc(hidden)]
+    Handles,
 }
 
 impl Topic {
@@ -41,6 +44,7 @@ impl Topic {
             Self::WeightValues => "weight_values",
             Self::GradientNorms => "gradient_norms",
             Self::Fact => "fact",
+            Self::Handles => "handles",
         }
     }
 
@@ -55,6 +59,7 @@ impl Topic {
             Self::WeightValues => "the values of weights",
             Self::GradientNorms => "gradient norms",
             Self::Fact => "facts",
+            Self::Handles => "handles",
         }
     }
 
@@ -67,7 +72,7 @@ impl Topic {
             Self::Validation => &[Grant::Samples],
             Self::Weights => &[Grant::Data, Grant::Weights],
             Self::WeightValues | Self::GradientNorms => &[Grant::Data],
-            Self::Fact => &[],
+            Self::Fact | Self::Handles => &[],
         }
     }
 }

@@ -234,6 +234,9 @@ impl LoadedPlugin {
                     let text = message.strip_prefix(&format!("[{name}] ")).unwrap_or(&message);
                     self.log.write(folder, position, level, text)?;
                 }
+                Note::Use(member) => {
+                    self.auditor.routine(folder, position, format!("use {member}"))?
+                }
                 Note::Denial(denied) => {
                     let text = format!("it was denied: {denied}");
                     self.log.write(folder, position, Severity::Warning, &text)?;

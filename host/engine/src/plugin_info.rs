@@ -29,9 +29,22 @@ impl PluginInfo {
         self.has(Grant::Files) || self.has(Grant::Models)
     }
 
+    /// Whether it can change the trainer through a handle, which is no request.
+    #[inline]
+    pub fn can_change_in_place(&self) -> bool {
+        let changing = Grant::Weights | Grant::Attributes | Grant::Hyperparameters;
+        !self.profile.is_standard() && !self.profile.declared.granted.is_disjoint(changing)
+    }
+
     /// Whether it can change what the trainer computes.
     pub fn can_steer(&self) -> bool {
-        let steering = [Grant::Hyperparameters, Grant::Models, Grant::Weights, Grant::Calls];
+        let steering = [
+            Grant::Hyperparameters,
+            Grant::Models,
+            Grant::Weights,
+            Grant::Calls,
+            Grant::Attributes,
+        ];
         steering.into_iter().any(|grant| self.has(grant))
     }
 }

@@ -75,6 +75,8 @@ def relayed(hooks: Iterable[str]) -> Callable[[Kind], Kind]:
     def with_relay(name: str, own: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(own)
         def hook(self: Any, *arguments: object, **keywords: object) -> None:
+            if self._attempt is not None and self._attempt.is_in_plugin:
+                return
             if self._relay and self.run.wants_events:
                 self._relay.announce(name, *arguments, **keywords)
             own(self, *arguments, **keywords)

@@ -7,6 +7,7 @@ import sys
 
 from ._arrays import from_host, to_host
 from ._errors import ConfigError, UsageError
+from ._handles.offer import Offer
 from ._portable import Portable
 from ._trainer import find_method
 
@@ -24,8 +25,8 @@ add_metrics fact save_as"""
 class Exposed(Portable):
     """What `expose` returns."""
 
-    def __init__(self, methods: dict[str, Callable[..., object]]) -> None:
-        self.methods = methods
+    def __init__(self, owner: object, methods: dict[str, Callable[..., object]]) -> None:
+        self.owner, self.methods = owner, methods
 
 
 def expose(thing: object, *methods: str) -> Exposed:
@@ -35,7 +36,7 @@ def expose(thing: object, *methods: str) -> Exposed:
             raise ConfigError(f"a {type(thing).__name__} has no method `{name}` to expose")
     if not methods:
         raise ConfigError('`expose` needs the names of the methods, as in expose(client, "send")')
-    return Exposed({name: getattr(thing, name) for name in methods})
+    return Exposed(thing, {name: getattr(thing, name) for name in methods})
 
 
 class FunctionError(Exception):
@@ -57,6 +58,9 @@ class Answers:
         found = ((name, find_method(answerer, name)) for name in _ANSWERING.split())
         self._methods = {name: method for name, method in found if method}
         self._functions: dict[str, Callable[..., object]] = {}
+        self.offer = Offer(
+            find_method(answerer, "real_objects"), find_method(answerer, "note_write")
+        )
 
     def __call__(self, topic: str, argument: Any) -> object:
         if topic == "call":
@@ -100,6 +104,9 @@ class Answers:
             ".wasm"
         )
 
+        entry = self._take_exposed(plugin, entry)
+        may_compute = "compute" in _grants_in(entry)
+
         def convert(value: Any, place: str, depth: int) -> object:
             if depth > 32:
                 return value  # The host refuses it.
@@ -111,6 +118,9 @@ class Answers:
                 }
             if isinstance(value, list | tuple):
                 return [convert(each, f"{place}.{at}", depth + 1) for at, each in enumerate(value)]
+            if is_python and _is_lent(value, may_compute):
+                self.offer.hand(plugin, place, value)
+                return {"$object": place}
             if callable(value) and not isinstance(value, type):
                 self._functions[place] = value
                 return {"$function": place}
@@ -122,6 +132,21 @@ class Answers:
                 f"plugin `{plugin}`: `with` holds only plain values; give a function beside `use`"
             )
         return settings
+
+    def _take_exposed(self, plugin: str, entry: dict[str, Any]) -> dict[str, Any]:
+        """`sandbox.expose` lists the user's own methods that a plugin may call on a handle."""
+        sandbox = entry.get("sandbox")
+        if not isinstance(sandbox, dict) or "expose" not in sandbox:
+            return entry
+        sandbox = {**sandbox, "grant": [*_grants_in(entry), "calls"]}
+        listed = sandbox.pop("expose")
+        for each in listed if isinstance(listed, list | tuple) else [listed]:
+            if not isinstance(each, Exposed):
+                raise ConfigError(
+                    f"plugin `{plugin}`: `sandbox.expose` takes `callbox.expose(...)`"
+                )
+            self.offer.expose(plugin, each.owner, each.methods)
+        return {**entry, "sandbox": sandbox}
 
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> object:
         if name not in self._functions:
@@ -169,6 +194,22 @@ class Answers:
 
 class Unsupported(Exception):
     """The trainer lacks the method."""
+
+
+def _grants_in(entry: dict[str, Any]) -> list[object]:
+    sandbox = entry.get("sandbox")
+    grants = sandbox.get("grant", ()) if isinstance(sandbox, dict) else ()
+    return list(grants) if isinstance(grants, list | tuple) else [grants]
+
+
+def _is_lent(value: object, may_compute: bool) -> bool:
+    """Whether a setting arrives as a handle. Without `compute`, a tensor comes as an array."""
+    if type(value).__module__ in ("builtins", "pathlib", "numpy"):
+        return False
+    from ._handles.catalog import rules_of
+
+    rules = rules_of(value)
+    return rules.is_handed or (may_compute and rules.is_passable)
 
 
 def _refuse_callbacks(plugins: Any) -> None:

@@ -134,6 +134,11 @@ class Attempt(Run):
         return self._wants_events
 
     @property
+    def is_in_plugin(self) -> bool:
+        """Whether a plugin's hook has led here, as by `trainer.evaluate`. The run is then busy."""
+        return self._is_in_own_call
+
+    @property
     def wants_iterations(self) -> bool:
         """Whether an iteration's metrics may be read, and so are worth working out."""
         return self._wants_iterations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _weakref
 import itertools
 import os
 import sys
@@ -102,11 +103,13 @@ class Run(_native.Run):
         handle_signals = handle_signals and _is_main_thread()
         answerer = bound.answerer() if bound.answerer else trainer
         answers = Answers(answerer, validation_data, bound.check_whole)
+        bound.add_extras([answers.offer])
         if not isinstance(plugins, str | os.PathLike):
             plugins = answers.hand_over(plugins)
         facts: dict[str, object] = {
             **launch.facts(),
             "answers": answers,
+            "offer": _weakref.ref(answers.offer),
             "framework": fit.framework,
             "boosting": boosting or fit.boosting,
             "structure": structure,

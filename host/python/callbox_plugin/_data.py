@@ -49,6 +49,8 @@ def to_host(value: Any) -> Any:
         return {key: to_host(item) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if hasattr(type(value), "_held_kinds") and hasattr(type(value), "__array__"):
+        return to_host(value.numpy()) if value.shape else value.item()
     if not hasattr(value, "__array_interface__"):
         return value
     is_scalar = not isinstance(value, sys.modules["numpy"].ndarray)
@@ -69,6 +71,11 @@ def from_host(value: Any, *, is_setting: bool = False) -> Any:
         return unpacked.tolist() if is_setting and isinstance(unpacked, Tensor) else unpacked
     if is_setting and "$function" in value:
         return _function(value["$function"])
+    if is_setting and isinstance(value.get("$object"), str):
+        # That module needs this one for its arrays.
+        from ._handles import root
+
+        return root(value["$object"])
     entries = {key: from_host(item, is_setting=is_setting) for key, item in value.items()}
     return _Exposed(entries["$object"]) if is_setting and "$object" in value else entries
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _host, _iterations, _open_files
 from ._data import from_host
+from ._handles import handle
 from ._host import call
 from ._model import Model
 from ._plugin import FAILURE, HOOKS, Plugin
@@ -32,6 +33,7 @@ def attempt(work: Callable[..., None], *arguments: object) -> None:
         work(*arguments)
         if _open_files.writers:
             _open_files.flush()
+        handle.end_call()
     except BaseException as error:
         _host.fail(error)
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from . import _host
 from ._capabilities import Facts, Files, Hyperparameters, Media, Models, Records, Tracker
+from ._handles.handle import Objects
 from ._host import call
 from ._model import Model
 from ._tensor import Tensor
@@ -60,6 +61,8 @@ class Plugin:
     tracker = Tracker()
     media = Media()
     facts = Facts()
+    objects = Objects()
+    """Handles on the trainer's real objects, such as `self.objects.model`."""
     model = Model()
     """Predictions and weights, and as in Keras `stop_training` and `optimizer.learning_rate`."""
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from . import _host
+from ._handles.handle import restrict
 
 _CHANGES = """best.report collections.request files.publish files.remove hyperparameters.set
 media.image media.text models.hold models.load models.mark-best models.remove models.restore
@@ -30,6 +31,9 @@ class TrainBegin:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         host, is_resumed, has_looked = _host.functions, _host.call("run.resumed"), False
+
+        if is_resumed:
+            restrict("REPEAT")
 
         def look() -> object:
             nonlocal has_looked

@@ -3,6 +3,7 @@
 mod answers;
 mod errors;
 mod group;
+mod objects;
 mod options;
 mod records;
 mod run;

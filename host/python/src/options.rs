@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use callbox::{Config, Level, Map, Options};
 use pyo3::prelude::*;
 
+use crate::objects::PyObjects;
+
 pub fn options(py: Python<'_>) -> PyResult<Options> {
     let mut options = for_command(py)?;
     options.report = Arc::new(|level, message| report(None, level, message));
@@ -23,6 +25,7 @@ pub fn options(py: Python<'_>) -> PyResult<Options> {
 /// not activated, and it can load this module to isolate a plugin.
 pub fn for_command(py: Python<'_>) -> PyResult<Options> {
     let (mut options, sys) = (Options::default(), py.import("sys")?);
+    options.objects = Some(Arc::new(PyObjects(None)));
     options.python = sys.getattr("executable")?.extract()?;
     let mut package: PathBuf = py.import("callbox._native")?.getattr("__file__")?.extract()?;
     package.pop();

@@ -13,6 +13,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::answers::Answers;
 use crate::group::PyGroup;
+use crate::objects::PyObjects;
 use crate::trainer::PyTrainer;
 use crate::values::{to_map, to_python, with_metrics};
 use crate::{errors, options, records, tensors};
@@ -35,11 +36,16 @@ type Event = fn(&mut callbox::Run, &mut dyn Trainer, &[(&str, f64)]) -> callbox:
 type BestFields = (String, f64, bool, u64, u64);
 type Metrics<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
+#[inline(always)]
+fn this_thread() -> usize {
+    thread_local!(static THREAD: u8 = const { 0 });
+    THREAD.with(|marker| std::ptr::from_ref(marker).addr())
+}
+
 impl Run {
     #[inline(always)]
     fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<Open>>> {
-        thread_local!(static THREAD: u8 = const { 0 });
-        let thread = THREAD.with(|marker| std::ptr::from_ref(marker).addr());
+        let thread = this_thread();
         let guard = match self.open.try_lock() {
             Ok(guard) => guard,
             Err(_) => self.wait(py, thread)?,
@@ -124,12 +130,14 @@ impl Run {
         trainer: Option<Py<PyAny>>,
         group: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let answers = facts.get_item("answers")?.map(Bound::unbind);
-        if answers.is_some() {
-            facts.del_item("answers")?;
-        }
+        let take = |key| -> PyResult<Option<Py<PyAny>>> {
+            let object = facts.call_method1("pop", (key, py.None()))?;
+            Ok((!object.is_none()).then(|| object.unbind()))
+        };
+        let (answers, offer) = (take("answers")?, take("offer")?);
         let (keys, mut facts) = (to_map(keys, "")?, to_map(facts, "")?);
         let mut options = options::options(py)?;
+        options.objects = Some(Arc::new(PyObjects(offer)));
         if let Some(Value::Map(states)) = facts.shift_remove("visit") {
             options.visit = Some(states);
         }
@@ -232,6 +240,12 @@ impl Run {
 
     fn _wants_event(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
         self.with(py, |run, _| Ok(run.wants_event(name)))
+    }
+
+    /// Whether this thread has come here from a plugin's hook, by way of the trainer.
+    #[getter]
+    fn _is_in_own_call(&self) -> bool {
+        self.holder.load(Ordering::Relaxed) == this_thread()
     }
 
     #[getter]

@@ -5,6 +5,7 @@ mod bounds;
 mod cpu;
 mod fingerprint;
 mod inputs;
+mod lender;
 mod process;
 mod revocation;
 mod runner;
@@ -148,7 +149,7 @@ impl Sandbox {
             fingerprint: fingerprint(&code.source, digest_in_use, &config.settings),
             whole_fingerprint: fingerprint(&code.source, &code.digest, &config.settings),
             digest: code.digest,
-            is_isolated: matches!(runner, Runner::Isolated(_)),
+            is_isolated: runner.is_isolated(),
             reads: code.reads.all(),
             limits: code.limits,
             declared,

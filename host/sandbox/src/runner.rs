@@ -9,22 +9,28 @@ use callbox_core::{Error, Halt, Map, Options, Policy, Result};
 
 use super::access::Access;
 use super::inputs::InputFiles;
+use super::lender::Lender;
 use super::process::Isolated;
 use super::source::{Code, unusable};
 use super::wasm::{Guest, Program, Setup, prepare};
 
+pub struct Runner {
+    place: Place,
+    lender: Lender,
+}
+
 #[allow(clippy::large_enum_variant, reason = "a box would lengthen the path of every hook")]
-pub enum Runner {
+enum Place {
     InProcess(Guest),
     Isolated(Box<Isolated>),
 }
 
 /// Calls a method that both kinds have.
 macro_rules! either {
-    ($runner:ident.$method:ident($($argument:expr),*)) => {
-        match $runner {
-            Runner::InProcess(guest) => guest.$method($($argument),*),
-            Runner::Isolated(guest) => guest.$method($($argument),*),
+    ($place:expr, $method:ident($($argument:expr),*)) => {
+        match $place {
+            Place::InProcess(guest) => guest.$method($($argument),*),
+            Place::Isolated(guest) => guest.$method($($argument),*),
         }
     };
 }
@@ -48,30 +54,52 @@ impl Runner {
         let setup = Setup::new(config, is_standard, code.limits, script, policy, options);
         let inputs =
             Box::new(InputFiles::new(config, policy, &code.reads, code.limits[Limit::Memory]));
+        let lender = Lender::new(config, &setup.access, code.limits, options);
         let started = if is_isolated {
             let mut child = Isolated::load(&program, &setup, inputs, options).map_err(unusable)?;
-            child.start(&setup).map(|()| Self::Isolated(Box::new(child)))
+            child.start(&setup).map(|()| Place::Isolated(Box::new(child)))
         } else {
             let prepared = prepare(&program, &code.limits, options).map_err(unusable)?;
-            Guest::start(&prepared, setup, inputs, options.interrupted).map(Self::InProcess)
+            Guest::start(&prepared, setup, inputs, options.interrupted).map(Place::InProcess)
         };
-        started.map_err(|halt| halt.blame(&config.name, "start-up"))
+        let place = started.map_err(|halt| halt.blame(&config.name, "start-up"))?;
+        Ok(Self { place, lender })
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        matches!(self.place, Place::Isolated(_))
     }
 
     pub fn describe(&mut self) -> Result<(), Halt> {
-        either!(self.describe())
+        self.lend(&mut (), |place, answerer| either!(place, describe(answerer)))
     }
 
     pub fn configure(&mut self, folder: Option<Box<dyn View>>) -> Result<(), Halt> {
-        either!(self.configure(folder))
+        self.lend(&mut (), |place, answerer| either!(place, configure(folder, answerer)))
     }
 
     pub fn access(&self) -> &Access {
-        either!(self.access())
+        either!(&self.place, access())
     }
 
     pub fn declaration(&self) -> Declaration {
-        either!(self.declaration())
+        either!(&self.place, declaration())
+    }
+
+    /// Makes a call in which the guest may use handles. `others` gets its other questions.
+    #[inline(always)]
+    fn lend<T>(
+        &mut self,
+        others: &mut dyn Answerer,
+        call: impl FnOnce(&mut Place, &mut dyn Answerer) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let Self { place, lender } = self;
+        let result = call(place, &mut |question| lender.answer(question, others));
+        if !lender.is_used_in_call() {
+            return result;
+        }
+        let ended = lender.end_call().map(|notes| either!(place, output()).notes.extend(notes));
+        result.and_then(|value| ended.map(|()| value))
     }
 }
 
@@ -82,30 +110,30 @@ impl Plugin for Runner {
         input: &mut Box<Input>,
         answerer: &mut dyn Answerer,
     ) -> Result<(), Halt> {
-        either!(self.call(call, input, answerer))
+        self.lend(answerer, |place, answerer| either!(place, call(call, input, answerer)))
     }
 
     fn snapshot(&mut self, input: &mut Box<Input>) -> Result<Map, Halt> {
-        either!(self.snapshot(input))
+        self.lend(&mut (), |place, answerer| either!(place, snapshot(input, answerer)))
     }
 
     fn restore(&mut self, state: Map) -> Result<(), Halt> {
-        either!(self.restore(state))
+        self.lend(&mut (), |place, answerer| either!(place, restore(state, answerer)))
     }
 
     fn output(&mut self) -> &mut Output {
-        either!(self.output())
+        either!(&mut self.place, output())
     }
 
     fn usage(&self) -> (Duration, u64) {
-        either!(self.usage())
+        either!(&self.place, usage())
     }
 
     fn cpu_time(&self) -> Duration {
-        either!(self.cpu_time())
+        either!(&self.place, cpu_time())
     }
 
     fn shorten_timeout(&mut self, timeout: Duration) {
-        either!(self.shorten_timeout(timeout))
+        either!(&mut self.place, shorten_timeout(timeout))
     }
 }

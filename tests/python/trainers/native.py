@@ -12,6 +12,8 @@ from pathlib import Path
 from . import BATCH, VAL_X, VAL_Y, X, Y, digest, network, rows
 
 GRANTS = ["data", "hyperparameters", "metrics", "models", "predict", "weights"]
+MORE_GRANTS = ["attributes", "compute", "samples"]
+"""For the files named `real_...`. The others show that the grants of 0.2.0 still do."""
 
 
 def callbacks(job, adapter):
@@ -28,7 +30,7 @@ def callbacks(job, adapter):
 
     chosen = {name: with_functions(name, each) for name, each in job.options["callbacks"].items()}
     if job.plugins:
-        sandbox = {"grant": GRANTS}
+        sandbox = {"grant": GRANTS + MORE_GRANTS * Path(file).name.startswith("real_")}
         ours = {n: {"use": f"{file}:{n}", "sandbox": sandbox, **each} for n, each in chosen.items()}
         return [adapter(job.dir, {**ours, **job.plugins}, exclude=["job"])]
     defined = runpy.run_path(file)
@@ -93,13 +95,14 @@ def under_lightning(job):
         return DataLoader(TensorDataset(torch.tensor(x), torch.tensor(y)), size)
 
     steps = {"accumulate_grad_batches": 2, "val_check_interval": 2, "max_steps": job.epochs * 2 - 1}
+    every = callbacks(job, callbox.lightning.Callback)
     trainer = pl.Trainer(
         accelerator="cpu",
         devices=job.ranks,
         strategy="ddp" if job.ranks > 1 else "auto",
-        callbacks=callbacks(job, callbox.lightning.Callback),
+        callbacks=every,
         logger=False,
-        enable_checkpointing=False,
+        enable_checkpointing=any(isinstance(each, pl.callbacks.Checkpoint) for each in every),
         enable_progress_bar=False,
         enable_model_summary=False,
         max_epochs=job.epochs,

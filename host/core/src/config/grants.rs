@@ -34,6 +34,8 @@ grants! {
     Predict = "predict",
     Weights = "weights",
     Calls = "calls",
+    Compute = "compute",
+    Attributes = "attributes",
 }
 
 impl FromStr for Grant {

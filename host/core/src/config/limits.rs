@@ -18,6 +18,8 @@ pub enum Limit {
     State,
     Requests,
     Questions,
+    ComputeTime,
+    ComputeMemory,
     LogRate,
     ComponentSize,
     FunctionSize,
@@ -38,7 +40,7 @@ enum Unit {
 }
 
 /// Each limit with its key, unit and default, in the order of the enum.
-const TABLE: [(Limit, &str, Unit, u64); 18] = [
+const TABLE: [(Limit, &str, Unit, u64); 20] = [
     (Limit::Timeout, "timeout", Unit::Milliseconds, 10_000),
     (Limit::Memory, "memory", Unit::Bytes, 256 * MIB),
     (Limit::Disk, "disk", Unit::Bytes, GIB),
@@ -47,6 +49,8 @@ const TABLE: [(Limit, &str, Unit, u64); 18] = [
     (Limit::State, "state", Unit::Bytes, 16 * MIB),
     (Limit::Requests, "requests", Unit::Count, 10_000),
     (Limit::Questions, "questions", Unit::Count, 1_000),
+    (Limit::ComputeTime, "compute_time", Unit::Milliseconds, 3_600_000),
+    (Limit::ComputeMemory, "compute_memory", Unit::Bytes, 8 * GIB),
     (Limit::LogRate, "log_rate", Unit::Count, 1_000),
     (Limit::ComponentSize, "component_size", Unit::Bytes, 64 * MIB),
     (Limit::FunctionSize, "function_size", Unit::Bytes, MIB),

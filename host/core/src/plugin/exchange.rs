@@ -104,6 +104,8 @@ pub enum Note {
     /// A message from before the run opened. The user has seen it, and the plugin's log has not.
     Shown(Level, String),
     Denial(String),
+    /// A member of a real object that the plugin has used through a handle.
+    Use(String),
 }
 
 impl Output {

@@ -3,6 +3,7 @@
 mod additions;
 mod exchange;
 mod file_request;
+mod objects;
 mod question;
 mod request;
 mod tracker;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use additions::{Media, check_best, check_metric};
 pub use exchange::{Call, Declaration, Input, Note, Output, WeightsOrigin};
 pub use file_request::FileRequest;
+pub use objects::{Handles, Holder, Objects};
 pub use question::{Answerer, Question, Reply};
 pub use request::{ModelRequest, Request};
 pub use tracker::{Tracker, TrackerCall, TrackerPlace, Trackers};

@@ -123,12 +123,15 @@ impl Model {
     /// `pending` hyperparameters as if they had been set.
     #[inline(always)]
     pub fn describe(
-        &self,
+        &mut self,
         plugin: &PluginInfo,
         pending: &Deferred,
         input: &mut Input,
         trainer: &mut dyn Trainer,
     ) -> Result {
+        if plugin.can_change_in_place() {
+            self.saver.note_change();
+        }
         input.is_holding = plugin.has(Grant::Models) && self.held.contains_key(plugin.name());
         input.is_rolling_back = pending.rollback.is_some();
         if !plugin.has(Grant::Hyperparameters) {

@@ -15,6 +15,7 @@ from ..torch._frozen import FrozenBase
 from ..torch._live import Live
 from . import _private
 from ._facts import Facts
+from ._objects import Objects
 from ._position import Position
 
 
@@ -30,7 +31,10 @@ class TrainingAnswers(NetworkAnswers):
         super().__init__(live, base)
         self._trainer, self._position, self._on_new_weights = trainer, position, on_new_weights
         self._has_optimizers = False
-        self.facts = Facts(trainer)
+        self.facts, self.objects = Facts(trainer), Objects(trainer)
+
+    def real_objects(self) -> dict[str, object]:
+        return {**super().real_objects(), **self.objects.roots()}
 
     def fact(self, name: str) -> object:
         return self.facts.fact(name)

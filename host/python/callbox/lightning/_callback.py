@@ -101,6 +101,7 @@ class Callback(Adapter, _Base):
         steps = trainer.num_training_batches / trainer.accumulate_grad_batches
         steps = math.ceil(steps) if steps < math.inf else None
         self.run.begin(steps)
+        self._answers.objects.forget_sanity_check()
         if not self.run.resumed_from:
             self.run.move_to(trainer.current_epoch, trainer.global_step)
 
@@ -181,7 +182,7 @@ class Callback(Adapter, _Base):
         training = Training(trainer)
         run = self.open_attempt(training)
         self._training, self._answers = training, training.answerer()
-        self._relay = Relay(run, self._answers.facts)
+        self._relay = Relay(run, self._answers.objects)
         if not run.resumed_from:
             read(path, **options)
         else:

@@ -104,6 +104,10 @@ def bare_optimizer(optimizer: Any) -> Any:
     return getattr(optimizer, "_optimizer", optimizer)
 
 
+def running_hook(trainer: Any) -> str | None:
+    return trainer.lightning_module._current_fx_name  # type: ignore[no-any-return]
+
+
 def training_results(trainer: Any) -> Any:
     """What the module has logged in this epoch's training, by hook and name."""
     return trainer.fit_loop.epoch_loop._results

@@ -9,7 +9,8 @@ import torch
 
 from .._log import warn
 from . import _private
-from ._facts import Facts, is_number
+from ._facts import is_number
+from ._objects import Objects
 
 if TYPE_CHECKING:
     from .._attempt import Attempt
@@ -35,8 +36,8 @@ HOOKS = {
 
 
 class Relay:
-    def __init__(self, run: Attempt, facts: Facts) -> None:
-        self._run, self._facts = run, facts
+    def __init__(self, run: Attempt, objects: Objects) -> None:
+        self._run, self._objects = run, objects
         self._logged: set[str] = set()
         self._refused: set[str] = set()
 
@@ -51,28 +52,38 @@ class Relay:
         if not run.wants_event(event) or (hook == "on_train_epoch_start" and run.batch):
             return
         given = dict(zip(HOOKS[hook].split(), arguments, strict=False)) | keywords
+        if trainer.sanity_checking:
+            self._objects.record(hook, given)
+            return
         values = {name: _plain(given[name]) for name in given.keys() - {"batch", "optimizer"}}
         if "optimizer" in given:
             optimizer = _private.bare_optimizer(given["optimizer"])
             values["optimizer"] = trainer.optimizers.index(optimizer)
-        if trainer.sanity_checking:
-            self._facts.record(hook, values)
-            return
-        for name, value in run.announce(event, values).items():
-            self._log(trainer, hook, name, value)
+        self._objects.arguments = given
+        try:
+            added = run.announce(event, values)
+        finally:
+            self._objects.arguments = {}
+        for name, value in added.items():
+            self._log(trainer, name, value)
         trainer.should_stop |= run.should_stop
 
-    def _log(self, trainer: Any, hook: str, name: str, value: float) -> None:
+    def _log(self, trainer: Any, name: str, value: float) -> None:
         """A plugin may add a metric, but not replace one."""
-        stages = _private.training_results(trainer), _private.validation_results(trainer)
-        results = (result for stage in stages for result in stage.values())
-        is_taken = any(each.meta.name == name and each.meta.fx != hook for each in results)
-        if name in self._logged or not is_taken:
+        if name in self._logged or not is_logged_elsewhere(trainer, name):
             self._logged.add(name)
             trainer.lightning_module.log(name, value, rank_zero_only=True)
         elif name not in self._refused:
             self._refused.add(name)
             warn(f"a plugin logs `{name}`, which is left out since the module logs it too")
+
+
+def is_logged_elsewhere(trainer: Any, name: str) -> bool:
+    """Whether another hook than the one that is running has logged a metric of this name."""
+    hook = _private.running_hook(trainer)
+    stages = _private.training_results(trainer), _private.validation_results(trainer)
+    results = (result for stage in stages for result in stage.values())
+    return any(each.meta.name == name and each.meta.fx != hook for each in results)
 
 
 def _plain(value: Any) -> object:

@@ -55,6 +55,16 @@ class NetworkAnswers:
                 unique.setdefault(id(value), (name, value))
         return dict(unique.values())
 
+    def real_objects(self) -> dict[str, object]:
+        live = self._live
+        return {"model": live.module, "optimizers": live.optimizers, "schedulers": live.schedulers}
+
+    def note_write(self, tensor: Any) -> None:
+        """A plugin is about to change this tensor in place, and it may be of the frozen base."""
+        if self._base.names:
+            address, weights = _address(tensor), self.get_weights().items()
+            self._base.thaw([name for name, each in weights if _address(each) == address])
+
     def is_trainable(self, name: str, weight: Any) -> bool:
         return bool(weight.requires_grad)
 
@@ -156,6 +166,10 @@ class NetworkAnswers:
         tensor, weights = torch.as_tensor(inputs), self._live.module.parameters()
         like = next((weight for weight in weights if weight.is_floating_point()), tensor)
         return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+
+def _address(tensor: Any) -> int:
+    return id(tensor if tensor.is_sparse or is_shard(tensor) else tensor.untyped_storage())
 
 
 @contextlib.contextmanager

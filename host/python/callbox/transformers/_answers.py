@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._errors import UsageError
+from .._handles.rules import Computed, InRole
+from .._handles.tables.checkpoint_folder import Folder
 from .._validation import NO_DATA, gather
 from ..torch._answers import NetworkAnswers
 from ..torch._frozen import FrozenBase
@@ -17,6 +20,7 @@ from ._private import without_unused_columns
 
 # The key under which the Trainer's saved state names the metrics that plugins have added.
 _ADDED = "callbox"
+_GIVEN = "model processing_class optimizer lr_scheduler train_dataloader eval_dataloader"
 
 
 class TrainingAnswers(NetworkAnswers):
@@ -25,9 +29,24 @@ class TrainingAnswers(NetworkAnswers):
         self._trainer = trainer
         self._has_optimizers = False
         self._unclipped: Any = None
+        self.is_in_save = False
+        """Whether `on_save` is being announced, the one time that plugins get the checkpoint."""
 
     def fact(self, name: str) -> object:
         return trainer_fact(self._trainer, name)
+
+    def real_objects(self) -> dict[str, object]:
+        trainer = self._trainer
+        given = {name: getattr(trainer.callback_handler, name) for name in _GIVEN.split()}
+        given.update(args=trainer.args, state=trainer.state, control=trainer.control)
+        roots = {**given, **super().real_objects(), "trainer": trainer}
+        roots["arguments"] = Computed(lambda _: given)
+        if self.is_in_save:
+            folder = Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
+            roots["checkpoint"] = InRole(
+                Folder(folder, trainer.model), "transformers.CheckpointFolder"
+            )
+        return roots
 
     def save_as(self, path: str, weights_only: bool) -> None:
         self._trainer.model.save_pretrained(path)

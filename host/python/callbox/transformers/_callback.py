@@ -62,7 +62,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             run.declare_directions({name: bool(args.greater_is_better)})
         run.plan(state.num_train_epochs, self._is_done)
         run.begin()
-        self._relay = Relay(self._trainer, run)
+        self._relay = Relay(self._trainer, run, self._answers)
 
     def on_step_begin(self, args: object, state: object, control: object, **_: object) -> None:
         self._loss: Any = None

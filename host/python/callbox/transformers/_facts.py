@@ -19,8 +19,6 @@ def trainer_fact(trainer: Any, name: str) -> object:
     owner, _, attribute = name.partition(".")
     if name == "state.log_history":
         return [plain_entries(logs) for logs in trainer.state.log_history]
-    if name == "state.last_log":
-        return plain_entries((trainer.state.log_history or [{}])[-1])
     if owner == "state":
         return attribute_fact(trainer.state, attribute, _STATE)
     if owner == "control":

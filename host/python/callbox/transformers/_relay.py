@@ -9,6 +9,7 @@ from .._log import warn
 
 if TYPE_CHECKING:
     from .._attempt import Attempt
+    from ._answers import TrainingAnswers
 
 
 HOOKS = (
@@ -19,8 +20,8 @@ HOOKS = (
 
 
 class Relay:
-    def __init__(self, trainer: Any, run: Attempt) -> None:
-        self._trainer, self._run = trainer, run
+    def __init__(self, trainer: Any, run: Attempt, answers: TrainingAnswers) -> None:
+        self._trainer, self._run, self._answers = trainer, run, answers
         self._refused: set[str] = set()
 
     def announce(self, hook: str, *_: object, **keywords: Any) -> None:
@@ -30,7 +31,12 @@ class Relay:
         if is_spurious or not run.wants_event(event):
             return
         metrics = keywords.get("logs", keywords.get("metrics", {}))
-        for name, value in run.announce(event, plain_entries(metrics)).items():
+        self._answers.is_in_save = hook == "on_save"
+        try:
+            added = run.announce(event, plain_entries(metrics))
+        finally:
+            self._answers.is_in_save = False
+        for name, value in added.items():
             if name not in metrics:
                 metrics[name] = value
             elif name not in self._refused:

@@ -219,6 +219,7 @@ class Training(Network):
             unlogged_loss=self._losses.unlogged,
             logged_loss=(self._losses.logged, self._first_step),
             operations=trainer.current_flos,
+            has_evaluated=trainer.callback_handler.eval_dataloader is not None,
             reader=self.reader.capture(),
             workers=self._workers.capture(),
             switches=self.changed_switches(),
@@ -255,6 +256,10 @@ class Training(Network):
         self.differences.restore(own_state(local))
         self._restore_callbacks()
         self.extra_state.restore()
+        if local.get("has_evaluated") and (data := trainer.eval_dataset) is not None:
+            # From its first evaluation on, the Trainer gives every hook the loader that it used.
+            last = [*data][-1] if isinstance(data, dict) else None
+            trainer.callback_handler.eval_dataloader = trainer.get_eval_dataloader(last)
         self.reader.restore(local.get("reader"))
         self._workers.restore(local.get("workers", {}))
         if "switches" in local:

@@ -20,7 +20,7 @@ from typing import Any
 from .. import _clocks, _open_files
 from . import FACTORIES, Place, UnsavableError, arrays
 from .names import Names
-from .numbers import Typed, as_plain, strip
+from .numbers import Typed, as_plain, as_typed_tensor, strip
 
 _MAX_DEPTH = 32
 _CONTAINERS = {
@@ -104,6 +104,9 @@ class Encoder:
             if (number := as_plain(value)) is not None:
                 self._has_types = True
                 return Typed(self._names.name(kind), number)
+            if typed := as_typed_tensor(value):
+                self._has_types = True
+                return typed
             if self._names.knows(value) or _is_constant(value):
                 return {"__name__": self._names.name(value)}
         return self._numbered(value, depth)

@@ -10,7 +10,11 @@ from collections.abc import Callable
 from itertools import chain, groupby, repeat
 from typing import Any, NamedTuple
 
+from .._handles.handle import is_a, revive
 from .names import Names
+
+_TENSOR = "torch.Tensor"
+"""The start of the type of a tensor without axes. Its element type and device follow."""
 
 
 class Typed(NamedTuple):
@@ -28,6 +32,16 @@ def as_plain(value: Any) -> Any:
     return float.__float__(value) if isinstance(value, float) else None
 
 
+def as_typed_tensor(value: Any) -> Typed | None:
+    """A handle on a tensor without axes, such as a metric, is stored as its number too."""
+    if not is_a(value, _TENSOR) or value.dim():
+        return None
+    _, (label, saved) = value.__reduce__()
+    if label != _TENSOR or "number" not in saved:
+        return None
+    return Typed(f"{_TENSOR} {saved['dtype']} {saved['device']}", saved["number"])
+
+
 def strip(encoded: Any) -> tuple[Any, list[list[Any]]]:
     """Replaces each `Typed` with its number, and returns the runs too."""
     kinds = []
@@ -42,13 +56,18 @@ def strip(encoded: Any) -> tuple[Any, list[list[Any]]]:
 
 
 def dress(encoded: Any, runs: list[list[Any]], names: Names) -> Any:
-    found = {kind: names.find(kind) if kind else None for kind, _ in runs}
+    def find(kind: str) -> Any:
+        return kind.split() if kind.startswith(f"{_TENSOR} ") else names.find(kind)
+
+    found = {kind: find(kind) if kind else None for kind, _ in runs}
     kinds = chain.from_iterable(repeat(found[kind], count) for kind, count in runs)
 
     def convert(number: Any) -> Any:
         kind = next(kinds, None)
         if kind is None:
             return number
+        if isinstance(kind, list):
+            return revive(_TENSOR, {"dtype": kind[1], "device": kind[2], "number": number})
         return kind(number) if kind.__module__ == "numpy" else float.__new__(kind, number)
 
     return _map(encoded, convert)

@@ -12,9 +12,10 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
+from .._handles import Refusal
 from . import _modules
 from ._offered import CALL_THE_SCRIPT, DATA_OR_WEIGHTS, Fact, Logs, Offered, Withheld
-from ._refusals import NotOffered, Problem
+from ._refusals import NotOffered, NotOfferedElsewhere, Problem
 from ._stand_in import StandIn
 from ._syntax import Function, Import, dotted, imported, walk_scopes
 
@@ -25,7 +26,8 @@ _KEYWORDS = object()
 """The kind of a hook's `**kwargs`."""
 _WRITERS = {"makedirs", "mkdir", "touch", "write_bytes", "write_text"}
 _LISTERS = {"glob", "iglob", "iterdir", "listdir", "rglob", "scandir", "walk"}
-_FILE_CALLS = {"open", "copy", "copytree", "move", "rmtree", "remove", "rename", *_LISTERS}
+_READERS = {"copy2", "copyfile", "copytree", "getsize", "make_archive", "move", "rename", "st_size"}
+_FILE_CALLS = {"open", "rmtree", "remove", "unlink", *_LISTERS}
 _FILE_CALLS |= {"exists", "isdir", "isfile", "write_bytes", "write_text"}
 
 
@@ -35,6 +37,11 @@ class Findings:
         self.problems_elsewhere: list[Problem] = []
         """The problems that the callback has only under another framework than its own."""
         self.grants: set[str] = set()
+        self.own_grants: set[str] = set()
+        """The grants that it needs only under its own framework."""
+        self.real_uses: set[tuple[int, str, str, bool]] = set()
+        """What it uses of the real objects: the line, the root, the member, and if it is set."""
+        self.uses_checkpoint_folder = False
         self.words: set[str] = set()
         """The names of the attributes that it uses, and its short strings."""
 
@@ -48,10 +55,15 @@ class Findings:
     def at(self, node: ast.AST) -> Iterator[None]:
         try:
             yield
-        except NotOffered as refusal:
+        except Refusal as refusal:
             # A comprehension's loop has no line of its own.
             placed = next(each for each in ast.walk(node) if hasattr(each, "lineno"))
-            self.problems.append(Problem(placed.lineno, str(refusal)))
+            problem = Problem(placed.lineno, str(refusal))
+            if isinstance(refusal, NotOfferedElsewhere):
+                self.problems_elsewhere.append(problem)
+                self.own_grants.update(filter(None, [refusal.grant]))
+            else:
+                self.problems.append(problem)
 
 
 def check_imports(statements: list[ast.stmt], imports: dict[str, str], found: Findings) -> None:
@@ -71,8 +83,8 @@ def check_imports(statements: list[ast.stmt], imports: dict[str, str], found: Fi
             visible = {n: path for n, path in imports.items() if n not in local} | inner
             if used := dotted(node, visible):
                 with found.at(node):
-                    if inspect.isfunction(offered := _modules.require(used)):
-                        found.grants.update(getattr(offered, "grants", ()))
+                    found.grants.update(_modules.grants_for(used))
+                    _modules.refuse_installed_callback(used)
 
 
 class Flow:
@@ -98,7 +110,7 @@ class Flow:
                     self._check_hook(name, function)
             for function in self._functions:
                 self._follow(function, {})
-        if "models" in self._found.grants:
+        if "models" in self._found.grants and not self._found.uses_checkpoint_folder:
             self._check_looks_at_saves()
 
     def _check_hook(self, name: str, function: ast.FunctionDef) -> None:
@@ -131,13 +143,20 @@ class Flow:
         text = ast.unparse(hook)
         if "PREFIX_CHECKPOINT_DIR" not in text and "checkpoint-" not in text:
             return
-        for call in (node for node in ast.walk(hook) if isinstance(node, ast.Call)):
-            with self._found.at(call):
-                if _called_name(call) in _FILE_CALLS:
+        for node in ast.walk(hook):
+            name = _called_name(node) if isinstance(node, ast.Call) else getattr(node, "attr", "")
+            with self._found.at(node):
+                if name in _READERS:
                     raise NotOffered(
+                        f"`{name}`, on the folder of the Trainer's own checkpoint,",
+                        f"add notes to it, list it or remove from it, or {CALL_THE_SCRIPT}",
+                    )
+                if isinstance(node, ast.Call) and name in _FILE_CALLS:
+                    self._found.uses_checkpoint_folder = True
+                    raise NotOfferedElsewhere(
                         "the folder of the Trainer's own checkpoint",
-                        "`args.output_dir` is the plugin's folder, so write a file of your own "
-                        f"there, or {CALL_THE_SCRIPT}",
+                        "`args.output_dir` is the plugin's folder, so write a file there",
+                        "models",
                     )
 
     def _follow(self, function: ast.FunctionDef, variables: Kinds) -> None:
@@ -187,6 +206,8 @@ class Flow:
         if not _is_a(owner, Offered):
             return getattr(owner, node.attr, None) if isinstance(owner, type) else None
         member = inspect.getattr_static(owner, node.attr, None)
+        if member is None and owner._root and node.attr not in owner._absent:
+            self._found.real_uses.add((node.lineno, owner._root, node.attr, False))
         if member is None and not owner._has_any_attribute and node.attr not in owner._absent:
             raise owner._refusal(node.attr)
         if member is None and owner._has_any_attribute:
@@ -213,7 +234,7 @@ class Flow:
         if typing.get_origin(owner) in (list, collections.abc.Iterator):
             return owner if isinstance(key, ast.Slice) else typing.get_args(owner)[0]
         if _is_a(owner, Offered) and key and not hasattr(owner, "__getitem__"):
-            raise NotOffered(f"indexing `{owner._name}`", owner._otherwise)
+            raise owner._refuse_use(f"indexing `{owner._name}`", owner._otherwise)
         return None
 
     def _call(self, call: ast.Call, variables: Kinds) -> Any:
@@ -256,11 +277,14 @@ class Flow:
         if owner is Logs:
             self._found.grants.add("metrics")
         elif isinstance(target, ast.Subscript) and _is_a(owner, Offered):
-            raise NotOffered(f"changing `{owner._name}`", owner._otherwise)
+            raise owner._refuse_use(f"changing `{owner._name}`", owner._otherwise)
         elif _is_a(owner, dict) and hasattr(owner, "read_only"):
-            raise NotOffered(f"changing `{ast.unparse(target.value)}`", owner.read_only)
+            what = f"changing `{ast.unparse(target.value)}`"
+            raise NotOfferedElsewhere(what, owner.read_only, "metrics")
         elif isinstance(target, ast.Attribute) and _is_a(owner, Offered):
             setter = getattr(inspect.getattr_static(owner, target.attr, None), "fset", None)
+            if setter is None and owner._root:
+                self._found.real_uses.add((target.lineno, owner._root, target.attr, True))
             if setter is None:
                 raise owner._refusal(target.attr, is_write=True)
             self._result(setter)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .. import _host, _iterations
 from .._data import from_host
 from .._driver import Driver, _declare, attempt
+from .._handles import Refusal, handle, root, wire
 from .._host import call
 from .._plugin import Plugin
 from .._settings import Setting
@@ -46,6 +47,8 @@ class CallbackDriver(Driver):
         self._settings = [Setting(p.name, Any, p.default) for p in named if p.kind != p.VAR_KEYWORD]
         self._subscribed: set[str] = set()
         vars(now).update(vars(Now()))
+        # A callback's `except Exception` was not written to hide a missing grant.
+        wire.denial = Refusal
 
     def describe(self) -> None:
         kind, hooks = self._stand_in_kind, self._source.hook_lines
@@ -65,7 +68,10 @@ class CallbackDriver(Driver):
 
     def configure(self) -> None:
         now.is_own_framework = host.framework == self._stand_in_kind.title.lower()
-        if "models" in self._source.found.grants:
+        found = self._source.found
+        for grant in sorted(found.own_grants) if now.is_own_framework else ():
+            call("manifest.need", grant)
+        if "models" in found.grants:
             let_it_rotate()
         with explained(self._source.file_name):
             super().configure()
@@ -73,6 +79,7 @@ class CallbackDriver(Driver):
         # Not only those in the source, since a hook may be assigned: `self.on_epoch_end = report`.
         defined = {name for name in kind.hooks if _overrides(callback, kind.base, name)}
         stand_in = self._stand_in = kind(callback, defined, self._source.found.words)
+        stand_in.uses_checkpoint_folder = found.uses_checkpoint_folder
         self._check_parameters()
         sources = {stand_in.source_of(name) for name in stand_in.defined} | {*stand_in.follows()}
         events = {source for source in sources if source and "." in source}
@@ -135,6 +142,7 @@ class CallbackDriver(Driver):
         """Every attempt has the first hooks, since they may set up what no checkpoint holds."""
         stand_in = self._stand_in
         self._refuse_what_needs_own_framework()
+        self._refuse_what_the_wall_would()
         with _repeating() if host.resumed else contextlib.nullcontext():
             with self._state.saving_assignments():
                 stand_in.run("train-begin", {})
@@ -185,6 +193,18 @@ class CallbackDriver(Driver):
         if problems:
             raise refusal(source.file_name, problems)
 
+    def _refuse_what_the_wall_would(self) -> None:
+        """The real objects exist only now, and a later hook may be hours away."""
+        problems = []
+        uses = self._source.found.real_uses if now.is_own_framework else ()
+        for line, name, member, is_write in sorted(uses):
+            try:
+                handle.check_offered(root(name), member, is_write)
+            except Refusal as error:
+                problems.append(Problem(line, str(error)))
+        if problems:
+            raise refusal(self._source.file_name, problems)
+
     def _subscribe(self, hooks: set[str]) -> None:
         for hook in sorted(hooks | self._subscribed):
             call("manifest.subscribe", hook, int(hook in hooks))
@@ -194,6 +214,7 @@ class CallbackDriver(Driver):
 @contextlib.contextmanager
 def _repeating() -> Iterator[None]:
     now.is_repeating = True
+    handle.restrict("REPEAT")
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
+from .._handles import root
 from .._host import call
-from ._offered import Fact, Hyperparameter, Offered, fact, host, needs, now, stop_flag, withheld
+from . import _real_lightning
+from ._offered import Fact, Hyperparameter, Offered, either, host, needs, now, stop_flag, withheld
+from ._real_lightning import Settings as Settings
 from ._refusals import NotOffered
 from ._saved import save
 from ._scalars import Scalar
@@ -50,19 +53,15 @@ _NEVER = {
 }
 # Unless told otherwise, Lightning logs a value from these for the step, and others for the epoch.
 _STEP_HOOKS = ("on_train_batch", "on_before", "on_after")
+_FROM_THE_HOOK = {"batch", "loss", "optimizer", "outputs"}
 _METRICS = "lightning.callback_metrics"
 
-Batch = withheld("batch", AS_A_PLUGIN + "`self.model.predict(x)` or `self.model.validation()`")
-Tensor = withheld("a tensor of several numbers", "log a number from the module, and read that")
-
-
-def _tensors(value: Any) -> Any:
-    """What a step returned. The adapter sends a tensor of one number as `{"tensor": number}`."""
-    if isinstance(value, dict) and value.keys() == {"tensor"}:
-        return Tensor() if value["tensor"] is None else Scalar(value["tensor"])
-    if isinstance(value, dict):
-        return {name: _tensors(each) for name, each in value.items()}
-    return [_tensors(each) for each in value] if isinstance(value, list) else value
+Batch = withheld(
+    "batch",
+    AS_A_PLUGIN + "`self.model.predict(x)` or `self.model.validation()`",
+    _grants={"": "samples"},
+)
+# Checkpoints of release 0.2.0 name `Settings` as this module's.
 
 
 class Metrics(dict[str, Scalar]):
@@ -71,24 +70,13 @@ class Metrics(dict[str, Scalar]):
     read_only = "log the value with `pl_module.log`"
 
 
-class Settings(dict[str, Any]):
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"`hparams` has no plain value named `{name}`")
-        return self[name]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Settings, (dict(self),)
-
-
 class Module(Network):
     _name = "pl_module"
 
     current_epoch = Fact(lambda: host.epoch)
     global_step = Fact(lambda: host.step)
     global_rank = Fact(lambda: host.rank)
-    training = Fact()
-    hparams = Hyperparameter(convert=Settings)
+    hparams = Hyperparameter()
 
     @property
     def trainer(self) -> "Trainer":
@@ -125,6 +113,7 @@ class Module(Network):
 
 class Trainer(Offered):
     _name = "trainer"
+    _root = "trainer"
     _instead: ClassVar[Mapping[str, str]] = {
         "logger loggers": "use `pl_module.log`, or give a function of the script as a setting",
         "datamodule train_dataloader val_dataloaders": Batch._otherwise,
@@ -147,24 +136,14 @@ class Trainer(Offered):
     world_size = Fact(lambda: host.ranks)
     num_training_batches = Fact(lambda: host.params["steps"] or float("inf"))
     accumulate_grad_batches = Fact(lambda: 1)
-    local_rank = Fact()
-    num_devices = Fact()
-    num_val_batches = Fact()
-    is_last_batch = Fact()
-    estimated_stepping_batches = Fact()
-    log_every_n_steps = Fact()
-    check_val_every_n_epoch = Fact()
-    val_check_interval = Fact()
-    should_stop = stop_flag("should_stop", lambda: fact("trainer.should_stop"))
+    should_stop = stop_flag("should_stop")
     default_root_dir = log_dir = "."
 
     @property
     def callback_metrics(self) -> Metrics:
-        return _metrics("callback_metrics")
+        return _metrics()
 
-    @property
-    def logged_metrics(self) -> Metrics:
-        return _metrics("logged_metrics")
+    logged_metrics = callback_metrics
 
     @property
     def lightning_module(self) -> Module:
@@ -175,21 +154,16 @@ class Trainer(Offered):
     @property
     @needs("hyperparameters")
     def optimizers(self) -> list[Optimizer]:
-        return [
-            Optimizer(n)
-            for n in range(len(fact("hyperparameters.param_groups")) if now.is_own_framework else 1)
-        ]
+        return [Optimizer()]
 
     @needs("models")
     def save_checkpoint(self, filepath: str, weights_only: bool | None = None) -> None:
         save(filepath, bool(weights_only))
 
 
-def _metrics(name: str) -> Metrics:
-    values = fact(f"trainer.{name}") if now.is_own_framework else now.kept.get(_METRICS, {})
-    # Lightning shows a value as soon as it is logged, unless it is one of an epoch's many.
-    added = {} if now.hook.startswith("on_validation_batch") else now.added
-    return cast(Metrics, {name: Scalar(value) for name, value in {**values, **added}.items()})
+def _metrics() -> Metrics:
+    values = {**now.kept.get(_METRICS, {}), **now.added}
+    return cast(Metrics, {name: Scalar(value) for name, value in values.items()})
 
 
 def _on_rank_zero(function: Callable[..., Any], default: object = None) -> Callable[..., Any]:
@@ -225,10 +199,10 @@ class Lightning(StandIn):
     def call(self, hook: str, values: Mapping[str, Any]) -> None:
         if hook == "on_train_start" and now.is_own_framework and not now.is_repeating:
             # The check comes before callbox's training begins, so the adapter has recorded it.
-            for name, then, facts in fact("sanity_check"):
-                now.known = facts
-                super().call(name, then)
-            now.known, now.added = {}, {}
+            for name, arguments in root("sanity_check"):
+                now.known = {"arguments": arguments}
+                super().call(name, arguments)
+            now.known = {}
         super().call(hook, values)
 
     def arguments(self, hook: str, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -240,12 +214,14 @@ class Lightning(StandIn):
     def argument(self, name: str, values: Mapping[str, Any]) -> Any:
         if name == "stage":
             return "fit"
-        if name == "optimizer":
-            return Optimizer(values["optimizer"])
+        if now.is_own_framework and name in _FROM_THE_HOOK:
+            if "arguments" not in now.known:
+                now.known["arguments"] = root("arguments")
+            return now.known["arguments"][name]
         if name in self.kinds:
             return super().argument(name, values)
         if now.is_own_framework:
-            return _tensors(values.get(name))
+            return values.get(name)
         if name == "outputs":
             return {name: Scalar(value) for name, value in values.items()}
         return call("run.batch") - now.hook.endswith("_end")
@@ -253,13 +229,16 @@ class Lightning(StandIn):
 
 _UTILITIES = {
     "rank_zero_only": _on_rank_zero,
+    "rank_prefixed_message": lambda text, rank: text if rank is None else f"[rank: {rank}] {text}",
+    "rank_zero_debug": lambda *_, **__: None,
     "rank_zero_info": _on_rank_zero(print),
     "rank_zero_warn": _on_rank_zero(lambda message, *_, **__: host.warn(message)),
 }
 MODULES = {
     "lightning.Callback": Lightning.base,
-    "lightning.Trainer": Trainer,
-    "lightning.LightningModule": Module,
+    "lightning.Trainer": either(Trainer, "lightning.Trainer"),
+    "lightning.LightningModule": either(Module, "lightning.LightningModule"),
+    **_real_lightning.MODULES,
     "lightning.callbacks.Callback": Lightning.base,
     "lightning.callbacks.base.Callback": Lightning.base,
     "lightning.callbacks.callback.Callback": Lightning.base,

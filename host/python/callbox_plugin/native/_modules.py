@@ -2,14 +2,17 @@
 
 import builtins
 import importlib
+import inspect
 import re
-import types
 import typing
 from typing import Any
 
+from .._handles import Refusal, libraries
+from .._handles.libraries import ABSENT, Importer, Module
+from .._handles.sources import is_installed
 from . import _keras, _lightgbm, _lightning, _torch, _transformers, _xgboost
 from ._offered import CALL_THE_SCRIPT
-from ._refusals import NotOffered
+from ._refusals import NotOffered, NotOfferedElsewhere
 from ._torch import AS_A_PLUGIN
 
 _OFFERED: dict[str, Any] = {
@@ -25,8 +28,16 @@ _OFFERED: dict[str, Any] = {
 _PACKAGES = {"tensorflow", *(path.partition(".")[0] for path in _OFFERED)}
 _OTHER_NAMES = {
     r"(tensorflow(\.python|\.compat\.v[12])?\.keras|tf_keras|keras\.src)": "keras",
-    r"(pytorch_lightning|lightning\.pytorch)": "lightning",
+    r"(pytorch_lightning|lightning_fabric|lightning\.(pytorch|fabric))": "lightning",
 }
+
+_BASE_GRANTS = {
+    "EarlyStopping": ["stop"],
+    "EarlyStoppingCallback": ["stop"],
+    "LearningRateMonitor": ["hyperparameters", "metrics"],
+    "ModelCheckpoint": ["models"],
+}
+"""The source of a framework's own callback is not read for the grants that it needs."""
 
 _IN_NUMPY = "compute it with NumPy or `math`, or " + CALL_THE_SCRIPT
 _AS_A_SETTING = "take the value as an argument of `__init__`, and give it in the config"
@@ -34,26 +45,26 @@ _INSTEAD = {
     r"(matplotlib|seaborn|pylab|plotly|PIL|cv2)": (
         f"{AS_A_PLUGIN}`self.media.image(name, array)`, or {CALL_THE_SCRIPT}"
     ),
-    r"(wandb|mlflow|tensorboardX?|neptune|comet_ml|tensorflow\.summary|torch\.utils)": (
+    r"(wandb|mlflow|tensorboardX?|neptune|comet_ml|tensorflow\.summary|.*\.tensorboard)": (
         "use callbox's own `wandb`, `mlflow` or `tensorboard` plugin, or " + CALL_THE_SCRIPT
     ),
     r"torch\.save": "use `trainer.save_checkpoint` or `model.save_pretrained`",
     r"(.*\.callbacks?\.[A-Z]\w*|transformers\.\w+Callback)": (
         "derive from the framework's base class, or use one of `callbox plugins`"
     ),
-    r"(torch|tensorflow|keras|jax)(?!\.(cuda|distributed))": (
+    r"(tensorflow|keras|jax)": (
         "compute it with NumPy or `math`, from the metrics, `self.model.predict(x)` or "
         "`self.model.get_weights()`, or " + CALL_THE_SCRIPT
     ),
     r"(pandas|polars)": "use `csv` or `json`, or " + CALL_THE_SCRIPT,
     r"(scipy|sklearn)": _IN_NUMPY,
     r"numpy": "install it for plugins with `make numpy`",
-    r"tqdm": "use `print`",
+    r"tqdm": "use `tqdm.tqdm` or `print`",
 }
 # These modules load, but would answer for the sandbox and not for the script's process.
 _MISLEADING = {
     r"(os\.(environ|getenv)|sys\.argv|argparse|getpass)": _AS_A_SETTING,
-    r"(gc|resource|tracemalloc|platform|signal|os\.(system|popen|getpid|kill))": CALL_THE_SCRIPT,
+    r"(resource|tracemalloc|platform|signal|os\.(system|popen|getpid|kill))": CALL_THE_SCRIPT,
     r"(subprocess|multiprocessing|threading\.(Thread|Timer)|concurrent)": CALL_THE_SCRIPT,
     r"(socket|smtplib|http\.client|urllib\.request)": CALL_THE_SCRIPT,
 }
@@ -76,25 +87,38 @@ def names_in(module: str) -> list[str]:
     return [name for owner, _, name in inside if owner == canonical(module)]
 
 
-def find(path: str) -> Any:
-    """The stand-in at a dotted path, which may go on into its attributes."""
+def _stand_in_at(path: str) -> Any:
     name = canonical(path)
     if name in _OFFERED:
         return _OFFERED[name]
     is_on_the_way = re.fullmatch(r"tensorflow(\.python|\.compat(\.v[12])?)?", name)
-    if is_on_the_way or any(each.startswith(f"{name}.") for each in _OFFERED):
-        return _Module(path)
-    for owner in (each for each in _OFFERED if name.startswith(f"{each}.")):
-        attribute = name.removeprefix(f"{owner}.").partition(".")[0]
-        if hasattr(_OFFERED[owner], attribute):
-            return getattr(_OFFERED[owner], attribute)
-    raise NotOffered(f"`{path}`", _way(_INSTEAD, name) or CALL_THE_SCRIPT)
+    return Module if is_on_the_way or any(it.startswith(f"{name}.") for it in _OFFERED) else ABSENT
+
+
+_importer = Importer(_stand_in_at, is_stood_in)
+
+
+def _follow(path: str) -> tuple[str, Any]:
+    """Where a dotted path leaves the modules, and what is there."""
+    parts = path.split(".")
+    for count in range(1, len(parts) + 1):
+        reached = ".".join(parts[:count])
+        try:
+            found = _importer.find(reached)
+        except Refusal as refusal:
+            if "grant" in str(refusal):
+                raise
+            way = _way(_INSTEAD, canonical(path)) or CALL_THE_SCRIPT
+            raise NotOffered(f"`{path}`", way) from None
+        if not isinstance(found, Module):
+            break
+    return reached, found
 
 
 def require(path: str) -> Any:
-    """Raises NotOffered unless a callback can use this. Returns its stand-in, if it has one."""
-    if is_stood_in(path):
-        return find(path)
+    """Raises a Refusal unless a callback can use this. Returns what takes its place, if any."""
+    if _importer.covers(path):
+        return _follow(path)[1]
     if way := _way(_MISLEADING, path):
         raise NotOffered(f"`{path}`", way)
     package = path.partition(".")[0]
@@ -104,16 +128,30 @@ def require(path: str) -> Any:
     raise NotOffered(f"`{package or path}`", _way(_INSTEAD, path) or otherwise)
 
 
+def grants_for(path: str) -> list[str]:
+    """As `require`, and returns the grants that any use of it needs."""
+    found = require(path)
+    if libraries.is_function(found):
+        grants = libraries.describe(_follow(path)[0])[2].split()
+        return [each for each in grants if "|" not in each]
+    if _is_installed_callback(found):
+        return [grant for kind in found.__mro__ for grant in _BASE_GRANTS.get(kind.__name__, ())]
+    return list(getattr(found, "grants", ())) if inspect.isfunction(found) else []
+
+
+def refuse_installed_callback(path: str) -> None:
+    """A framework's own callback runs from its source, which expects that framework's objects."""
+    if _is_installed_callback(require(path)):
+        raise NotOfferedElsewhere(f"`{path}`", "use one of `callbox plugins`")
+
+
 def builtins_with_stand_ins() -> dict[str, Any]:
-    return {**vars(builtins), "__import__": _import}
+    return {**vars(builtins), "__import__": _importer.import_}
 
 
-def _import(
-    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-) -> Any:
-    if level or not is_stood_in(name):
-        return builtins.__import__(name, globals, locals, fromlist, level)
-    return _Module(name if fromlist else name.partition(".")[0])
+def _is_installed_callback(found: object) -> bool:
+    bases = found.__mro__[1:] if isinstance(found, type) and is_installed(found) else ()
+    return any(base.__name__.endswith("Callback") for base in bases)
 
 
 def _is_loadable(package: str) -> bool:
@@ -126,10 +164,3 @@ def _is_loadable(package: str) -> bool:
 
 def _way(ways: dict[str, str], path: str) -> str | None:
     return next((way for pattern, way in ways.items() if re.match(rf"{pattern}\b", path)), None)
-
-
-class _Module(types.ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__version__":
-            raise AttributeError(name)
-        return find(f"{self.__name__}.{name}")

@@ -6,10 +6,11 @@ need, and from the annotations what they give. So what it accepts is what is the
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn, TypeVar, cast
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
+from .._handles import Handle, is_a, root
 from .._plugin import Plugin
-from ._refusals import NotOffered
+from ._refusals import NotOffered, NotOfferedElsewhere
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 CALL_THE_SCRIPT = "do that in a function of the script, and give the function as a setting"
@@ -78,8 +79,9 @@ def stop(reason: str) -> None:
 def stop_flag(name: str, is_set: Callable[[], object] = bool) -> property:
     """An attribute such as `stop_training`. `is_set` says whether the trainer has set it."""
 
-    def read(_: object) -> bool:
-        return now.is_stopping or bool(now.is_own_framework and is_set())
+    def read(owner: object) -> bool:
+        is_real = now.is_own_framework or isinstance(owner, Handle)
+        return now.is_stopping or bool(is_real and is_set())
 
     @needs("stop")
     def write(owner: object, value: object) -> None:
@@ -138,6 +140,17 @@ class Offered:
     """Attributes that callbacks look for with `hasattr`, and that the real object lacks too."""
     _has_any_attribute: ClassVar[bool] = False
     """Whether only the trainer knows its attributes."""
+    _is_lent: ClassVar[bool] = False
+    """Whether its own framework gives a handle on the real object in its place. What it lacks is
+    then refused only under another framework."""
+    _root: ClassVar[str | None] = None
+    """The name under which the trainer offers that object, if it always has one."""
+    _grants: ClassVar[Mapping[str, str]] = {}
+    """The grant for calling the real object, under "__call__", or for any use, under ""."""
+
+    def __new__(cls, *_: object) -> Self:
+        is_real = cls._root and now.is_own_framework
+        return cast(Self, root(str(cls._root))) if is_real else super().__new__(cls)
 
     @classmethod
     def _refusal(cls, attribute: str, is_write: bool = False) -> NotOffered:
@@ -145,7 +158,14 @@ class Offered:
         what = {"__call__": f"calling `{cls._name}`", "": f"`{cls._name}`"}.get(
             attribute, f"{'setting ' if is_write else ''}`{cls._name}.{attribute}`"
         )
-        return NotOffered(what, next(ways, cls._otherwise))
+        return cls._refuse_use(what, next(ways, cls._otherwise), attribute)
+
+    @classmethod
+    def _refuse_use(cls, what: str, instead: str, attribute: str = "") -> NotOffered:
+        if not (cls._is_lent or cls._root):
+            return NotOffered(what, instead)
+        grant = cls._grants.get(attribute, cls._grants.get(""))
+        return NotOfferedElsewhere(what, instead, grant)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name in self._absent:
@@ -169,7 +189,7 @@ class Offered:
 
 
 class Withheld(Offered):
-    """An argument that a hook may take, but cannot use."""
+    """An argument that a hook may take, but can use only under its own framework."""
 
     def _refuse(self, *_: object) -> NoReturn:
         raise self._refusal("")
@@ -177,8 +197,18 @@ class Withheld(Offered):
     __getitem__ = __iter__ = __len__ = __float__ = __contains__ = _refuse
 
 
-def withheld(name: str, instead: str = CALL_THE_SCRIPT) -> type[Withheld]:
-    return type("Withheld", (Withheld,), {"_name": name, "_otherwise": instead})
+def withheld(name: str, instead: str = CALL_THE_SCRIPT, **others: object) -> type[Withheld]:
+    members = {"_name": name, "_otherwise": instead, "_is_lent": True}
+    return type("Withheld", (Withheld,), members | others)
+
+
+def either(stand_in: type, kind: str) -> type:
+    """A framework's class, for `isinstance` to find both its stand-in and the real object."""
+
+    def is_instance(_: type, value: object) -> bool:
+        return isinstance(value, stand_in) or is_a(value, kind)
+
+    return type("Either", (type,), {"__instancecheck__": is_instance})(stand_in.__name__, (), {})  # type: ignore[no-any-return]
 
 
 class Logs(dict[str, Any]):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._driver import SettingError
+from .._handles import Refusal
 
 AS_A_SETTING = "take the value as an argument of `__init__`, and give it in the config"
 IN_AN_ATTRIBUTE = "keep the value in an attribute, which the script reads with `run.state()`"
@@ -17,11 +18,20 @@ _IF_TRUSTED = (
 _MOST_SHOWN = 8
 
 
-class NotOffered(BaseException):
-    """Not an `Exception`, so that neither `hasattr` nor a callback's `except` hides it."""
+class NotOffered(Refusal):
+    """What the sandbox itself refuses, with another way to do it."""
 
     def __init__(self, what: str, instead: str) -> None:
         super().__init__(f"{what} is not offered in the sandbox; {instead}")
+
+
+class NotOfferedElsewhere(NotOffered):
+    """What only the real object has, which a callback gets under its own framework."""
+
+    def __init__(self, what: str, instead: str, grant: str | None = None) -> None:
+        super().__init__(f"under another framework, {what}", instead)
+        self.grant = grant
+        """What the same use is known to need under its own."""
 
 
 class Problem(NamedTuple):
@@ -56,7 +66,7 @@ def explained(file_name: str) -> Iterator[None]:
     """Gives what is refused at run time the same form as what the source shows."""
     try:
         yield
-    except NotOffered as error:
+    except Refusal as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno or 0 for frame in frames if frame.filename == file_name]
         if not lines:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+from .._handles.handle import restrict
 from ._offered import host, now, request
 
 Path = str | os.PathLike[str]
@@ -14,7 +15,8 @@ Path = str | os.PathLike[str]
 def save(path: Path, weights_only: bool = False) -> None:
     """Another framework cannot write this one's format, so it saves a folder in its own."""
     name = _name(path)
-    if now.is_own_framework:
+    restrict("SAVED")
+    if now.is_own_framework or not now.hook:
         host.models.save_as(name, weights_only=weights_only)
     else:
         host.models.save(name)
@@ -26,24 +28,24 @@ def let_it_rotate() -> None:
     os.path.exists = _also_for_models(os.path.exists, lambda _: True)
     os.path.isfile = _also_for_models(os.path.isfile, lambda path: not _is_folder(path))
     os.path.isdir = _also_for_models(os.path.isdir, _is_folder)
-    os.remove = os.unlink = _also_for_models(os.remove, _remove)
-    shutil.rmtree = _also_for_models(shutil.rmtree, _remove)
+    os.remove = os.unlink = _also_for_models(os.remove, remove)
+    shutil.rmtree = _also_for_models(shutil.rmtree, remove)
 
 
 def _also_for_models(for_files: Any, for_models: Callable[[Path], object]) -> Any:
     def either(path: Any, *others: object, **options: object) -> object:
-        return for_models(path) if _is_model(path) else for_files(path, *others, **options)
+        return for_models(path) if is_model(path) else for_files(path, *others, **options)
 
     return either
 
 
 @request("models")
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     host.models.remove(_name(path))
     now.known[f"saved {_name(path)}"] = False
 
 
-def _is_model(path: Any) -> bool:
+def is_model(path: Any) -> bool:
     try:
         name = _name(path)
         # The host does not show what this hook has asked for.

@@ -41,6 +41,9 @@ class StandIn:
     kinds: ClassVar[Mapping[str, Any]] = {}
     """The types of the hooks' parameters by name, and of the callback's own as `self.name`."""
 
+    uses_checkpoint_folder = False
+    """Whether the callback's source works with the files of the framework's own checkpoints."""
+
     def __init__(self, callback: Any, defined: set[str], words: set[str]) -> None:
         """`words` are the names in the callback's source. What it never reads need not be kept."""
         self.callback, self.defined, self.words = callback, defined, words

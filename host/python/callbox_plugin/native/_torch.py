@@ -1,13 +1,13 @@
-"""The little of torch that a callback for Lightning or Transformers can have."""
+"""What a callback for Lightning or Transformers has of torch's objects under another framework."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from .._handles import is_a, libraries
 from .._host import call
 from .._model import Weight
-from ._offered import DATA_OR_WEIGHTS, Offered, fact, host, needs, now, request
+from ._offered import DATA_OR_WEIGHTS, Offered, either, fact, host, needs, now, request
 from ._scalars import Scalar
 
 AS_A_PLUGIN = "in a `callbox_plugin.Plugin`, use "
@@ -15,6 +15,7 @@ AS_A_PLUGIN = "in a `callbox_plugin.Plugin`, use "
 
 class Parameter(Offered):
     _name = "parameter"
+    _is_lent = True
     _instead: ClassVar[Mapping[str, str]] = {"grad": AS_A_PLUGIN + "`self.model.gradient_norms()`"}
     _otherwise = AS_A_PLUGIN + "`self.model.get_weights()` and `set_weights` with NumPy"
 
@@ -83,6 +84,8 @@ class Network(Offered):
     """A `torch.nn.Module`."""
 
     _name = "model"
+    _root = "model"
+    _grants: ClassVar[Mapping[str, str]] = {"__call__": "predict", "generate": "predict"}
     _instead: ClassVar[Mapping[str, str]] = {
         "__call__ forward generate eval train": AS_A_PLUGIN + "`self.model.predict(x)`",
         "state_dict load_state_dict": AS_A_PLUGIN + "`self.model.get_weights()` and `set_weights`",
@@ -110,6 +113,7 @@ class Network(Offered):
 
 class Optimizer(Offered):
     _name = "optimizer"
+    _is_lent = True
     _otherwise = AS_A_PLUGIN + '`self.hyperparameters["learning_rate"]`'
 
     def __init__(self, index: int = 0) -> None:
@@ -118,17 +122,14 @@ class Optimizer(Offered):
     @property
     @needs("hyperparameters")
     def param_groups(self) -> list["ParameterGroup"]:
-        rate = {"lr": host.hyperparameters["learning_rate"]}
-        groups = (
-            fact("hyperparameters.param_groups")[self._index] if now.is_own_framework else [rate]
-        )
-        return [ParameterGroup(group) for group in groups]
+        return [ParameterGroup({"lr": host.hyperparameters["learning_rate"]})]
 
 
 class ParameterGroup(Offered):
     """An optimizer's settings for some weights, which can only be read."""
 
     _name = "param_group"
+    _is_lent = True
     _otherwise = Optimizer._otherwise
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -146,18 +147,21 @@ class ParameterGroup(Offered):
         return self[name] if name == "params" else self._settings.get(name, default)
 
 
-def _no_grad(function: Any = None) -> Any:
-    """Nothing in the sandbox records gradients."""
-    return function or contextlib.contextmanager(lambda: iter([None]))()
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Scalar) or is_a(value, "torch.Tensor")
+
+
+def _also_for_scalars(name: str) -> Any:
+    def test(value: Any) -> Any:
+        is_real = not isinstance(value, Scalar) and is_tensor(value)
+        return (libraries.describe(f"torch.{name}")[1] if is_real else getattr(math, name))(value)
+
+    return test
 
 
 MODULES = {
-    "torch.Tensor": Scalar,
-    "torch.inference_mode": _no_grad,
-    "torch.is_tensor": lambda value: isinstance(value, Scalar),
-    "torch.isfinite": math.isfinite,
-    "torch.isinf": math.isinf,
-    "torch.isnan": math.isnan,
-    "torch.no_grad": _no_grad,
+    "torch.Tensor": either(Scalar, "torch.Tensor"),
     "torch.inf": math.inf,
+    "torch.is_tensor": is_tensor,
+    **{f"torch.{name}": _also_for_scalars(name) for name in ("isfinite", "isinf", "isnan")},
 }

@@ -1,25 +1,15 @@
 """Transformers' `TrainerCallback`, and the `args`, `state` and `control` that its hooks get."""
 
+import contextlib
 import enum
 import logging
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
-from .._data import AnswerError
+from .._handles import root
 from .._host import call
-from ._offered import (
-    Fact,
-    Hyperparameter,
-    Logs,
-    Offered,
-    fact,
-    host,
-    needs,
-    now,
-    stop_flag,
-    withheld,
-)
-from ._refusals import NotOffered
+from ._offered import Fact, Logs, Offered, either, host, needs, now, stop_flag, withheld
+from ._real_transformers import SAVE_FLAG, Flags, checkpoint_folder, wanted
 from ._saved import save
 from ._stand_in import EVENT, Hook, StandIn, base_class
 from ._torch import AS_A_PLUGIN, Network, Optimizer
@@ -49,15 +39,11 @@ _NEVER = {
         "callbox runs only in `train`, so keep this hook in a callback outside the sandbox"
     )
 }
-_LOG, _SAVE = "transformers.on_log", "transformers.on_save"
+_SAVE = "transformers.on_save"
 _STEP_OVER = "transformers.step_over"
 """Comes when the Trainer has logged, evaluated and saved, which is when it heeds `should_save`."""
 _HISTORY = "transformers.log_history"
 _DATA = AS_A_PLUGIN + "`self.model.predict(x)` or `self.model.validation()`"
-
-_history: list[dict[str, Any]] = []
-_wanted: set[str] = set()
-"""What the callback has asked for through `control`, and the Trainer has not yet come to."""
 
 
 class Strategy(str, enum.Enum):
@@ -70,30 +56,9 @@ class Strategy(str, enum.Enum):
 class Arguments(Offered):
     _name = "args"
     _otherwise = "take the value as a setting"
-    _has_any_attribute = True
+    _root = "args"
 
     output_dir = logging_dir = "."
-
-    def __getattr__(self, name: str) -> Any:
-        found = _argument(name) if now.is_own_framework and not name.startswith("_") else None
-        if found is None:
-            return super().__getattr__(name)
-        if not found:
-            raise AttributeError(f"'TrainingArguments' object has no attribute '{name}'")
-        is_strategy = name in ("eval_strategy", "logging_strategy", "save_strategy")
-        return Strategy(found[0]) if is_strategy else found[0]
-
-
-def _argument(name: str) -> Any:
-    """The value in a list, which is empty if there is no such argument. None if it is withheld."""
-    if (found := fact(f"args.{name}")) is not None:
-        return found
-    try:
-        return fact(f"hyperparameters.args.{name}")
-    except (PermissionError, AnswerError):
-        raise NotOffered(
-            f"without the `hyperparameters` grant, `args.{name}`", "add it to `sandbox.grant`"
-        ) from None
 
 
 def _epochs_done() -> float:
@@ -105,6 +70,7 @@ def _epochs_done() -> float:
 
 class State(Offered):
     _name = "state"
+    _root = "state"
     _otherwise = "keep the value in an attribute of the callback"
 
     global_step = Fact(lambda: host.step)
@@ -114,52 +80,26 @@ class State(Offered):
     is_world_process_zero = Fact(lambda: host.rank == 0)
     is_local_process_zero = Fact(lambda: host.rank == 0)
     is_hyper_param_search = Fact(lambda: False)
-    best_metric = Fact()
-    best_global_step = Fact()
-    best_model_checkpoint = Fact()
-    logging_steps = Fact()
-    eval_steps = Fact()
-    save_steps = Fact()
-    train_batch_size = Fact()
-    num_input_tokens_seen = Fact()
-    total_flos = Fact()
-    trial_name = Hyperparameter()
-    trial_params = Hyperparameter()
 
     @property
     def log_history(self) -> list[dict[str, Any]]:
-        return _history if now.is_own_framework else now.kept.setdefault(_HISTORY, [])
+        return cast(list[dict[str, Any]], now.kept.setdefault(_HISTORY, []))
 
 
 class Control(Offered):
     _name = "control"
+    _root = "control"
     _instead: ClassVar[Mapping[str, str]] = {
         "should_evaluate": "set `eval_strategy`, `eval_steps` or `eval_on_start` in the script",
         "should_log": "set `logging_steps` or `logging_first_step` in the script",
         "should_epoch_stop": "set `should_training_stop`",
     }
 
-    should_training_stop = stop_flag(
-        "should_training_stop", lambda: fact("control.should_training_stop")
-    )
+    should_training_stop = stop_flag("should_training_stop")
+    should_save = SAVE_FLAG
     should_evaluate = Fact(lambda: False)
     should_log = Fact(lambda: False)
     should_epoch_stop = Fact(lambda: False)
-
-    @property
-    def should_save(self) -> bool:
-        return "save" in _wanted or bool(now.is_own_framework and fact("control.should_save"))
-
-    @should_save.setter
-    @needs("models")
-    def should_save(self, wanted: bool) -> None:
-        if not wanted and now.is_own_framework and fact("control.should_save"):
-            raise NotOffered("holding back the Trainer's own save", "set `save_strategy` instead")
-        # The Trainer clears the flag as the first step begins.
-        if wanted and now.hook not in ("on_init_end", "on_train_begin", "on_epoch_begin"):
-            _wanted.add("save")
-        else:
-            _wanted.discard("save")
 
 
 class Model(Network):
@@ -170,6 +110,7 @@ class Model(Network):
 
 class Scheduler(Offered):
     _name = "lr_scheduler"
+    _is_lent = True
     _otherwise = Optimizer._otherwise
 
     @needs("hyperparameters")
@@ -198,44 +139,50 @@ class Transformers(StandIn):
     }
 
     def follows(self) -> list[str]:
-        logs = [_LOG, "train-begin"] if now.is_own_framework else ["evaluation-end"]
-        saves = [_SAVE, _STEP_OVER] if now.is_own_framework else []
-        return logs * ("log_history" in self.words) + saves * ("should_save" in self.words)
+        if now.is_own_framework:
+            return [_SAVE, _STEP_OVER] * ("should_save" in self.words)
+        return ["evaluation-end"] * ("log_history" in self.words)
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
         if source == _SAVE:
-            _wanted.discard("save")
-        elif "log_history" not in self.words:
-            return
-        elif source == "train-begin" and now.is_own_framework:
-            _history[:] = fact("state.log_history")
-        elif source == _LOG:
-            _history.append(fact("state.last_log"))
-        elif source == "evaluation-end":
+            wanted.discard("save")
+        elif source == "evaluation-end" and "log_history" in self.words:
             State().log_history.append({**values, "epoch": _epochs_done(), "step": host.step})
 
     def run(self, source: str, values: Mapping[str, Any]) -> None:
-        super().run(source, values)
-        if "save" in _wanted and (source == _STEP_OVER or not now.is_own_framework):
-            _wanted.discard("save")
+        is_mirrored = source == _SAVE and self.uses_checkpoint_folder
+        with checkpoint_folder() if is_mirrored else contextlib.nullcontext():
+            super().run(source, values)
+        if "save" in wanted and (source == _STEP_OVER or not now.is_own_framework):
+            wanted.discard("save")
             host.models.save(f"checkpoint-{State().global_step}")
             self.call("on_save", values)
 
     def argument(self, name: str, values: Mapping[str, Any]) -> Any:
-        return self.logs(values) if self.kinds[name] is Logs else super().argument(name, values)
+        if self.kinds[name] is Logs:
+            return self.logs(values)
+        if not now.is_own_framework:
+            return super().argument(name, values)
+        if "arguments" not in now.known:
+            now.known["arguments"] = root("arguments")
+        return now.known["arguments"][name]
+
+    def after(self, hook: str, result: object) -> None:
+        if isinstance(result, Flags):
+            result.apply()
 
 
 _CLASSES = {
     "TrainerCallback": Transformers.base,
-    "TrainerControl": Control,
-    "TrainerState": State,
-    "TrainingArguments": Arguments,
+    "TrainerControl": either(Control, "transformers.TrainerControl"),
+    "TrainerState": either(State, "transformers.TrainerState"),
+    "TrainingArguments": either(Arguments, "transformers.TrainingArguments"),
     "IntervalStrategy": Strategy,
 }
 MODULES = {
     **{f"transformers.{name}": kind for name, kind in _CLASSES.items()},
     **{f"transformers.trainer_callback.{name}": kind for name, kind in _CLASSES.items()},
-    "transformers.training_args.TrainingArguments": Arguments,
+    "transformers.training_args.TrainingArguments": _CLASSES["TrainingArguments"],
     "transformers.trainer_utils.IntervalStrategy": Strategy,
     "transformers.trainer_utils.SaveStrategy": Strategy,
     "transformers.trainer_utils.PREFIX_CHECKPOINT_DIR": "checkpoint",

@@ -65,17 +65,20 @@ fn run(parent: &Parent, prepared: &Prepared) -> ! {
     parent.take::<Order>();
     let started = Guest::start(prepared, parent.take(), Box::new(parent.clone()), || false);
     let guest = &mut parent.report_step(started);
-    let mut answerer = parent.clone();
+    let answerer = &mut parent.clone();
     loop {
         match parent.take() {
-            Order::Describe => parent.report(guest.describe().map(|()| guest.declaration()), guest),
+            Order::Describe => {
+                parent.report(guest.describe(answerer).map(|()| guest.declaration()), guest)
+            }
             Order::Configure { has_folder } => {
                 let folder = has_folder.then(|| Box::new(parent.clone()) as _);
-                parent.report(guest.configure(folder).map(|()| guest.declaration()), guest);
+                parent
+                    .report(guest.configure(folder, answerer).map(|()| guest.declaration()), guest);
             }
-            Order::Restore => parent.report(guest.restore(parent.take()), guest),
-            Order::Snapshot => parent.report(guest.snapshot(&mut parent.take()), guest),
-            Order::Call(hook) => parent.report(call(guest, HOOKS[hook].0, &mut answerer), guest),
+            Order::Restore => parent.report(guest.restore(parent.take(), answerer), guest),
+            Order::Snapshot => parent.report(guest.snapshot(&mut parent.take(), answerer), guest),
+            Order::Call(hook) => parent.report(call(guest, HOOKS[hook].0, answerer), guest),
             Order::Start => unreachable!("a guest starts once"),
         }
     }
@@ -145,6 +148,7 @@ impl Parent {
                     Report::Message { is_warning: level == Level::Warning, text }
                 }
                 Note::Denial(denied) => Report::Denial(denied),
+                Note::Use(_) => unreachable!("the parent holds the handles"),
             });
         }
         let requests = std::mem::take(&mut output.requests);

@@ -82,7 +82,7 @@ impl Impostor {
     pub fn configure(&mut self) -> Result<(), Halt> {
         let file = |(path, text): (_, &str)| (Name::entry(path).unwrap(), text.into());
         let files = Files([("f", FILE), ("models/m", MODEL)].map(file).into());
-        self.parent.configure(Some(Box::new(files)))
+        self.parent.configure(Some(Box::new(files)), &mut ())
     }
 
     pub fn call(&mut self) -> Result<(), Halt> {
@@ -118,7 +118,7 @@ pub fn fuzz_parent(input: &[u8]) {
 
     let mut child = Impostor::new(grants, script);
     let called = child.configure().and_then(|()| child.call());
-    let state = called.and_then(|()| child.parent.snapshot(&mut Input::default()));
+    let state = called.and_then(|()| child.parent.snapshot(&mut Input::default(), &mut ()));
     let outcome = state.map(|state| to_json(&state));
     let problem = outcome.err().map(|halt| halt.to_string()).unwrap_or_default();
     assert!(problem.lines().all(|line| line == printable(line)));

@@ -69,12 +69,16 @@ impl Isolated {
         self.carry_out(Order::Start, &mut ())
     }
 
-    pub fn describe(&mut self) -> Result<(), Halt> {
-        self.declare(Order::Describe)
+    pub fn describe(&mut self, answerer: &mut dyn Answerer) -> Result<(), Halt> {
+        self.declare(Order::Describe, answerer)
     }
 
-    pub fn configure(&mut self, folder: Option<Box<dyn View>>) -> Result<(), Halt> {
-        self.declare(Order::Configure { has_folder: folder.is_some() })?;
+    pub fn configure(
+        &mut self,
+        folder: Option<Box<dyn View>>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<(), Halt> {
+        self.declare(Order::Configure { has_folder: folder.is_some() }, answerer)?;
         self.folder = folder;
         Ok(())
     }
@@ -96,16 +100,20 @@ impl Isolated {
         self.given(0)
     }
 
-    pub fn snapshot(&mut self, input: &mut Input) -> Result<Map, Halt> {
+    pub fn snapshot(
+        &mut self,
+        input: &mut Input,
+        answerer: &mut dyn Answerer,
+    ) -> Result<Map, Halt> {
         self.put_with_input(Order::Snapshot, input);
-        self.carry_out(Order::Snapshot, &mut ())?;
+        self.carry_out(Order::Snapshot, answerer)?;
         self.given(with_slack(self.limits[Limit::State]))
     }
 
-    pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
+    pub fn restore(&mut self, state: Map, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         self.link.put(&Order::Restore);
         self.link.put(&state);
-        self.carry_out(Order::Restore, &mut ())?;
+        self.carry_out(Order::Restore, answerer)?;
         self.given(0)
     }
 
@@ -135,9 +143,9 @@ impl Isolated {
         self.cutoff = timeout;
     }
 
-    fn declare(&mut self, order: Order) -> Result<(), Halt> {
+    fn declare(&mut self, order: Order, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         self.link.put(&order);
-        self.carry_out(order, &mut ())?;
+        self.carry_out(order, answerer)?;
         // It may declare up to the limit while it describes itself, and again as it is configured.
         let declared = self.given(with_slack(self.limits[Limit::State].saturating_mul(2)))?;
         self.checks.declare(declared).map_err(|halt| self.link.kill(halt))

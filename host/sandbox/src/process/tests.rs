@@ -149,7 +149,8 @@ fn a_snapshot_is_only_state_and_within_its_limit() {
     let stop = [framed(&Report::Request(Request::Stop(String::new()))), done(&Map::new())].concat();
     for (script, says) in [(done(&state), "`state` limit"), (stop, "outside a hook")] {
         let mut child = configured(Grants::all(), &script);
-        let error = child.parent.snapshot(&mut Default::default()).unwrap_err().to_string();
+        let error =
+            child.parent.snapshot(&mut Default::default(), &mut ()).unwrap_err().to_string();
         assert!(error.contains(says), "`{error}` should say `{says}`");
     }
 }

@@ -63,13 +63,17 @@ impl Guest {
         Ok(Self { instance: instance?, sandbox, hooks: Default::default() })
     }
 
-    pub fn describe(&mut self) -> Result<(), Halt> {
-        self.invoke(Phase::Describe, &mut (), "lifecycle", "describe", ())
+    pub fn describe(&mut self, answerer: &mut dyn Answerer) -> Result<(), Halt> {
+        self.invoke(Phase::Describe, answerer, "lifecycle", "describe", ())
     }
 
     /// Has it read its settings, and finds the hooks that it has subscribed to.
-    pub fn configure(&mut self, folder: Option<Box<dyn View>>) -> Result<(), Halt> {
-        self.invoke(Phase::Configure, &mut (), "lifecycle", "configure", ())?;
+    pub fn configure(
+        &mut self,
+        folder: Option<Box<dyn View>>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<(), Halt> {
+        self.invoke(Phase::Configure, answerer, "lifecycle", "configure", ())?;
         // A missing grant is a likelier mistake than a missing hook, and the loader reports it.
         if self.access().check().is_err() {
             return Ok(());
@@ -138,17 +142,21 @@ impl Guest {
         self.with_input(input, |guest| guest.run_hook(call, answerer))
     }
 
-    pub fn snapshot(&mut self, input: &mut Box<Input>) -> Result<Map, Halt> {
+    pub fn snapshot(
+        &mut self,
+        input: &mut Box<Input>,
+        answerer: &mut dyn Answerer,
+    ) -> Result<Map, Halt> {
         self.with_input(input, |guest| {
-            guest.invoke(Phase::Snapshot, &mut (), "lifecycle", "snapshot", ())
+            guest.invoke(Phase::Snapshot, answerer, "lifecycle", "snapshot", ())
         })?;
         Ok(std::mem::take(&mut self.context_mut().state))
     }
 
-    pub fn restore(&mut self, state: Map) -> Result<(), Halt> {
+    pub fn restore(&mut self, state: Map, answerer: &mut dyn Answerer) -> Result<(), Halt> {
         self.context_mut().state = state;
         self.context_mut().facts.resumed = true;
-        self.invoke(Phase::Restore, &mut (), "lifecycle", "restore", ())?;
+        self.invoke(Phase::Restore, answerer, "lifecycle", "restore", ())?;
         self.context_mut().state = Map::new();
         Ok(())
     }

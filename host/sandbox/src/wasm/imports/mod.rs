@@ -8,6 +8,7 @@ mod checkpoints;
 mod collections;
 mod events;
 mod files;
+mod handles;
 mod hyperparameters;
 mod inputs;
 mod log;
@@ -60,6 +61,7 @@ mod bindings {
             import callbox:plugin/weights@0.1.1;
             import callbox:plugin/media@0.1.1;
             import callbox:plugin/best@0.1.1;
+            import callbox:plugin/handles@0.1.1;
         ",
         imports: { default: trappable },
         trappable_error_type: { "callbox:plugin/types.error" => super::Refusal },
@@ -74,7 +76,7 @@ pub fn link(linker: &mut Linker<Context>) -> wasmtime::Result<()> {
     }
     generated!(manifest, settings, state, run, log, script);
     generated!(stop, files, checkpoints, models, hyperparameters, collections, tracker, inputs);
-    generated!(events, calls, predictions, weights, media, best);
+    generated!(events, calls, predictions, weights, media, best, handles);
     // These two are on hot paths, and read the guest's memory in place.
     metrics::link(linker)?;
     records::link(linker)

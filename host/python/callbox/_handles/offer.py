@@ -1,0 +1,86 @@
+"""The objects that one run offers its plugins."""
+
+from __future__ import annotations
+
+# Every run imports this, and importing `typing` would take longer than opening one.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from pathlib import Path
+    from typing import Any
+
+
+class Offer:
+    """It is also the part of a checkpoint that holds the attributes which plugins have set."""
+
+    name = "attributes.pickle"
+
+    def __init__(
+        self,
+        real_objects: Callable[[], Mapping[str, object]] | None = None,
+        note_write: Callable[[object], object] | None = None,
+    ) -> None:
+        """`note_write` is told of a weight before a plugin changes it in place."""
+        self._real_objects, self.note_write = real_objects or dict, note_write
+        self._handed: dict[str, dict[str, object]] = {}
+        self._exposed: dict[tuple[str, int, str], Callable[..., object]] = {}
+        self._attributes: dict[tuple[str, str], object] = {}
+        """The owner of each attribute that has been set, by the owner's place and its name."""
+
+    def hand(self, plugin: str, place: str, thing: object) -> None:
+        """Lends one plugin an object that is among its settings."""
+        self._handed.setdefault(plugin, {})[place] = thing
+
+    def expose(self, plugin: str, owner: object, methods: Mapping[str, Any]) -> None:
+        """Lets one plugin call the user's own methods through a handle on their object."""
+        self._exposed.update({(plugin, id(owner), name): each for name, each in methods.items()})
+
+    def exposed(self, plugin: str, owner: object, name: str) -> Callable[..., object] | None:
+        return self._exposed.get((plugin, id(owner), name))
+
+    def roots(self, plugin: str) -> dict[str, object]:
+        return {**self._real_objects(), **self._handed.get(plugin, {})}
+
+    def places(self, plugin: str) -> dict[str, object]:
+        """The roots and their parts, under names that mean the same in every attempt."""
+        from .catalog import rules_of
+
+        found = list(self.roots(plugin).items())
+        seen = set()
+        for place, thing in found:
+            if type(thing) is list and "/" not in place:
+                found += [(f"{place}/{at}", each) for at, each in enumerate(thing)]
+            elif id(thing) not in seen:
+                seen.add(id(thing))
+                for kind in rules_of(thing).kinds.values():
+                    parts = kind.parts(thing) if kind.parts else ()
+                    found += [(f"{place}/{name}", part) for name, part in parts]
+        return {place: thing for place, thing in found if thing is not None}
+
+    def note_attribute(self, place: str, owner: object, name: str) -> None:
+        self._attributes[place, name] = owner
+
+    def has_set(self, owner: object, name: str) -> bool:
+        return any(each is owner and key[1] == name for key, each in self._attributes.items())
+
+    def has_state(self) -> bool:
+        return bool(self._attributes)
+
+    def save(self, path: Path) -> None:
+        from .._stored import write_pickle
+
+        # Training may have changed one since, so this takes the values of the moment.
+        owners = self._attributes.items()
+        values = {key: getattr(owner, key[1]) for key, owner in owners if hasattr(owner, key[1])}
+        write_pickle(path, {"values": values})
+
+    def load(self, path: Path) -> None:
+        from .._stored import read_pickle
+
+        places: dict[str, object] = {}
+        for plugin in ["", *self._handed]:
+            places |= self.places(plugin)
+        for (place, name), value in read_pickle(path)["values"].items():
+            if place in places:
+                setattr(places[place], name, value)
+                self.note_attribute(place, places[place], name)

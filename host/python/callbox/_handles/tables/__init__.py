@@ -1,0 +1,24 @@
+"""The allow-list, as one `TABLE` for each library. A table must not import its library, unless it
+is asked for only once the library is in use."""
+
+MODULES = {
+    "accelerate": "accelerate",
+    "callbox": "own",
+    "datasets": "datasets",
+    "gc": "gc",
+    "lightning": "lightning",
+    "lightning_utilities": "lightning_utilities",
+    "mlflow": "mlflow",
+    "peft": "peft",
+    "tensorboardX": "tensorboard",
+    "torch": "torch",
+    "tqdm": "tqdm",
+    "transformers": "transformers",
+    "wandb": "wandb",
+}
+"""The module here that has each package's table."""
+
+OTHER_NAMES = {
+    r"(pytorch_lightning|lightning_fabric|lightning\.(pytorch|fabric))": "lightning",
+}
+"""For code that is published under several names, the one that its table uses."""

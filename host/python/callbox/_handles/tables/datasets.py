@@ -1,0 +1,34 @@
+"""Hugging Face's data sets."""
+
+from typing import Any
+
+from ..rules import Kind, Table, call, read
+from .torch.data import DATASET_ROWS
+
+
+def _select(_: object, rows: Any, indices: Any) -> object:
+    """Without `keep_in_memory`, the indices could be written to the data set's cache."""
+    return rows.select(indices, keep_in_memory=True)
+
+
+def _shuffle(session: Any, rows: Any, seed: int | None = None) -> object:
+    session.keep_random_state()
+    return rows.shuffle(seed, keep_in_memory=True)
+
+
+TABLE = Table(
+    kinds=[
+        Kind(
+            "Dataset",
+            [
+                *DATASET_ROWS,
+                read("", "column_names num_rows"),
+                call("", "select", "samples", keywords="indices", run=_select),
+                call("", "shuffle", "samples", keywords="seed", run=_shuffle),
+            ],
+            is_passable=True,
+            is_handed=True,
+        ),
+        Kind("Column", DATASET_ROWS),
+    ]
+)

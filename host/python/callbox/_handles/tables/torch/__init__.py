@@ -1,0 +1,10 @@
+"""torch: its functions and tensors, models, optimizers and data."""
+
+from ...rules import Table
+from ..tensorboard import WRITER
+from . import data, modules, optimizers, tensors
+
+TABLE = Table(
+    names=[*tensors.NAMES, *modules.NAMES, *optimizers.NAMES, *data.NAMES],
+    kinds=[*tensors.KINDS, *modules.KINDS, *optimizers.KINDS, *data.KINDS, WRITER],
+)
