@@ -169,3 +169,12 @@ def test_an_adapter_ends_as_it_does_without_isolation(train, tmp_path):
     assert resumed["weights"] == expected["weights"]
     assert tree(tmp_path / "isolated/rows") == tree(tmp_path / "plain/rows") != {}
     assert callbox.read(tmp_path / "isolated").state() == callbox.read(tmp_path / "plain").state()
+
+
+def test_the_commands_isolate_a_custom_plugin_unless_told_not_to(tmp_path, script):
+    plugin = script("class Mine(Plugin): pass")["use"]
+    (log := tmp_path / "log.csv").write_text("val_loss\n1.0\n")
+    unable = os.environ | {"CALLBOX_SANDBOX": str(tmp_path / "absent")}
+    for command in [("inspect", plugin), ("test", plugin, log)]:
+        assert "`sandbox.isolate = false`" in toy.cli(*command, env=unable, code=1)
+        toy.cli(*command, "--no-isolate", env=unable)

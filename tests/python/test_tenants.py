@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -206,6 +207,20 @@ def test_total_time_ends_a_hook_and_is_not_renewed_by_a_resume(dir, script, isol
     assert first["total_seconds"] == second["total_seconds"] >= 2
     assert 0 < first["cpu_seconds"] < first["seconds"] / 2
     assert " s of CPU" in cli("status", dir)
+
+
+def test_total_time_counts_the_script_s_answers(dir, script):
+    source = """
+        class Asker(Plugin):
+            def __init__(self, work):
+                self.work = work
+
+            def on_epoch_end(self, epoch, logs):
+                self.work()
+        """
+    asker = script(source, sandbox={"total_time": "1s"}, work=lambda: time.sleep(0.4))
+    with pytest.raises(callbox.PluginError, match="`total_time` limit of 1s"):
+        train(dir, {"p": asker}, [1.0] * 3)
 
 
 @pytest.mark.parametrize(

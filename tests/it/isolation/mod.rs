@@ -233,7 +233,7 @@ fn compiling_is_limited_and_its_code_is_kept_from_the_host() {
     let divide = "(global.set $count (i32.div_s (i32.const 7) (i32.load (global.get $count))))";
     let heavy = Fixture::new(&divide.repeat(90_000)).write(&root.path().join("heavy.wasm"));
     for (limit, value) in [("compile_timeout", "20ms"), ("compile_memory", "8MiB")] {
-        let error = check(&heavy, json!({ "isolate": true, limit: value }));
+        let error = check(&heavy, json!({ limit: value }));
         assert!(error.contains(&format!("start-up: it went past its `{limit}` limit")), "{error}");
     }
 

@@ -29,10 +29,13 @@ pub struct Args {
     /// Leave Python's interpreter out, so that the machine that runs the plugin uses its own
     #[arg(long)]
     no_interpreter: bool,
+    /// Try a Python plugin out in this process, as `sandbox.isolate = false` does
+    #[arg(long)]
+    no_isolate: bool,
 }
 
 pub fn run(
-    Args { source, output, target, wit, packages, no_interpreter }: Args,
+    Args { source, output, target, wit, packages, no_interpreter, no_isolate }: Args,
     options: &Options,
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -45,7 +48,7 @@ pub fn run(
         let script = find_script(&source)?;
         let bundle = if no_interpreter { callbox::bundle_source } else { callbox::bundle_script };
         let component = bundle(&script, &packages, options)?;
-        try_out(&component, &script, options)?;
+        try_out(&component, &script, no_isolate.then_some(false), options)?;
         (component, named(&script)?.with_extension("wasm"))
     };
     let output = output.unwrap_or(default_output);
@@ -55,12 +58,17 @@ pub fn run(
 }
 
 /// A mistake is better found here than on the machine that is to run it.
-fn try_out(component: &[u8], script: &Path, options: &Options) -> Result<()> {
+fn try_out(
+    component: &[u8],
+    script: &Path,
+    isolate: Option<bool>,
+    options: &Options,
+) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let file = scratch.path().join(named(script)?.file_name().unwrap_or_default());
     let file = file.with_extension("wasm");
     std::fs::write(&file, component)?;
-    callbox::inspect(&file.to_string_lossy(), &[], options)?;
+    callbox::inspect_in(&file.to_string_lossy(), &[], isolate, options)?;
     Ok(())
 }
 
