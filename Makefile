@@ -18,7 +18,7 @@ NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find host wit plugins/interprete
 PYTEST := pytest -n auto
 
 .PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy wheels snapshots fuzz release-check \
-	install build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
+	install install-c build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
 	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests
 
 demo: .venv/group-demo install
@@ -73,6 +73,7 @@ lint: format-check python-lint rust-lint
 format-check: .venv/group-lint
 	cargo fmt --all --check
 	cd plugins && cargo fmt --all --check
+	rustfmt --edition 2024 --check examples/burn/src/main.rs
 	ruff format --check --quiet
 	ruff check --quiet
 
@@ -117,6 +118,10 @@ plugins: build
 numpy: dist/numpy-built
 	uv pip install --quiet --reinstall dist/callbox_numpy-*.whl
 	@echo "NumPy for plugins is in .venv. For another environment: pip install" dist/callbox_numpy-*.whl
+
+PREFIX ?= /usr/local
+install-c:
+	DESTDIR='$(DESTDIR)' scripts/install-c '$(PREFIX)'
 
 # On Linux this also builds for AArch64. `make wheels CROSS=` builds for this machine alone.
 CROSS ?= $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),aarch64-unknown-linux-gnu)
