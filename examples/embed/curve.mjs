@@ -1,8 +1,8 @@
 // Fits a polynomial to noisy points, through `callbox serve`: node curve.mjs CONFIG [EPOCH_TO_DIE_IN]
 
-import { spawn } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createInterface } from "node:readline";
+
+import { connect } from "./callbox.mjs";
 
 const [config, dieIn] = process.argv.slice(2);
 let weights = new Float64Array(6);
@@ -27,26 +27,7 @@ const trainer = {
   set: ({ name, value }) => (values[name] = value),
 };
 
-const server = spawn("callbox", ["serve", config], { stdio: ["pipe", "pipe", "inherit"] });
-const lines = createInterface({ input: server.stdout })[Symbol.asyncIterator]();
-const send = (message) => server.stdin.write(`${JSON.stringify(message)}\n`);
-
-// Makes a call, and answers the requests that come before its reply.
-async function call(name, details) {
-  send({ call: name, ...details });
-  for (;;) {
-    const { value, done } = await lines.next();
-    if (done) throw new Error("callbox has ended");
-    const message = JSON.parse(value);
-    if (message.error) throw new Error(message.error.message);
-    if (message.ok) return message.ok;
-    try {
-      send({ ok: trainer[message.request](message) ?? null });
-    } catch (error) {
-      send({ error: String(error) });
-    }
-  }
-}
+const { call, close } = connect(config, trainer);
 
 let seed = 1;
 const random = () => (seed = (Math.imul(seed, 1664525) + 1013904223) >>> 0) / 2 ** 31 - 1;
@@ -67,4 +48,4 @@ while (run.epoch < 200 && !run.stop) {
 }
 await call("train_end");
 console.log("best epoch:", (await call("state")).state.stop.best_epoch);
-server.stdin.end();
+await close();

@@ -4,11 +4,13 @@ use std::ffi::c_char;
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::{Array, RecordBatch, cast::AsArray, make_array};
-use callbox::{Error, Result, Run, Trainer};
+use callbox::{Array as PlainArray, Error, Map, Result, Run, Trainer, Value};
+use serde_json::json;
 
-use crate::pointer::{null, text};
-use crate::run::{CallboxRun, with};
+use crate::pointer::{items, null, object, put, text};
+use crate::run::{CallboxRun, Open, with};
 use crate::status::CallboxStatus;
+use crate::tensor::{CallboxTensor, read_tensors};
 
 /// A named number. An array of them may be null if its count is 0.
 #[repr(C)]
@@ -25,21 +27,16 @@ unsafe fn event(
     unsafe {
         with(run, |open| {
             open.decisions.try_iter().for_each(drop);
-            work(&mut open.run, &mut open.trainer)
+            work(&mut open.run, &mut open.model)
         })
     }
 }
 
 unsafe fn pairs<'a>(metrics: *const CallboxMetric, count: usize) -> Result<Vec<(&'a str, f64)>> {
-    if metrics.is_null() && count > 0 {
-        return Err(null("metrics"));
-    }
-    // SAFETY: the array has `count` items, and each name is valid or null.
-    let pair = |index| unsafe {
-        let metric = &*metrics.add(index);
-        Ok((text(metric.name, "name")?, metric.value))
-    };
-    (0..count).map(pair).collect()
+    // SAFETY: each name is valid or null.
+    let pair = |metric: &CallboxMetric| Ok((unsafe { text(metric.name, "name")? }, metric.value));
+    // SAFETY: it has `count` items, or is null.
+    unsafe { items(metrics, count, "metrics")? }.iter().map(pair).collect()
 }
 
 unsafe fn import(
@@ -76,11 +73,44 @@ pub unsafe extern "C" fn callbox_train_begin(
     unsafe { event(run, |run, trainer| run.train_begin(trainer, epochs, steps)) }
 }
 
+/// Says which way a metric improves. That wins over what plugins would guess from its name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_declare_direction(
+    run: *mut CallboxRun,
+    metric: *const c_char,
+    higher_is_better: bool,
+) -> CallboxStatus {
+    // SAFETY: each is valid or null.
+    unsafe {
+        with(run, |open| {
+            text(metric, "metric").map(|it| open.run.declare_direction(it, higher_is_better))
+        })
+    }
+}
+
 /// Begins an epoch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn callbox_epoch_begin(run: *mut CallboxRun) -> CallboxStatus {
     // SAFETY: it is valid or null.
     unsafe { event(run, Run::epoch_begin) }
+}
+
+/// For a loop that has fetched a batch: whether to train it. If not, a stop has cut the epoch short.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_next_batch(run: *mut CallboxRun, out: *mut bool) -> CallboxStatus {
+    // SAFETY: each is valid or null.
+    unsafe { with(run, |open| put(out, || Ok(open.run.next_batch()))) }
+}
+
+/// Says that this epoch has no batch beyond those fetched, so no stop can now cut it short.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_end_batches(run: *mut CallboxRun) -> CallboxStatus {
+    let end = |open: &mut Open| {
+        open.run.end_batches();
+        Ok(())
+    };
+    // SAFETY: it is valid or null.
+    unsafe { with(run, end) }
 }
 
 /// Begins an iteration.
@@ -99,6 +129,20 @@ pub unsafe extern "C" fn callbox_iteration_end(
 ) -> CallboxStatus {
     // SAFETY: each is valid or null.
     unsafe { event(run, |run, trainer| run.iteration_end(trainer, &pairs(metrics, count)?)) }
+}
+
+/// Ends an iteration at a step that the trainer counts itself. It cannot go down.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_iteration_end_at(
+    run: *mut CallboxRun,
+    step: u64,
+    metrics: *const CallboxMetric,
+    count: usize,
+) -> CallboxStatus {
+    // SAFETY: each is valid or null.
+    unsafe {
+        event(run, |run, trainer| run.iteration_end_at(trainer, step, &pairs(metrics, count)?))
+    }
 }
 
 /// Moves the step on, for a trainer that does not report its iterations. It cannot go down.
@@ -130,6 +174,17 @@ pub unsafe extern "C" fn callbox_epoch_end(
     unsafe { event(run, |run, trainer| run.epoch_end(trainer, &pairs(metrics, count)?)) }
 }
 
+/// Ends an epoch from which the trainer could not go on exactly, so no checkpoint is taken.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_epoch_end_inexact(
+    run: *mut CallboxRun,
+    metrics: *const CallboxMetric,
+    count: usize,
+) -> CallboxStatus {
+    // SAFETY: each is valid or null.
+    unsafe { event(run, |run, trainer| run.epoch_end_inexact(trainer, &pairs(metrics, count)?)) }
+}
+
 /// Hands a record batch, as a struct array, to the plugins that take data. The array is released,
 /// and the schema stays the caller's.
 #[unsafe(no_mangle)]
@@ -140,6 +195,50 @@ pub unsafe extern "C" fn callbox_write_records(
 ) -> CallboxStatus {
     // SAFETY: each is valid or null.
     unsafe { event(run, |run, trainer| run.write_records(trainer, &import(array, schema)?)) }
+}
+
+/// Hands tensors to the plugins that take data. They stay the caller's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_write_tensors(
+    run: *mut CallboxRun,
+    tensors: *const CallboxTensor,
+    count: usize,
+) -> CallboxStatus {
+    // SAFETY: each is valid or null.
+    unsafe { event(run, |run, trainer| run.write_tensors(trainer, &read_tensors(tensors, count)?)) }
+}
+
+/// Tells the plugins that watch it of a moment that has no hook of its own.
+///
+/// `values` is a JSON object, or null. Unless `metrics` is null, it gets a JSON object of the metrics
+/// that they added, valid until the next call on this run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_announce(
+    run: *mut CallboxRun,
+    name: *const c_char,
+    values: *const c_char,
+    metrics: *mut *const c_char,
+) -> CallboxStatus {
+    let announce = |open: &mut Open| {
+        // SAFETY: each is valid or null.
+        let (name, values) =
+            unsafe { (text(name, "name")?, object(values, "values", Error::Usage)?) };
+        if !values.values().all(PlainArray::are_all_whole) {
+            return Err(Error::Usage(
+                "`values` has an array whose data does not fill its shape".into(),
+            ));
+        }
+        open.decisions.try_iter().for_each(drop);
+        let added = open.run.announce(&mut open.model, name, values)?.into_iter();
+        let added: Map = added.map(|(name, value)| (name, Value::from(value))).collect();
+        // SAFETY: it is valid or null.
+        if let Some(out) = unsafe { metrics.as_mut() } {
+            *out = open.hand_out(json!(added));
+        }
+        Ok(())
+    };
+    // SAFETY: it is valid or null.
+    unsafe { with(run, announce) }
 }
 
 /// Says that a checkpoint taken now would resume exactly.

@@ -1,10 +1,10 @@
 //! Errors and panics, as codes and messages.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use callbox::Error;
+use callbox::{Error, TrainerError};
 
 use crate::pointer::c_string;
 
@@ -31,14 +31,53 @@ pub enum CallboxStatus {
     CallboxStorageError = 8,
     /// Anything else, such as a bug in callbox.
     CallboxOtherError = 9,
+    /// The host's `interrupted` ended the call. The run can be resumed.
+    CallboxInterrupted = 10,
+    /// Another of the processes that train together failed.
+    CallboxRankError = 11,
 }
 
 thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
+thread_local!(static REASON: Cell<Option<String>> = const { Cell::new(None) });
 
 /// The message of this thread's last error, valid until its next one. Empty if there was none.
 #[unsafe(no_mangle)]
 pub extern "C" fn callbox_last_error() -> *const c_char {
     LAST_ERROR.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Says why one of your own functions is failing, and returns 1: `return callbox_fail("no room");`
+///
+/// Call it inside that function. The text is copied, and becomes part of the run's error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn callbox_fail(reason: *const c_char) -> c_int {
+    // SAFETY: it is not null, so it is a valid string.
+    let reason = (!reason.is_null()).then(|| unsafe { CStr::from_ptr(reason) });
+    let _ = REASON.try_with(|last| last.set(reason.map(|text| text.to_string_lossy().into())));
+    1
+}
+
+/// Calls a function of the caller's, for which a code other than 0 is a failure.
+pub fn attempt(function: impl FnOnce() -> c_int) -> Result<(), TrainerError> {
+    call(function, |code| TrainerError::Failed(format!("it returned {code}").into()))
+}
+
+/// The same for one that returns such a code, and gives no reason, for what it does not have.
+pub fn look_up(function: impl FnOnce() -> c_int) -> Result<(), TrainerError> {
+    call(function, |_| TrainerError::Unsupported)
+}
+
+fn call(
+    function: impl FnOnce() -> c_int,
+    without_reason: fn(c_int) -> TrainerError,
+) -> Result<(), TrainerError> {
+    let take_reason = || REASON.try_with(Cell::take).ok().flatten();
+    take_reason();
+    match (function(), take_reason()) {
+        (0, _) => Ok(()),
+        (_, Some(reason)) => Err(TrainerError::Failed(reason.into())),
+        (code, None) => Err(without_reason(code)),
+    }
 }
 
 /// Every entry point runs inside this, so no panic reaches the caller.
@@ -63,6 +102,8 @@ fn status(error: &Error) -> CallboxStatus {
         Error::Data(_) => CallboxStatus::CallboxDataError,
         Error::Usage(_) => CallboxStatus::CallboxUsageError,
         Error::Io { .. } | Error::Store(_) => CallboxStatus::CallboxStorageError,
+        Error::Interrupted => CallboxStatus::CallboxInterrupted,
+        Error::Rank { .. } => CallboxStatus::CallboxRankError,
         _ => CallboxStatus::CallboxOtherError,
     }
 }

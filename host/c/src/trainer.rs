@@ -1,19 +1,33 @@
-//! The caller's functions, as the host's trainer.
+//! The functions by which the caller describes its trainer.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::offset_of;
 
-use callbox::{Error, Map, Result, Topic, Trainer, TrainerError, Value};
+use callbox::{Error, Result};
 
-use crate::pointer::c_string;
+use crate::pointer::read_sized;
+use crate::tensor::CallboxTensor;
+
+/// A write that the trainer has readied. Both functions may be called on another thread, while
+/// training goes on.
+#[repr(C)]
+#[derive(Default)]
+pub struct CallboxJob {
+    /// Passed to each function.
+    pub data: *mut c_void,
+    /// Writes the files, and returns 0 on success. It is called at most once. Null means that they
+    /// have been written already.
+    pub write: Option<unsafe extern "C" fn(data: *mut c_void) -> c_int>,
+    /// Frees `data`, whether or not `write` was called. It may be null.
+    pub release: Option<unsafe extern "C" fn(data: *mut c_void)>,
+}
 
 /// Writes into, or reads from, a folder.
 pub type CallboxFolderFn =
     Option<unsafe extern "C" fn(user: *mut c_void, folder: *const c_char) -> c_int>;
 
-/// The model being trained. Each function returns 0 on success, and must not call the run.
-/// All but `save` and `load` may be null.
+/// The model being trained. Each function returns 0 on success, and must not call the run. One that
+/// fails can say why with `callbox_fail`. All but `save` and `load` may be null.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct CallboxTrainer {
@@ -47,101 +61,95 @@ pub struct CallboxTrainer {
             answer: *mut *const c_char,
         ) -> c_int,
     >,
+    /// Writes what is this rank's own, such as its random state. It needs `load_local`.
+    pub save_local: CallboxFolderFn,
+    /// Reads what `save_local` wrote. A resume calls it after `load`.
+    pub load_local: CallboxFolderFn,
+    /// For a background checkpoint: copies what `save` would write, and sets `*job` to the work of
+    /// writing that copy. `folder` is valid only during this call.
+    pub save_later: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            folder: *const c_char,
+            job: *mut CallboxJob,
+        ) -> c_int,
+    >,
+    /// For a trainer whose ranks each have only a part of the state, this stands in for `save` in a
+    /// checkpoint. All ranks are then called at once to save, load, snapshot, restore or collect, and
+    /// their files must have different names.
+    pub save_part: CallboxFolderFn,
+    /// Writes the trainer's own kind of file at a path that does not exist yet.
+    pub save_as: Option<
+        unsafe extern "C" fn(user: *mut c_void, path: *const c_char, weights_only: bool) -> c_int,
+    >,
+    /// Copies the weights, and points `*snapshot` at the copy. It needs `restore` and `release`.
+    pub snapshot:
+        Option<unsafe extern "C" fn(user: *mut c_void, snapshot: *mut *mut c_void) -> c_int>,
+    /// Goes back, or forward, to a snapshot. One may be restored many times.
+    pub restore: Option<unsafe extern "C" fn(user: *mut c_void, snapshot: *mut c_void) -> c_int>,
+    /// Frees a snapshot, once no job is writing it. Each is released by the end of `callbox_close`.
+    pub release: Option<unsafe extern "C" fn(user: *mut c_void, snapshot: *mut c_void)>,
+    /// Writes a snapshot, or sets `*job` to the work of that. It needs `snapshot` and `read_held`.
+    pub write_held: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            snapshot: *mut c_void,
+            folder: *const c_char,
+            job: *mut CallboxJob,
+        ) -> c_int,
+    >,
+    /// Makes a snapshot of what `write_held` wrote.
+    pub read_held: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            folder: *const c_char,
+            snapshot: *mut *mut c_void,
+        ) -> c_int,
+    >,
+    /// In place of `snapshot`: gives a number that still means the same weights after a later `save`
+    /// and `load`, as a boosting round does. It needs `restore_mark`.
+    pub snapshot_mark: Option<unsafe extern "C" fn(user: *mut c_void, mark: *mut i64) -> c_int>,
+    /// Goes back, or forward, to a mark.
+    pub restore_mark: Option<unsafe extern "C" fn(user: *mut c_void, mark: i64) -> c_int>,
+    /// Computes a collection, such as "weights", from at most `rows` examples. The tensors must stay
+    /// valid until the run next calls the trainer or returns. Other than 0, without `callbox_fail`,
+    /// means that there is no such collection.
+    pub collect: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            name: *const c_char,
+            rows: u32,
+            tensors: *mut *const CallboxTensor,
+            count: *mut usize,
+        ) -> c_int,
+    >,
+    /// Why the model cannot be saved, or null if it can. A run that would save it is then refused.
+    pub why_unsavable: *const c_char,
 }
 
 impl CallboxTrainer {
     /// Null gives a trainer without a model.
     pub(crate) unsafe fn read(pointer: *const Self) -> Result<Self> {
-        if pointer.is_null() {
-            return Ok(Self::default());
-        }
-        // SAFETY: it is not null, and `size` comes first in every release.
-        let size = unsafe { pointer.cast::<usize>().read() };
-        if size < size_of::<Self>() {
-            return Err(Error::Usage("the trainer's `size` must be sizeof(CallboxTrainer)".into()));
-        }
-        // SAFETY: the caller's struct is at least as large as ours, and starts with the same fields.
-        let trainer = unsafe { pointer.read() };
-        match trainer {
-            Self { save: Some(_), load: Some(_), .. } => Ok(trainer),
-            _ => Err(Error::Usage("the trainer needs `save` and `load`".into())),
-        }
-    }
-
-    fn ask(&self, topic: &str, argument: &Value) -> Result<Value, TrainerError> {
-        let function = self.answer.ok_or(TrainerError::Unsupported)?;
-        let (topic, argument) = (c_string(topic), CString::new(serde_json::to_vec(argument)?)?);
-        let mut answer = std::ptr::null();
-        // SAFETY: the caller gave this function and its `user`.
-        let code =
-            unsafe { function(self.user, topic.as_ptr(), argument.as_ptr(), &raw mut answer) };
-        // SAFETY: the function has left it null, or pointed it at a string that is still valid.
-        let answer = (!answer.is_null()).then(|| unsafe { CStr::from_ptr(answer) });
-        match (code, answer) {
-            (0, None) => Ok(Value::Null),
-            (0, Some(json)) => Ok(serde_json::from_slice(json.to_bytes())?),
-            (_, None) => Err(TrainerError::Unsupported),
-            (_, Some(reason)) => Err(TrainerError::Failed(reason.to_string_lossy().into())),
+        // SAFETY: it is valid or null.
+        let it = unsafe { read_sized(pointer, offset_of!(Self, save_local), "CallboxTrainer")? };
+        let groups = [
+            (!pointer.is_null(), it.save.is_some() && it.load.is_some(), "`save` and `load`"),
+            (it.save_local.is_some(), it.load_local.is_some(), "`load_local` beside `save_local`"),
+            (it.load_local.is_some(), it.save_local.is_some(), "`save_local` beside `load_local`"),
+            (it.snapshot.is_some(), it.restore.is_some(), "`restore` beside `snapshot`"),
+            (it.snapshot.is_some(), it.release.is_some(), "`release` beside `snapshot`"),
+            (it.write_held.is_some(), it.snapshot.is_some(), "`snapshot` beside `write_held`"),
+            (it.write_held.is_some(), it.read_held.is_some(), "`read_held` beside `write_held`"),
+            (it.read_held.is_some(), it.write_held.is_some(), "`write_held` beside `read_held`"),
+            (
+                it.snapshot_mark.is_some(),
+                it.restore_mark.is_some(),
+                "`restore_mark` beside `snapshot_mark`",
+            ),
+        ];
+        match groups.into_iter().find(|&(is_needed, is_there, _)| is_needed && !is_there) {
+            Some((.., missing)) => Err(Error::Usage(format!("the trainer needs {missing}"))),
+            None => Ok(it),
         }
     }
-
-    fn with_folder(&self, function: CallboxFolderFn, folder: &Path) -> Result<(), TrainerError> {
-        let function = function.ok_or(TrainerError::Unsupported)?;
-        let folder = CString::new(folder.as_os_str().as_bytes())?;
-        // SAFETY: the caller gave this function and its `user`.
-        outcome(unsafe { function(self.user, folder.as_ptr()) })
-    }
-}
-
-impl Trainer for CallboxTrainer {
-    fn save(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.with_folder(self.save, folder)
-    }
-
-    fn load(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.with_folder(self.load, folder)
-    }
-
-    fn export(&mut self, folder: &Path) -> Result<(), TrainerError> {
-        self.with_folder(self.export_model, folder)
-    }
-
-    fn get(&mut self, name: &str) -> Result<Value, TrainerError> {
-        let (get, mut value) = (self.get.ok_or(TrainerError::Unsupported)?, 0.0);
-        // SAFETY: the caller gave this function and its `user`.
-        match unsafe { get(self.user, c_string(name).as_ptr(), &raw mut value) } {
-            0 => Ok(value.into()),
-            _ => Err(TrainerError::Unsupported),
-        }
-    }
-
-    fn set(&mut self, name: &str, value: &Value) -> Result<(), TrainerError> {
-        let (set, value) = self.set.zip(value.as_f64()).ok_or(TrainerError::Unsupported)?;
-        // SAFETY: the caller gave this function and its `user`.
-        outcome(unsafe { set(self.user, c_string(name).as_ptr(), value) })
-    }
-
-    fn answer(&mut self, topic: Topic, argument: &Value) -> Result<Value, TrainerError> {
-        self.ask(topic.name(), argument)
-    }
-
-    fn set_weights(&mut self, weights: &Map) -> Result<(), TrainerError> {
-        self.ask("set_weights", &weights.clone().into()).map(drop)
-    }
-
-    fn set_trainable(&mut self, weights: &Map) -> Result<(), TrainerError> {
-        self.ask("set_trainable", &weights.clone().into()).map(drop)
-    }
-
-    fn add_metrics(&mut self, metrics: &Map) -> Result<(), TrainerError> {
-        self.ask("add_metrics", &metrics.clone().into()).map(drop)
-    }
-
-    fn has_model(&self) -> bool {
-        self.save.is_some()
-    }
-}
-
-fn outcome(code: c_int) -> Result<(), TrainerError> {
-    if code == 0 { Ok(()) } else { Err(TrainerError::Failed(format!("it returned {code}").into())) }
 }

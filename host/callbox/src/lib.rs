@@ -48,8 +48,10 @@ use callbox_registry as registry;
 use callbox_remote as remote;
 
 #[cfg(feature = "arrow")]
-pub use batch::tensor_from_arrow;
+pub use batch::{elements_to_arrow, tensor_from_arrow};
 pub use callbox_core::data::{Shared, Strings, Values};
+#[doc(hidden)]
+pub use callbox_core::process::Passing;
 #[doc(hidden)]
 pub use callbox_core::secrets::without_secrets;
 pub use callbox_core::text::{decode as decode_text, printable};

@@ -112,7 +112,7 @@ fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
         Command::Rewind(args) => go_back::rewind(args, &options, out),
         Command::Fork(args) => go_back::fork(args, &options, out),
         Command::Sync(args) => sync::run(args, &options, out),
-        Command::Serve(args) => serve::run(args, options, out),
+        Command::Serve(args) => serve::run(args, options),
         Command::Replay(args) => replay::run(args, options, out),
         Command::Check(args) => describe::check(args, &options, out),
         Command::Plugins(args) => describe::list(args, &options, out),

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::{printable, suggest};
+
 /// Where training is. It carries on across a resume.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -59,6 +61,20 @@ impl Hook {
     pub fn is_followed_by_agreement(self) -> bool {
         use Hook::{Event, IterationBegin, IterationEnd, Records, Tensors};
         !matches!(self, IterationBegin | IterationEnd | Records | Tensors | Event)
+    }
+}
+
+/// Reads a hook's name as Python, C and stdio spell it, such as `iteration_end`.
+impl std::str::FromStr for Hook {
+    type Err = crate::Error;
+
+    fn from_str(word: &str) -> crate::Result<Self> {
+        let names = HOOKS.map(|(_, _, function)| function.replace('-', "_"));
+        let index = names.iter().position(|name| name == word).ok_or_else(|| {
+            let advice = suggest(word, names.iter().map(String::as_str));
+            crate::Error::Usage(format!("there is no hook `{}`; {advice}", printable(word)))
+        })?;
+        Ok(HOOKS[index].0)
     }
 }
 

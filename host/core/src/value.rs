@@ -80,6 +80,13 @@ impl Value {
     }
 
     fn to_json(&self) -> Json {
+        self.to_json_beside(&mut |_| None)
+    }
+
+    /// Its JSON, for a channel that can carry bytes beside that. `attach` gets each
+    /// [`Value::Bytes`], and may give the number that stands for it in `{"$bytes": number}`.
+    #[doc(hidden)]
+    pub fn to_json_beside(&self, attach: &mut dyn FnMut(&Self) -> Option<usize>) -> Json {
         match self {
             Self::Null => Json::Null,
             Self::Bool(flag) => json!(flag),
@@ -88,8 +95,11 @@ impl Value {
             Self::Float(number) if number.is_finite() => json!(number),
             Self::Float(number) => json!({ "$float": spell(*number) }),
             Self::Text(text) => json!(text),
-            Self::Bytes(bytes) => json!({ "$bytes": hex(bytes) }),
-            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Bytes(bytes) => match attach(self) {
+                Some(number) => json!({ "$bytes": number }),
+                None => json!({ "$bytes": hex(bytes) }),
+            },
+            Self::List(items) => items.iter().map(|item| item.to_json_beside(attach)).collect(),
             Self::Map(entries) => {
                 let escape = |key: &str| {
                     if key.starts_with('$') && key != "$array" {
@@ -98,12 +108,21 @@ impl Value {
                         key.into()
                     }
                 };
-                entries.iter().map(|(key, value)| (escape(key), value.to_json())).collect()
+                entries
+                    .iter()
+                    .map(|(key, value)| (escape(key), value.to_json_beside(attach)))
+                    .collect()
             }
         }
     }
 
     fn from_json(json: Json) -> Self {
+        Self::from_json_beside(json, &mut |_| None)
+    }
+
+    /// The reverse of [`Value::to_json_beside`]. `attached` gives the bytes that have a number.
+    #[doc(hidden)]
+    pub fn from_json_beside(json: Json, attached: &mut dyn FnMut(u64) -> Option<Self>) -> Self {
         match json {
             Json::Null => Self::Null,
             Json::Bool(flag) => Self::Bool(flag),
@@ -113,22 +132,30 @@ impl Value {
                 _ => Self::Float(number.as_f64().unwrap_or(f64::NAN)),
             },
             Json::String(text) => Self::Text(text),
-            Json::Array(items) => Self::List(items.into_iter().map(Self::from_json).collect()),
-            Json::Object(entries) => Self::tagged(&entries).unwrap_or_else(|| {
+            Json::Array(items) => Self::List(
+                items.into_iter().map(|item| Self::from_json_beside(item, attached)).collect(),
+            ),
+            Json::Object(entries) => Self::tagged(&entries, attached).unwrap_or_else(|| {
                 let unescape =
                     |key: String| if key.starts_with("$$") { key[1..].into() } else { key };
                 Self::Map(
                     entries
                         .into_iter()
-                        .map(|(key, json)| (unescape(key), Self::from_json(json)))
+                        .map(|(key, json)| (unescape(key), Self::from_json_beside(json, attached)))
                         .collect(),
                 )
             }),
         }
     }
 
-    fn tagged(entries: &serde_json::Map<String, Json>) -> Option<Self> {
+    fn tagged(
+        entries: &serde_json::Map<String, Json>,
+        attached: &mut dyn FnMut(u64) -> Option<Self>,
+    ) -> Option<Self> {
         let (tag, text) = entries.iter().next().filter(|_| entries.len() == 1)?;
+        if let ("$bytes", Some(number)) = (tag.as_str(), text.as_u64()) {
+            return attached(number);
+        }
         let text = text.as_str()?;
         match tag.as_str() {
             "$float" => match text.strip_prefix("NaN:") {

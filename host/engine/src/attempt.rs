@@ -87,6 +87,12 @@ impl Attempt {
 
     pub fn handle(&mut self, event: Event<'_>, trainer: &mut dyn Trainer) -> Result {
         self.open(trainer)?;
+        // A trainer that says it is being preempted has often had the very signal that waits here.
+        if let Event::Terminate = event
+            && let Some(signal) = self.waiting_signal()
+        {
+            return self.preempt(signal, trainer);
+        }
         let signal = self.serve(|setup, schedule, training| {
             events::handle(event, setup, schedule, training, trainer)
         })?;
@@ -275,6 +281,11 @@ impl Attempt {
         Ok(())
     }
 
+    fn waiting_signal(&self) -> Option<Signal> {
+        let Stage::Training(training) = &self.stage else { return None };
+        training.facts().listener?.pending()
+    }
+
     /// Saves what can be saved, and then lets the signal go on, which may end the process.
     #[cold]
     fn preempt(&mut self, signal: Signal, trainer: &mut dyn Trainer) -> Result {
@@ -336,7 +347,8 @@ impl Attempt {
                 let listener = training.facts().listener.cloned();
                 (closed.states, result) = training.close(standing, &self.schedule);
                 let unserved = listener.as_ref().and_then(|listener| listener.unserved());
-                if let Some(signal) = unserved.filter(|_| !matches!(standing, Standing::Ended(_))) {
+                let is_lost = !matches!(standing, Standing::Ended(_)) && self.schedule.is_unsaved();
+                if let Some(signal) = unserved.filter(|_| is_lost) {
                     self.setup.reporter.warn(&format!(
                         "{signal}: no checkpoint was taken, because training broke off before its \
                          next resume point; the one before stands"

@@ -1,6 +1,7 @@
 //! Cuts Arrow data into chunks of flat buffers that can cross into a plugin.
 
 mod columns;
+mod elements;
 mod lists;
 mod numbers;
 mod values;
@@ -12,6 +13,8 @@ use arrow_array::{Array, RecordBatch};
 use callbox_core::data::{Chunk, Tensor, Values};
 use callbox_core::text::printable;
 use callbox_core::{Error, Result};
+
+pub use elements::elements_to_arrow;
 
 /// Small enough that a chunk, its copy in the plugin and its records all stay in the CPU's cache.
 const CHUNK_BYTES: usize = 256 << 10;

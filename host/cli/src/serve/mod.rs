@@ -1,21 +1,24 @@
-//! `callbox serve`. `docs/embedding.md` gives the protocol.
+//! `callbox serve`. `docs/stdio.md` gives the protocol.
 
+mod call;
 mod client;
 mod data;
+mod group;
+mod inbox;
 mod wire;
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
-use callbox::{Config, Decision, Error, Map, Options, Run, printable};
-use indexmap::IndexMap;
-use serde::Deserialize;
+use callbox::{Config, Decision, Error, Options, Passing, Run};
 use serde_json::{Value as Json, json};
 
-use client::{Client, Method};
-use data::{Column, Tensor};
+use call::{Call, Open, Session};
+use client::Client;
+use group::ClientGroup;
+use inbox::{Attachments, Message};
 use wire::Wire;
 
 const PROTOCOL: u32 = 1;
@@ -26,161 +29,98 @@ pub struct Args {
     config: PathBuf,
 }
 
-#[derive(Deserialize)]
-#[serde(tag = "call", rename_all = "snake_case", deny_unknown_fields)]
-enum Call {
-    Open {
-        protocol: u32,
-        #[serde(default)]
-        trainer: Vec<Method>,
-        #[serde(default)]
-        config: Map,
-        #[serde(default)]
-        options: Map,
-    },
-    TrainBegin {
-        epochs: Option<u64>,
-        steps_per_epoch: Option<u64>,
-    },
-    EpochBegin {},
-    IterationBegin {},
-    IterationEnd {
-        metrics: Option<Metrics>,
-        step: Option<u64>,
-    },
-    EvaluationEnd {
-        metrics: Option<Metrics>,
-        step: Option<u64>,
-    },
-    EpochEnd {
-        metrics: Option<Metrics>,
-        step: Option<u64>,
-        resume_point: Option<bool>,
-    },
-    WriteRecords {
-        columns: IndexMap<String, Column>,
-    },
-    WriteTensors {
-        tensors: IndexMap<String, Tensor>,
-    },
-    ResumePoint {},
-    Checkpoint {},
-    Terminate {},
-    TrainEnd {},
-    State {},
-}
-
-type Metrics = IndexMap<String, data::Number>;
-
-struct Server<'a> {
+struct Server {
     config: Config,
     options: Options,
-    client: Client<'a>,
-    run: Option<Run>,
+    wire: Arc<Wire>,
+    session: Option<Session>,
     decisions: Receiver<Decision>,
 }
 
-pub(crate) fn run(args: Args, options: Options, out: &mut dyn Write) -> anyhow::Result<()> {
-    Ok(serve(Config::from_file(args.config)?, options, &mut io::stdin().lock(), out)?)
+pub(crate) fn run(args: Args, mut options: Options) -> anyhow::Result<()> {
+    // A scheduler signals every process of a job, and this one must outlive the last checkpoint.
+    options.handle_signals = true;
+    let config = Config::from_file(args.config)?;
+    Ok(serve(config, options, BufReader::new(io::stdin()), io::stdout())?)
 }
 
 /// Answers each line until the input ends. A run that is still open is left resumable.
 pub fn serve(
     config: Config,
     mut options: Options,
-    input: &mut dyn BufRead,
-    output: &mut dyn Write,
+    input: impl BufRead + Send + 'static,
+    output: impl Write + Send + 'static,
 ) -> io::Result<()> {
     let (sender, decisions) = channel();
     options.observe = Some(Arc::new(move |decision| drop(sender.send(decision))));
-    let client = Client { wire: Wire::new(input, output), methods: Vec::new() };
-    let mut server = Server { config, options, client, run: None, decisions };
-    while let Some(call) = server.client.wire.receive()? {
-        let reply = match call.map(|call| server.answer(call)) {
-            Ok(Ok(reply)) => json!({ "ok": reply }),
-            Ok(Err(error)) => server.refusal(kind(&error), error.to_string()),
-            Err(problem) => server.refusal("protocol", problem),
-        };
-        server.client.wire.send(&reply)?;
+    let wire = Arc::new(Wire::new(Box::new(input), Box::new(output)));
+    let mut server = Server { config, options, wire: wire.clone(), session: None, decisions };
+    while let Some(message) = wire.inbox.next_message()? {
+        match message.and_then(Message::read) {
+            Ok((call, attachments)) => server.reply_to(call, attachments)?,
+            Err(problem) => wire.send(&server.refusal("protocol", &problem))?,
+        }
     }
     Ok(())
 }
 
-impl Server<'_> {
-    fn answer(&mut self, call: Call) -> callbox::Result<Json> {
-        let mut reply = json!({});
-        let run = match (&mut self.run, call) {
-            (None, Call::Open { protocol, trainer, config, options }) => {
-                if protocol != PROTOCOL {
-                    return Err(Error::Usage(format!(
-                        "this callbox speaks protocol {PROTOCOL}, not {protocol}"
-                    )));
-                }
-                self.client.methods = trainer;
-                let config = self.config.clone().with_keys(config)?;
-                let options = self.options.clone().with_keys(options)?;
-                let run = self.run.insert(Run::open(config, options, &mut self.client)?);
-                reply["resumed"] = run.resumed_from().is_some().into();
-                run
+impl Server {
+    /// A signal that the call has served ends the process, but only after the reply has gone.
+    fn reply_to(&mut self, call: Call, attachments: Attachments) -> io::Result<()> {
+        let is_terminate = matches!(call, Call::Terminate {});
+        Passing::Later.begin();
+        let outcome = self.answer(call, attachments);
+        let is_saved = is_terminate && outcome.is_ok();
+        let sent = self.wire.send(&match outcome {
+            Ok(reply) => json!({ "ok": reply }),
+            Err(error) => self.refusal(kind(&error), &error.to_string()),
+        });
+        if is_saved { Passing::AtOnce } else { Passing::WhenServed }.begin();
+        sent
+    }
+
+    fn answer(&mut self, call: Call, attachments: Attachments) -> callbox::Result<Json> {
+        let (mut reply, session) = match (&mut self.session, call) {
+            (Some(session), call) => (session.carry_out(call, attachments)?, session),
+            (None, Call::Open(open)) => {
+                let session = self.open(open)?;
+                let reply = json!({ "resumed": session.run.resumed_from().is_some() });
+                (reply, self.session.insert(session))
             }
             (None, _) => return Err(Error::Usage("the first call must be `open`".into())),
-            (Some(run), Call::State {}) => {
-                reply["state"] = json!(run.state()?);
-                run
-            }
-            (Some(run), call) => report(run, &mut self.client, call).map(|()| run)?,
         };
-        let position = run.position();
+        session.client.release_dropped();
+        let (run, position) = (&session.run, session.run.position());
         (reply["epoch"], reply["step"]) = (position.epoch.into(), position.step.into());
         (reply["batch"], reply["stop"]) = (position.batch.into(), json!(run.stop()));
+        reply["should_stop"] = run.should_stop().into();
         reply["decisions"] = json!(self.decisions.try_iter().collect::<Vec<_>>());
+        if let Some(signal) = Passing::postponed() {
+            reply["signal"] = signal.to_string().into();
+        }
         Ok(reply)
     }
 
-    fn refusal(&self, kind: &str, message: String) -> Json {
-        let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
-        let closed = self.run.as_ref().is_none_or(Run::is_closed);
-        json!({ "error": { "kind": kind, "message": message, "closed": closed } })
+    fn open(&self, open: Open) -> callbox::Result<Session> {
+        let Open { protocol, trainer, why_unsavable, group, binary, config, options } = open;
+        if protocol != PROTOCOL {
+            return Err(Error::Usage(format!(
+                "this callbox speaks protocol {PROTOCOL}, not {protocol}"
+            )));
+        }
+        self.wire.set_binary(binary);
+        let mut client = Client::new(self.wire.clone(), trainer, why_unsavable)?;
+        let config = self.config.clone().with_keys(config)?;
+        let mut options = self.options.clone().with_keys(options)?;
+        if let Some(place) = group {
+            options.group = Some(Arc::new(ClientGroup { place, wire: self.wire.clone() }));
+        }
+        Ok(Session::new(Run::open(config, options, &mut client)?, client))
     }
-}
 
-fn report(run: &mut Run, client: &mut Client<'_>, call: Call) -> callbox::Result {
-    fn pairs(metrics: &Option<Metrics>) -> Vec<(&str, f64)> {
-        metrics.iter().flatten().map(|(name, number)| (name.as_str(), number.0)).collect()
-    }
-    if let Call::EvaluationEnd { step: Some(step), .. } | Call::EpochEnd { step: Some(step), .. } =
-        call
-    {
-        run.set_step(step)?;
-    }
-    // A client does not send this for an epoch that was cut short.
-    if let Call::EpochEnd { .. } = call {
-        run.end_batches();
-    }
-    match call {
-        Call::TrainBegin { epochs, steps_per_epoch } => {
-            run.train_begin(client, epochs, steps_per_epoch)
-        }
-        Call::EpochBegin {} => run.epoch_begin(client),
-        Call::IterationBegin {} => run.iteration_begin(client),
-        Call::IterationEnd { metrics, step: None } => run.iteration_end(client, &pairs(&metrics)),
-        Call::IterationEnd { metrics, step: Some(step) } => {
-            run.iteration_end_at(client, step, &pairs(&metrics))
-        }
-        Call::EvaluationEnd { metrics, .. } => run.evaluation_end(client, &pairs(&metrics)),
-        Call::EpochEnd { metrics, resume_point: Some(false), .. } => {
-            run.epoch_end_inexact(client, &pairs(&metrics))
-        }
-        Call::EpochEnd { metrics, .. } => run.epoch_end(client, &pairs(&metrics)),
-        Call::WriteRecords { columns } => run.write_records(client, &data::batch(columns)?),
-        Call::WriteTensors { tensors } => run.write_tensors(client, &data::tensors(tensors)?),
-        Call::ResumePoint {} => run.resume_point(client),
-        Call::Checkpoint {} => run.checkpoint(client),
-        Call::Terminate {} => run.terminate(client),
-        Call::TrainEnd {} => run.train_end(client),
-        Call::Open { .. } | Call::State {} => {
-            Err(Error::Usage("a run has been opened already".into()))
-        }
+    fn refusal(&self, kind: &str, message: &str) -> Json {
+        let is_closed = self.session.as_ref().is_none_or(|session| session.run.is_closed());
+        wire::refusal(kind, message, is_closed)
     }
 }
 
@@ -195,6 +135,7 @@ pub(crate) fn kind(error: &Error) -> &'static str {
         Error::Data(_) => "data",
         Error::Usage(_) => "usage",
         Error::Io { .. } | Error::Store(_) => "storage",
+        Error::Rank { .. } => "rank",
         _ => "other",
     }
 }

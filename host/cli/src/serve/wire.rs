@@ -1,43 +1,88 @@
-//! One JSON value a line, each way.
+//! The two directions between the server and its client, and a request's way there and back.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
-use serde::de::DeserializeOwned;
+use callbox::{Map, TrainerError, Value, printable};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
 
-const MAX_LINE: usize = 64 << 20;
+use super::inbox::{Inbox, Message};
 
-pub struct Wire<'a> {
-    input: &'a mut dyn BufRead,
-    output: &'a mut dyn Write,
+pub struct Wire {
+    pub inbox: Inbox,
+    output: Mutex<BufWriter<Box<dyn Write + Send>>>,
+    /// Whether the client takes raw bytes. Otherwise it gets them in hex, inside the line.
+    is_binary: AtomicBool,
 }
 
-impl<'a> Wire<'a> {
-    pub fn new(input: &'a mut dyn BufRead, output: &'a mut dyn Write) -> Self {
-        Self { input, output }
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Ok(Json),
+    Error(String),
+}
+
+impl Wire {
+    pub fn new(input: Box<dyn BufRead + Send>, output: Box<dyn Write + Send>) -> Self {
+        let output = Mutex::new(BufWriter::new(output));
+        Self { inbox: Inbox::new(input), output, is_binary: false.into() }
     }
 
-    pub fn send(&mut self, message: &serde_json::Value) -> io::Result<()> {
-        self.output.write_all(format!("{message}\n").as_bytes())?;
-        self.output.flush()
+    pub fn set_binary(&self, is_binary: bool) {
+        self.is_binary.store(is_binary, Ordering::Relaxed);
     }
 
-    /// The next line's message or what is wrong with it, or `None` at the end of the input.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<Result<T, String>>> {
-        let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
-            line.clear();
-            if Read::take(&mut *self.input, MAX_LINE as u64 + 1).read_until(b'\n', &mut line)? == 0
-            {
-                return Ok(None);
+    pub fn send(&self, message: &Json) -> io::Result<()> {
+        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        writeln!(output, "{message}")?;
+        output.flush()
+    }
+
+    /// The JSON of a value for the next message, whose bytes may go ahead of that message now.
+    fn encode(&self, value: &Value) -> io::Result<Json> {
+        if !self.is_binary.load(Ordering::Relaxed) {
+            return Ok(value.to_json_beside(&mut |_| None));
+        }
+        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut numbers, mut outcome) = (0.., Ok(()));
+        let json = value.to_json_beside(&mut |value| {
+            if let (Value::Bytes(bytes), Ok(())) = (value, &outcome) {
+                outcome = writeln!(output, "{}", json!({ "bytes": bytes.len() }))
+                    .and_then(|()| output.write_all(bytes));
             }
-            if line.len() > MAX_LINE && !line.ends_with(b"\n") {
-                self.input.skip_until(b'\n')?;
-                return Ok(Some(Err(format!("a line is at most {} MiB", MAX_LINE >> 20))));
+            numbers.next()
+        });
+        outcome.map(|()| json)
+    }
+
+    /// Sends a request, and waits for its answer.
+    pub fn request(&self, name: &str, fields: &[(&str, Value)]) -> Result<Message, TrainerError> {
+        let mut request = Map::from([("request".into(), name.into())]);
+        request.extend(fields.iter().map(|(key, value)| ((*key).into(), value.clone())));
+        // A client that has gone is no plugin's fault.
+        let gone = |_| TrainerError::Interrupted;
+        self.encode(&request.into()).and_then(|request| self.send(&request)).map_err(gone)?;
+        loop {
+            let message = self.inbox.next_message().map_err(gone)?;
+            match message.ok_or(TrainerError::Interrupted)?.and_then(Message::read) {
+                Ok((Answer::Ok(json), attachments)) => return Ok(Message { json, attachments }),
+                Ok((Answer::Error(why), _)) => return Err(failed(why)),
+                Err(problem) => {
+                    let message = format!("{problem}; a request is waiting for its answer");
+                    self.send(&refusal("protocol", &message, false)).map_err(gone)?;
+                }
             }
         }
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        Ok(Some(
-            serde_json::from_slice(line).map_err(|error| format!("cannot read the line: {error}")),
-        ))
     }
+}
+
+pub fn failed(why: impl Into<String>) -> TrainerError {
+    TrainerError::Failed(why.into().into())
+}
+
+pub fn refusal(kind: &str, message: &str, is_closed: bool) -> Json {
+    let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
+    json!({ "error": { "kind": kind, "message": message, "closed": is_closed } })
 }

@@ -6,7 +6,7 @@ mod signals;
 
 pub use fork::ForkGuard;
 pub use periodic::Periodic;
-pub use signals::{Listener, Signal, block_signals};
+pub use signals::{Listener, Passing, Signal, block_signals};
 
 /// Milliseconds since 1970.
 pub fn unix_millis() -> u64 {

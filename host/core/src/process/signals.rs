@@ -60,8 +60,15 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The signal that is being held back, or 0.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
-static SHARED: Mutex<Shared> =
-    Mutex::new(Shared { earlier: Vec::new(), listeners: 0, ready: 0, saving: 0, round: 0 });
+static SHARED: Mutex<Shared> = Mutex::new(Shared {
+    earlier: Vec::new(),
+    listeners: 0,
+    ready: 0,
+    saving: 0,
+    round: 0,
+    passing: Passing::WhenServed,
+    is_postponed: false,
+});
 
 struct Shared {
     /// The handlers that ours displaced.
@@ -72,6 +79,36 @@ struct Shared {
     saving: usize,
     /// The number of signals passed on.
     round: u64,
+    passing: Passing,
+    /// Whether only [`Passing::Later`] keeps the signal from going on.
+    is_postponed: bool,
+}
+
+/// When a caught signal goes on. Only a server, whose trainer is another process, changes this.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Passing {
+    /// As soon as every run has dealt with it.
+    WhenServed,
+    /// Not before this is changed, since the trainer is waiting for a reply. `grace` still holds.
+    Later,
+    /// Without waiting for the runs, since the trainer has taken its last checkpoint.
+    AtOnce,
+}
+
+impl Passing {
+    /// Applies from now on. If a signal has been postponed, this may end the process.
+    pub fn begin(self) {
+        let mut shared = shared();
+        shared.passing = self;
+        if shared.is_postponed {
+            shared.finish_serving();
+        }
+    }
+
+    /// The signal that will go on when [`Passing::Later`] ends.
+    pub fn postponed() -> Option<Signal> {
+        shared().is_postponed.then(|| Signal(CAUGHT.load(Ordering::Relaxed)))
+    }
 }
 
 fn shared() -> MutexGuard<'static, Shared> {
@@ -91,6 +128,7 @@ impl Listener {
         let mut noticed = None;
         let watch = move || match CAUGHT.load(Ordering::Relaxed) {
             0 => noticed = None,
+            _ if shared().passing == Passing::AtOnce => shared().pass_on(),
             _ if noticed.get_or_insert_with(Instant::now).elapsed() < grace => {}
             // A checkpoint that has begun is left to finish.
             _ if shared().saving > 0 => {}
@@ -155,7 +193,7 @@ impl Listener {
         shared.ready += 1;
         self.handled.store(shared.round, Ordering::Relaxed);
         if shared.ready >= shared.listeners {
-            shared.pass_on();
+            shared.finish_serving();
         }
         saved
     }
@@ -177,7 +215,7 @@ impl Drop for Listener {
             shared.uninstall();
         }
         if shared.ready >= shared.listeners {
-            shared.pass_on();
+            shared.finish_serving();
         }
         if shared.listeners == 0 {
             shared.earlier.clear();
@@ -192,8 +230,17 @@ impl Shared {
             .filter(|earlier| ![libc::SIG_DFL, libc::SIG_IGN].contains(&earlier.sa_sigaction))
     }
 
+    /// Lets go of a signal that every listener has dealt with.
+    fn finish_serving(&mut self) {
+        match self.passing {
+            Passing::Later => self.is_postponed = CAUGHT.load(Ordering::Relaxed) != 0,
+            Passing::WhenServed | Passing::AtOnce => self.pass_on(),
+        }
+    }
+
     /// Gives the signal to the earlier handler, or else ends the process with it.
     fn pass_on(&mut self) {
+        self.is_postponed = false;
         let number = CAUGHT.swap(0, Ordering::Relaxed);
         if number == 0 {
             return;

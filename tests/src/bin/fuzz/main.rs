@@ -52,10 +52,11 @@ fn serve(input: &[u8]) {
     let dir = tempfile::tempdir().unwrap();
     let plugins = json!({ "rows": { "use": "tfrecord" }, "board": { "use": "tensorboard" } });
     let lines = [br#"{"call": "open", "protocol": 1}"#, &b"\n"[..], input].concat();
-    let mut replies = Vec::new();
-    callbox_cli::serve::serve(config(dir.path(), plugins), quiet(), &mut &lines[..], &mut replies)
-        .unwrap();
-    let replies = String::from_utf8(replies).unwrap();
+    let path = dir.path().join("replies");
+    let (lines, replies) = (std::io::Cursor::new(lines), std::fs::File::create(&path).unwrap());
+    let config = config(&dir.path().join("run"), plugins);
+    callbox_cli::serve::serve(config, quiet(), lines, replies).unwrap();
+    let replies = std::fs::read_to_string(path).unwrap();
     assert!(replies.starts_with(r#"{"ok""#));
     assert!(replies.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
 }
