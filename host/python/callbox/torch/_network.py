@@ -16,7 +16,7 @@ from .._fit import network_structure
 from .._log import warn
 from .._tensors import weight_collection
 from .._trainer import Start
-from . import _group, _names, _optimizers, _private, _shards, _tensors
+from . import _group, _loading, _names, _optimizers, _private, _shards, _tensors
 from ._answers import evaluating
 from ._copies import copy_weights
 from ._differences import Differences
@@ -149,7 +149,7 @@ class Network(Saving):
         return self._writer({WEIGHTS: _shards.mark_weights(weights)}, folder, _group.for_writing)
 
     def read_held(self, folder: Path) -> Any:
-        return self._fill_weights(torch.load(folder / WEIGHTS, "cpu", weights_only=False), folder)
+        return self._fill_weights(_loading.read(folder / WEIGHTS), folder)
 
     def get(self, name: str) -> object:
         return _optimizers.get(self._live.optimizers, name)

@@ -18,7 +18,7 @@ from .._fingerprints import Fingerprints
 from .._fit import plain
 from .._log import warn_inexact
 from .._trainer import Start
-from . import _identity, _names, _optimizers, _pruning, _shards
+from . import _identity, _loading, _names, _optimizers, _pruning, _shards
 from ._answers import NetworkAnswers
 from ._copies import saved_tensors
 from ._differences import own_state
@@ -148,14 +148,12 @@ class State(Network):
     def load(self, folder: Path) -> None:
         if self._is_other_stage:
             return
-        states = torch.load(folder / TRAINING, "cpu", weights_only=False)
+        states = _loading.read(folder / TRAINING)
         notes = states.get(_NOTES, {})
         _stored.check_format(notes, folder / TRAINING)
         self._earlier_settings = notes.get("settings")
         _pruning.restore(self._live.module, notes.get("pruned", {}))
-        weights = torch.load(folder / WEIGHTS, "cpu", weights_only=False)
-        weights = _names.to_live(self._live.module, weights)
-        self.restore(self._fill_weights(weights, folder))
+        _loading.lend(folder / WEIGHTS, lambda weights: self._load_weights(weights, folder))
         self._load_base(notes.get("base", {}), folder)
         self.add_late_groups(notes)
         inner = self._inner_optimizers()
@@ -261,6 +259,9 @@ class State(Network):
         }
         module = self._live.module
         return {WEIGHTS: weights(_names.to_plain(module, module.state_dict())), TRAINING: states}
+
+    def _load_weights(self, weights: Any, folder: Path) -> None:
+        self.restore(self._fill_weights(_names.to_live(self._live.module, weights), folder))
 
     def _capture_own(self, folder: Path) -> dict[str, Any]:
         """A rank that trains weights of its own saves all that rank 0 does, for itself."""
