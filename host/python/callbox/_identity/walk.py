@@ -11,6 +11,7 @@ import math
 import pickle
 import re
 import sys
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from types import FunctionType
@@ -187,9 +188,9 @@ class Walk:
         total, remaining = hashlib.sha256(), iter(rows)
         while some := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
             text = _pickled(some, lambda value: self._node(f"{path}[]", value).checksum)
-            total.update(
-                text or repr([self._node(f"{path}[]", it).checksum for it in some]).encode()
-            )
+            text = text or repr([self._node(f"{path}[]", it).checksum for it in some]).encode()
+            # CRC-32 runs at the speed of memory, and each batch of rows gets one of its own.
+            total.update(b"%d %d," % (len(text), zlib.crc32(text)))
         return Node(f"{len(rows)} items #{total.hexdigest()[:16]}")
 
     def _set_aside(self, path: str, value: object) -> Node:
@@ -266,11 +267,12 @@ def _pickled(rows: list[Any], checksum: Callable[[object], str]) -> bytes | None
 
     class Pickler(pickle.Pickler):
         def reducer_override(self, value: object) -> Any:
-            is_pickles = value is str or value is set or value is frozenset
-            return NotImplemented if is_pickles else (str, (checksum(value),))
+            if value is set or value is frozenset:
+                raise ValueError("a set's order differs between processes")
+            return NotImplemented if value is str else (str, (checksum(value),))
 
     file = io.BytesIO()
-    # This protocol writes the name of `set`. Without the memo, shared and copied rows are alike.
+    # This protocol asks for the class of a set. Without the memo, shared and copied rows are alike.
     pickler = Pickler(file, protocol=3)
     pickler.fast = True
     try:
@@ -281,7 +283,7 @@ def _pickled(rows: list[Any], checksum: Callable[[object], str]) -> bytes | None
     for folder in (each.encode() for each in transient.temporary_folders()):
         if folder in text:
             text = re.sub(rb"(?s)X.{4}" + re.escape(folder), b"X", text)
-    return None if b"builtins\nset\n" in text or b"builtins\nfrozenset\n" in text else text
+    return text
 
 
 def _hash(data: bytes) -> str:

@@ -14,7 +14,8 @@ from .._identity.parts import Label, Loose, Unreadable, callback_settings, steer
 from ._private import TrainCall
 
 _FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 18
+"""A slice this small stays in the CPU's cache, and reuses the memory of the one before."""
 _MOST_BINNED_VALUES = 1 << 27
 """A `QuantileDMatrix` gives its rows only all at once, in eight times the memory."""
 
@@ -67,10 +68,15 @@ def _values(data: xgboost.DMatrix) -> Iterator[Any]:
         for start in range(0, data.num_row(), step):
             chosen = numpy.arange(start, min(start + step, data.num_row()))
             rows = data.slice(chosen, allow_groups=True).get_data()
-            yield from (rows.data, rows.indices, rows.indptr)
+            yield from _arrays_of(rows)
         return
     # The edges of its bins come from all of its rows.
     yield from (*data.get_quantile_cut(), numpy.array(count))
     if count <= _MOST_BINNED_VALUES and type(data).__name__ != "ExtMemQuantileDMatrix":
-        rows = data.get_data()
-        yield from (rows.data, rows.indices, rows.indptr)
+        yield from _arrays_of(data.get_data())
+
+
+def _arrays_of(rows: Any) -> tuple[Any, ...]:
+    """Of a CSR matrix. If it has every cell, the columns of its values go without saying."""
+    is_full = rows.nnz == rows.shape[0] * rows.shape[1]
+    return (rows.data, rows.indptr) if is_full else (rows.data, rows.indices, rows.indptr)
