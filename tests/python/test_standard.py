@@ -4,6 +4,7 @@ import json
 import math
 import time
 
+import numpy
 import pytest
 
 import callbox
@@ -106,3 +107,16 @@ def test_budgets_count_across_resumes(tmp_path, dir):
         reasons.append(run.stop_reason)
         run.abandon()
     assert reasons == [None, "the budget of 3 seconds is spent"]
+
+
+def test_a_recording_parses_only_the_tensors_that_are_asked_for(dir):
+    odd = 'a,"values":['
+    with callbox.Run(dir, {"debug": {"use": "debug"}}, Toy()) as run:
+        run.write_tensors({odd: numpy.array([[1.5, numpy.inf]]), "other": numpy.array([77, 88])})
+    file = dir / "debug/tensors.jsonl"
+    file.write_text(file.read_text().replace("77", "7?"))
+    recording = callbox.debug.read(dir)
+    assert recording.names() == [odd, "other"]
+    assert recording.value(odd).tolist() == [[1.5, numpy.inf]]
+    with pytest.raises(callbox.DataError, match=r"line 2 of .*tensors\.jsonl"):
+        recording.value("other")
