@@ -48,7 +48,7 @@ def attempt(start: Start) -> tuple[float, float, float]:
 
 
 def compare(root: Path) -> None:
-    plugins = {"backup": {"use": "backup", "background": True}}
+    plugins = {"backup": {"use": "backup"}}
     run = callbox.Run(root / "run", plugins, callbox.torch.State(model, optimizer))
 
     def ours() -> Callable[[], bool]:

@@ -49,8 +49,9 @@ def large_model(root: Path) -> None:
         settle()
         return seconds(run.epoch_end)
 
-    with callbox.Run(root / "run", {"backup": {"use": "backup"}}, weights) as run:
-        ours, theirs = interleave(11, checkpoint, own)
+    plugins = {"backup": {"use": "backup", "background": False}}
+    with callbox.Run(root / "run", plugins, weights) as run:
+        ours, theirs = interleave(7, checkpoint, own)
         slower("checkpoint of a 1 GB model", ours, "its save and fsync", theirs, 1.2)
         memory("extra memory for that checkpoint", extra_memory(run.epoch_end))
 

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +18,8 @@ MEMORY = Path("/dev/shm")
 """A tmpfs, where a sync costs nothing."""
 DISK = TARGET
 MB = 1e6
+LINEAR = 11
+"""Exactly linear work on ten times the input measures a little to either side of 10."""
 
 
 @contextmanager
@@ -28,6 +32,12 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - start
+
+
+def command(*arguments: str | Path) -> float:
+    """The time that the `callbox` command takes, Python's start included."""
+    line = [Path(sys.executable).with_name("callbox"), *arguments]
+    return seconds(lambda: subprocess.run(line, stdout=subprocess.DEVNULL, check=True))
 
 
 def interleave(rounds: int, *sides: Callable[[], float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""From an Arrow table in memory to a closed TFRecord file, plain on one core and as gzip on all."""
+"""From an Arrow table in memory to a closed TFRecord file, plain and as gzip."""
 
 import gzip
 import itertools
@@ -97,6 +97,16 @@ def compare(name: str, table: pyarrow.Table, target: float, path: Path) -> None:
     slower("", ours, f"a plain write of the {len(written) / MB:.0f} MB", plain)
 
 
+def compare_on_two(name: str, table: pyarrow.Table, target: float, path: Path) -> None:
+    def timed(write: Callable[[pyarrow.Table, Path], object]) -> float:
+        path.unlink()
+        return seconds(write, table, path)
+
+    rounds = 31 if len(table) <= 10_000 else 7
+    ours, tfx = interleave(rounds, partial(timed, callbox.write_tfrecord), partial(timed, with_tfx))
+    faster(f"TFRecord on two cores, {name}: {len(table):,} rows", ours, "tfx-bsl", tfx, target)
+
+
 def compare_gzip(name: str, table: pyarrow.Table, target: float, path: Path) -> None:
     """The whole write, against nothing but the compression of its bytes in memory."""
     callbox.write_tfrecord(table, path)
@@ -128,6 +138,10 @@ with scratch(MEMORY) as root:
     os.sched_setaffinity(0, {min(cores)})
     for make, target in ((tabular, 13), (tokens, 5), (images, 1.3)):
         compare(make.__name__, make(), target, root / "out.tfrecord")
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    for make, rows, target in ((tabular, 10_000, 20), (tokens, 5_000, 6)):
+        for table in (make(rows), make(10 * rows)):
+            compare_on_two(make.__name__, table, target, root / "out.tfrecord")
     os.sched_setaffinity(0, cores)
     for make, target in ((tabular, 3), (tokens, 3), (images, 8)):
         compare_gzip(make.__name__, make(), target, root / "out.tfrecord.gz")

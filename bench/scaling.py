@@ -3,10 +3,7 @@
 from functools import partial
 
 import callbox
-from measure import MEMORY, interleave, scratch, seconds, slower
-
-# Exactly linear work measures a little to either side of 10.
-LINEAR = 11
+from measure import LINEAR, MEMORY, interleave, scratch, seconds, slower
 
 
 def work(steps: int = 20_000, plugins: int = 1, metrics: int = 1, runs: int = 1) -> float:

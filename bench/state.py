@@ -40,7 +40,8 @@ def compare(root: Path) -> None:
 
     def open_run(name: str, exclude: list[str]) -> callbox.Run:
         state = callbox.torch.State(model, optimizer)
-        return callbox.Run(root / name, {"backup": {"use": "backup"}}, state, exclude=exclude)
+        plugins = {"backup": {"use": "backup", "background": False}}
+        return callbox.Run(root / name, plugins, state, exclude=exclude)
 
     with open_run("looking", []) as looking, open_run("blind", ["*"]) as blind:
         sides = (lambda: seconds(looking.epoch_end)), (lambda: seconds(blind.epoch_end))

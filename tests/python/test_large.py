@@ -4,6 +4,7 @@ import gc
 import json
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -277,3 +278,96 @@ def test_a_model_with_adapters_may_be_collected_in_the_middle_of_another_s_step(
     with collect, later:
         torch.optim.SGD(nn.Linear(1, 1).parameters()).step()
     assert not states
+
+
+class Sized(Slow):
+    """Writes at once, and notes how each save was asked for."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.size, self.ways = size, []
+
+    def save(self, folder, way="now"):
+        self.ways.append(way)
+        super().save(folder)
+        with (folder / "padding").open("wb") as padding:
+            padding.truncate(self.size)
+
+    def save_later(self, folder):
+        self.save(folder, "later")
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "ways"),
+    [
+        (17_000_000, {}, ["now", "later", "later"]),
+        (15_000_000, {}, ["now"] * 3),
+        (17_000_000, {"background": False}, ["now"] * 3),
+    ],
+)
+def test_a_large_state_goes_to_the_background_once_its_size_is_known(dir, size, settings, ways):
+    plugins, trainer = {"backup": {"use": "backup", **settings}}, Sized(size)
+    for epochs in (2, 3):
+        with callbox.Run(dir, plugins, trainer) as run:
+            for _ in run.epochs(epochs):
+                run.iteration_end()
+    assert trainer.ways == ways
+
+
+def test_by_default_a_checkpoint_that_the_script_asks_for_is_there_on_return(dir):
+    trainer = Slow()
+    trainer.state_bytes = lambda: 17_000_000
+    with callbox.Run(dir, {"backup": {"use": "backup"}}, trainer) as run:
+        run.epoch_end()
+        assert saved(dir) == []
+        threading.Timer(0.05, trainer.may_write.release).start()
+        run.checkpoint()
+        assert saved(dir) == ["0"]
+
+
+def test_a_copy_that_would_not_fit_well_is_not_made(dir):
+    program = """
+        import re, resource, callbox
+        class Trainer:
+            def save(self, folder): print("now")
+            def save_later(self, folder): print("later")
+            def load(self, folder): pass
+            def state_bytes(self): return 400 << 20
+        for room in (2000, 1000):
+            plugins = {"backup": {"use": "backup"}}
+            with callbox.Run(f"{sys.argv[1]}/{room}", plugins, Trainer()) as run:
+                used = int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])
+                resource.setrlimit(resource.RLIMIT_AS, ((used << 10) + (room << 20), -1))
+                run.epoch_end()
+        """
+    assert finish(start(program, dir))[0].split() == ["later", "now"]
+
+
+class Keeps(nn.Linear):
+    """It takes the loaded tensor for its own, where other modules copy it."""
+
+    def _load_from_state_dict(self, weights, prefix, *_):
+        self.weight.data = weights[f"{prefix}weight"]
+
+
+@pytest.mark.parametrize("layer", [nn.Linear, Keeps])
+def test_a_large_model_is_saved_in_the_background_and_resumes_free_of_its_files(dir, layer):
+    def launch():
+        model = nn.Sequential(layer(2100, 2100, bias=False))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        run = callbox.Run(dir, {"backup": {"use": "backup"}}, State(model, optimizer))
+        return run, model, optimizer
+
+    run, model, optimizer = launch()
+    model(torch.rand(1, 2100)).sum().backward()
+    optimizer.step()
+    run.epoch_end()
+    run.abandon()
+    assert '"background":true' in (dir / ".callbox/audit.jsonl").read_text()
+
+    run, again, resumed = launch()
+    run.abandon()
+    torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+    moments = (each.state_dict()["state"] for each in (resumed, optimizer))
+    torch.testing.assert_close(*moments, rtol=0, atol=0)
+    assert str(dir) not in Path("/proc/self/maps").read_text()

@@ -2,7 +2,9 @@
 
 import json
 import math
+import pickle
 import re
+import shutil
 import subprocess
 import time
 
@@ -155,3 +157,31 @@ def test_a_run_without_metrics_or_with_a_cut_log_still_shows(dir, damage):
         log.write(damage)
     assert "finished at epoch 0" in cli("status", dir)
     assert callbox.read(dir).metrics == {"epoch": [], "step": []}
+
+
+def test_a_long_log_shows_the_same_after_a_resume_has_undone_its_best(dir):
+    plugins = {"backup": {"use": "backup", "every_steps": 12_000}}
+    run = callbox.Run(dir, plugins, Toy())
+    for step in range(1, 23_000):
+        run.iteration_end()
+        run.evaluation_end({"val_loss": {700: 0.5, 13_000: 0.1}.get(step, 1.0)})
+        run.resume_point()
+    run.abandon()
+    assert "best 0.1 at step 13000" in cli("status", dir)
+    callbox.Run(dir, plugins, Toy()).abandon()
+    shown = cli("status", dir)
+    assert "latest metrics, at step 12000\n  val_loss  1  best 0.5 at step 700" in shown
+    assert callbox.read(dir).metrics["step"] == list(range(1, 12_001))
+    (dir / ".callbox/metrics.index.jsonl").unlink()
+    assert cli("status", dir) == shown
+
+
+def test_a_sparse_log_stays_small_until_its_columns_are_asked_for(dir):
+    with callbox.Run(dir, {}) as run:
+        for step in range(1, 1001):
+            run.evaluation_end({"val_loss": 1.0}, step)
+        run.epoch_end({f"class_{index}": 0.5 for index in range(500)})
+    found = callbox.read(dir)
+    shutil.rmtree(dir)
+    assert len(packed := pickle.dumps(found)) < 100_000
+    assert pickle.loads(packed).metrics["class_7"] == [None] * 999 + [0.5]

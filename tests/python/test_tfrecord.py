@@ -287,6 +287,44 @@ def test_threads_are_as_many_as_asked_for(threads, expected):
     assert int(finish(start(program, threads))[0]) == expected
 
 
+@pytest.mark.parametrize("shard_rows", [None, 7_000])
+def test_a_second_thread_writes_the_same_files(path, shard_rows):
+    table = pa.table({"ids": list(np.arange(20_000 * 16).reshape(-1, 16))})
+
+    def write(threads):
+        files = callbox.write_tfrecord(table, path, shard_rows=shard_rows, threads=threads)
+        return [file.read_bytes() for file in files]
+
+    assert write(2) == write(1)
+
+
+def test_a_reader_may_refill_its_buffer_for_the_next_batch(path):
+    buffer, size = np.zeros(4_000_000, "uint8"), 100_000
+    ends = pa.py_buffer(np.arange(0, len(buffer) + 1, size, "int32"))
+    values = pa.Array.from_buffers(pa.binary(), 40, [None, ends, pa.py_buffer(buffer)])
+    batch = pa.record_batch({"x": values})
+
+    def refilled():
+        for number in range(4):
+            buffer[:] = number
+            yield batch
+
+    reader = pa.RecordBatchReader.from_batches(batch.schema, refilled())
+    callbox.write_tfrecord(reader, path, threads=2)
+    assert column(path, "x") == [bytes([number]) * size for number in range(4) for _ in range(40)]
+
+
+def test_a_full_disk_is_reported_from_the_second_thread(tmp_path, path):
+    program = """
+        import resource, callbox
+        callbox.write_tfrecord({"x": [1]}, sys.argv[1])
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, -1))
+        callbox.write_tfrecord({"x": list(range(300_000))}, sys.argv[1], threads=2)
+        """
+    assert f"{path}: File too large" in finish(start(program, path), 1)[1]
+    assert (list(tmp_path.iterdir()), column(path, "x")) == ([path], [1])
+
+
 def test_no_threads(path):
     with pytest.raises(callbox.UsageError, match="`threads` must be a whole number from 1 up"):
         callbox.write_tfrecord({"x": [1]}, path, threads=0)

@@ -61,7 +61,9 @@ pub use callbox_core::{
     Trainer, TrainerError, Usage, Value, Verdict, Writer,
 };
 pub use callbox_sandbox::serve_if_sandbox;
-pub use callbox_store::folder::{Evaluation, Severity};
+pub use callbox_store::folder::{MetricDigest, Reading, Severity};
+#[doc(hidden)]
+pub use callbox_store::storage::without_syncs;
 pub use callbox_store::{fork, rewind, steer};
 #[doc(hidden)]
 pub use inspect::{Culprit, inspect_in, prebuild, review};
@@ -69,8 +71,8 @@ pub use inspect::{
     Description, bundle_script, bundle_source, check, inspect, scratch_dir, standard_plugins,
 };
 pub use reader::{
-    CheckpointCost, CheckpointInfo, History, LogRecord, Milestone, MilestoneKind, Model,
-    PluginStatus, Rate, Status, find_runs, logs,
+    CheckpointCost, CheckpointInfo, History, LogRecord, Milestone, MilestoneKind, Model, Overview,
+    PluginStatus, Rate, Reader, Series, Status, find_runs, logs,
 };
 pub use run::Run;
 pub use tracker::{Delivery, sync};

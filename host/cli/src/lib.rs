@@ -119,7 +119,7 @@ fn run(command: Command, options: Options, out: &mut dyn Write) -> Result<()> {
         Command::Inspect(args) => describe::inspect(args, &options, out),
         Command::New(args) => new::run(args, out),
         Command::Build(args) => build::run(args, &options, out),
-        Command::Test(args) => test::run(args, options, out),
+        Command::Test(args) => callbox::without_syncs(|| test::run(args, options, out)),
         Command::Tfrecord(command) => tfrecord::run(command, &options, out),
         Command::Prebuild { dir } => Ok(callbox::prebuild(&dir, &options)?),
     }

@@ -27,6 +27,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
+    match args.dir {
+        Some(_) => replay(args, options, out),
+        None => callbox::without_syncs(|| replay(args, options, out)),
+    }
+}
+
+fn replay(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let config = Config::from_file(&args.config)?;
     let log = metric_log::read(&args.log, &config, &options)?;
     let scratch = callbox::scratch_dir(&options)?;

@@ -22,6 +22,12 @@ pub trait Trainer {
         Err(TrainerError::Unsupported)
     }
 
+    /// About how many bytes `save_later` would copy. Until a checkpoint has shown the size, this
+    /// decides whether one goes to the background. Without it, a run's first does not.
+    fn state_bytes(&self) -> Result<u64, TrainerError> {
+        Err(TrainerError::Unsupported)
+    }
+
     /// Whether each rank has only a part of the state, as under FSDP. It is asked as training begins.
     ///
     /// If so, each call that saves, loads, snapshots, restores or collects is made on all ranks at

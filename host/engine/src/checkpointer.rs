@@ -2,10 +2,13 @@
 
 use std::time::Instant;
 
+use callbox_core::plugin::Background;
 use callbox_core::{Communicator, Error, Position, Result};
 use callbox_store::bucket::Mirror;
 use callbox_store::checkpoint::{Backups, Capture, Checkpoints, Written};
 use callbox_store::folder::{Audit, RunFolder};
+
+use crate::background::{self, Prospect};
 
 pub struct Checkpointer {
     group: Communicator,
@@ -17,6 +20,8 @@ pub struct Checkpointer {
     upload_helper: Option<Box<dyn Send>>,
     /// When training went on from the newest checkpoint, or else when the run was opened.
     unsaved_since: Instant,
+    /// Whether the last checkpoint that did not have to wait went to the background.
+    has_copied: bool,
 }
 
 impl Checkpointer {
@@ -27,7 +32,15 @@ impl Checkpointer {
         upload_helper: Option<Box<dyn Send>>,
     ) -> Self {
         let (commits_in_background, unsaved_since) = (!group.are_many(), Instant::now());
-        Self { commits_in_background, group, checkpoints, mirror, upload_helper, unsaved_since }
+        Self {
+            commits_in_background,
+            group,
+            checkpoints,
+            mirror,
+            upload_helper,
+            unsaved_since,
+            has_copied: false,
+        }
     }
 
     /// Whether more time has passed without a checkpoint than a plugin allows.
@@ -47,6 +60,34 @@ impl Checkpointer {
     /// Deletes the checkpoints that a resume passed over, before the outputs are rolled back.
     pub fn drop_later(&mut self, folder: &RunFolder) -> Result {
         self.checkpoints.drop_later(&folder.lease)
+    }
+
+    /// Whether the next checkpoint goes to the background. Every rank must call it at once.
+    /// `estimate` gives this rank's size, for as long as no checkpoint has shown it.
+    pub fn choose_background(
+        &mut self,
+        position: Position,
+        is_sharded: bool,
+        estimate: impl FnOnce() -> Result<u64>,
+    ) -> Result<bool> {
+        match self.checkpoints.backups().background {
+            Background::Never => return Ok(false),
+            Background::Always => return Ok(true),
+            Background::IfLarge => {}
+        }
+        // An upload, or the commit of several ranks, waits for the next event. In a loop that reports
+        // no iterations, that would leave a whole epoch more to lose.
+        if position.step == 0 && (self.has_mirror() || !self.commits_in_background) {
+            return Ok(false);
+        }
+        let bytes = match self.checkpoints.last() {
+            0 => estimate(),
+            _ => Ok(self.checkpoints.newest().map_or(0, |newest| newest.sums.bytes())),
+        };
+        let has_copied = self.has_copied;
+        let prospect = bytes.map(|bytes| Prospect { bytes, is_sharded, has_copied });
+        self.has_copied = background::pays(prospect, &self.group)?;
+        Ok(self.has_copied)
     }
 
     /// Makes a capture the newest checkpoint, unless any rank has failed to capture its part.

@@ -4,7 +4,7 @@
 //! a resume point at most one checkpoint. So a large save never counts against a hook's deadline.
 
 use callbox_core::data::Chunk;
-use callbox_core::plugin::Call;
+use callbox_core::plugin::{Background, Call};
 use callbox_core::process::Signal;
 use callbox_core::{Hook, Result, Tensor, Trainer};
 
@@ -98,7 +98,7 @@ pub fn handle(
             training.agree(Moment::Event("epoch-end"), schedule, trainer)?;
             schedule.progress_mut().end_epoch(metrics);
             if is_resume_point {
-                return reach_resume_point(setup, schedule, training, trainer);
+                return reach_resume_point(false, setup, schedule, training, trainer);
             }
         }
         Event::Records(chunks) => {
@@ -111,10 +111,16 @@ pub fn handle(
             schedule.note_data(training.facts().is_alone);
             training.dispatch(&[Call::Tensors(tensors)], &[], None, schedule, trainer)?;
         }
-        Event::ResumePoint => return reach_resume_point(setup, schedule, training, trainer),
+        Event::ResumePoint => return reach_resume_point(false, setup, schedule, training, trainer),
         Event::Checkpoint => {
             schedule.ask_for_checkpoint();
-            return reach_resume_point(setup, schedule, training, trainer);
+            // A script that asks may go on to use the checkpoint, unless it chose the background.
+            let waits = training.facts().checkpoints.backups().background != Background::Always;
+            let signal = reach_resume_point(waits, setup, schedule, training, trainer)?;
+            if waits {
+                training.finish_background_write(schedule)?;
+            }
+            return Ok(signal);
         }
         Event::Terminate => ending::terminate(setup, schedule, training, trainer)?,
     }
@@ -149,6 +155,7 @@ pub fn end_iteration(
 
 #[inline]
 fn reach_resume_point(
+    caller_waits: bool,
     setup: &Setup,
     schedule: &mut Schedule,
     training: &mut Training,
@@ -158,7 +165,7 @@ fn reach_resume_point(
         training.agree(Moment::ResumePoint, schedule, trainer)?;
         match schedule.reach_resume_point() {
             Action::Nothing => return Ok(None),
-            Action::Checkpoint => training.checkpoint(false, schedule, trainer)?,
+            Action::Checkpoint => training.checkpoint(caller_waits, schedule, trainer)?,
             Action::Obey(command) => commands::obey(command, setup, schedule, training, trainer)?,
             Action::Preempt(signal) => return Ok(Some(signal)),
         }

@@ -16,6 +16,7 @@
 //! | `checkpointer` | The checkpoint in flight, its commit, pruning and uploads |
 
 mod attempt;
+mod background;
 mod checkpointer;
 mod commands;
 mod ending;

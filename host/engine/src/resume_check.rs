@@ -112,10 +112,8 @@ impl Comparison {
     /// What earlier attempts recorded after a checkpoint. `None` if there is nothing to compare.
     fn read(layout: &Layout, number: u64, position: Position) -> Result<Option<Self>> {
         let mut first_loss = None;
-        for line in AuditLine::read_all(layout)? {
+        for line in AuditLine::read_since(layout, number)? {
             match line.event {
-                // A number is used again after a resume has passed over its checkpoint.
-                Audit::Checkpoint { checkpoint, .. } if checkpoint == number => first_loss = None,
                 // After going back, a user means to change something.
                 Audit::Rewind { .. } | Audit::Fork { .. } => first_loss = None,
                 Audit::FirstLoss { checkpoint, loss } if checkpoint == number => {
@@ -124,7 +122,7 @@ impl Comparison {
                 _ => {}
             }
         }
-        Ok(Self::new(first_loss, Evaluation::read_all(layout)?, position))
+        Ok(Self::new(first_loss, Evaluation::read_after(layout, position)?, position))
     }
 
     fn new(

@@ -21,7 +21,7 @@ pub fn backups(plugins: &[&PluginInfo], has_policy: bool, reporter: &Reporter) -
 
     let mut backups = Backups {
         interval: declared().filter_map(|declared| declared.checkpoint_interval).min(),
-        in_background: declared().any(|declared| declared.writes_in_background),
+        background: declared().map(|declared| declared.background).max()?,
         ..Backups::default()
     };
     for plugin in plugins {

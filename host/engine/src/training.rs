@@ -303,8 +303,10 @@ impl Training {
         if schedule.why_no_more_checkpoints().is_some() {
             return Ok(());
         }
+        let (position, is_sharded) = (schedule.position(), self.model.is_sharded());
+        let estimate = || self.model.state_bytes(trainer);
         let in_background =
-            !caller_waits && self.checkpointer.checkpoints().backups().in_background;
+            !caller_waits && self.checkpointer.choose_background(position, is_sharded, estimate)?;
         let capture = self.capture(in_background, schedule, trainer);
         self.checkpointer.start(capture, in_background, began, &mut self.folder)?;
         schedule.note_checkpoint();

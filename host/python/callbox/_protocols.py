@@ -95,6 +95,10 @@ class OptionalMethods:
         def save_later(self, folder: Path) -> Writer | None:
             """Copies what `save` would write, and returns what writes the copy."""
 
+    class Measurable(Protocol):
+        def state_bytes(self) -> int:
+            """About how much `save_later` would copy, for the choice at the first checkpoint."""
+
     class Sharded(Protocol):
         def saves_in_parts(self) -> bool:
             """Whether each rank has only a part of the state, so that all must save."""

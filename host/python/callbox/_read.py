@@ -25,7 +25,7 @@ class RunFolder:
             # A Path would fold a URL's two slashes into one.
             return text if "://" in text else Path(text).expanduser()
 
-        status, metrics = _native.read(place(os.fspath(dir)))
+        status, self._positions, self._series = _native.read(place(os.fspath(dir)))
         self._plugins = status["plugins"]
         self.condition: str = status["condition"]
         """One of "running", "finished", "stopped", "failed" and "interrupted"."""
@@ -45,11 +45,23 @@ class RunFolder:
         """The folders of the models for serving, each plugin's oldest first."""
         self.checkpoints: list[Path] = [place(each["path"]) for each in status["checkpoints"]]
         self.hyperparameters: dict[str, Any] = status["hyperparameters"]
-        self.metrics: dict[str, list[Any]] = metrics
+        self._metrics: dict[str, list[Any]] | None = None
+
+    @property
+    def metrics(self) -> dict[str, list[Any]]:
         """Every evaluation that no resume has undone, as columns for `pandas.DataFrame`.
 
         They are `epoch`, `step` and each metric, which is None in an evaluation that lacks it.
         """
+        # A column has a cell for every evaluation, so these can be far larger than the log.
+        if self._metrics is None:
+            epochs, steps = (memoryview(each).cast("Q").tolist() for each in self._positions)
+            columns: dict[str, list[Any]] = {"epoch": epochs, "step": steps}
+            for name, (rows, values) in self._series.items():
+                if name not in columns:
+                    columns[name] = _column(rows, values, len(steps))
+            self._metrics = columns
+        return self._metrics
 
     def state(self, *, arrays: bool = False) -> dict[str, dict[str, Any]]:
         """Each plugin's state at the end of training, or else at the newest checkpoint.
@@ -61,6 +73,16 @@ class RunFolder:
 
     def __repr__(self) -> str:
         return f"<callbox.RunFolder: {self.condition} at epoch {self.epoch}, step {self.step}>"
+
+
+def _column(rows: bytes, values: bytes, length: int) -> list[Any]:
+    numbers = memoryview(values).cast("d").tolist()
+    if len(numbers) == length:
+        return numbers
+    column: list[Any] = [None] * length
+    for row, number in zip(memoryview(rows).cast("Q"), numbers, strict=True):
+        column[row] = number
+    return column
 
 
 def read(dir: str | PathLike[str]) -> RunFolder:

@@ -82,6 +82,7 @@ class BoundTrainer:
         self.write_held = find_method(trainer, "write_held")
         self.read_held = find_method(trainer, "read_held")
         self.save_later = find_method(trainer, "save_later")
+        self.state_bytes = find_method(trainer, "state_bytes")
         self.saves_in_parts = find_method(trainer, "saves_in_parts")
         self.save_part = find_method(trainer, "save_part")
         self.set = find_method(trainer, "set")

@@ -131,20 +131,23 @@ class Plugin:
         keep: int | None = 2,
         *,
         keep_every: int | None = None,
-        background: bool = False,
+        background: bool | None = False,
         at_least_every: int | None = None,
     ) -> None:
         """For `__init__`: turns on resume, and keeps this many checkpoints or with None all.
 
-        `keep_every` and `background` are those of the `backup` plugin. With `at_least_every`, a
-        checkpoint is also taken whenever that many seconds have passed without one.
+        `keep_every` and `background` are those of the `backup` plugin, and a `background` of None
+        goes by the state's size. With `at_least_every`, a checkpoint is also taken whenever that
+        many seconds have passed without one.
         """
         call("checkpoints.enable", None if keep is None else max(0, min(int(keep), 2**32 - 1)))
         if keep_every is not None:
             call("checkpoints.keep-every", max(0, min(int(keep_every), 2**32 - 1)))
         if at_least_every is not None:
             call("checkpoints.at-least-every", max(0, min(int(at_least_every), 2**32 - 1)))
-        if background:
+        if background is None:
+            call("checkpoints.write-in-background-if-large")
+        elif background:
             call("checkpoints.write-in-background")
 
     def checkpoint(self) -> None:

@@ -22,7 +22,8 @@ _SHORT_NAMES = {"stop.request": "stop", "checkpoints.request": "checkpoint"}
 _SILENT = """manifest.about manifest.setting manifest.any-setting manifest.need run.epochs
 run.steps-per-epoch metrics.higher-is-better files.check models.check hyperparameters.watch
 checkpoints.enable checkpoints.keep-every checkpoints.write-in-background run.framework
-run.resumable checkpoints.at-least-every models.rolling-back"""
+run.resumable checkpoints.at-least-every models.rolling-back
+checkpoints.write-in-background-if-large"""
 
 
 class Harness(Generic[P]):

@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict};
 
 #[pymodule(name = "_native")]
 mod native {
@@ -47,15 +47,41 @@ fn status(py: Python<'_>, dir: PathBuf) -> PyResult<Bound<'_, PyAny>> {
     plain(py, serde_json::to_value(status))
 }
 
-/// A run's status, and its evaluations as columns.
+/// A run's status, each evaluation's epoch and step, and each metric's rows and values. The numbers
+/// are packed, since an object for each would take four times the memory.
 #[pyfunction]
-fn read(py: Python<'_>, dir: PathBuf) -> PyResult<(Bound<'_, PyAny>, Bound<'_, PyAny>)> {
-    let read = py.detach(|| callbox::Status::read_with_history(dir));
+fn read(
+    py: Python<'_>,
+    dir: PathBuf,
+) -> PyResult<(Bound<'_, PyAny>, Packed<'_>, Bound<'_, PyDict>)> {
+    let read = py.detach(|| {
+        let reader = callbox::Reader::open(dir)?;
+        Ok((reader.status()?, reader.history()?))
+    });
     let (status, history) = read.map_err(errors::raise)?;
-    let columns =
-        history.columns().into_iter().map(|(name, cells)| (name, callbox::Value::List(cells)));
-    let columns = values::to_python(py, &callbox::Value::Map(columns.collect()))?;
-    Ok((plain(py, serde_json::to_value(status))?, columns))
+    let metrics = PyDict::new(py);
+    for (name, series) in history.metrics {
+        let rows = pack(py, &series.rows, |row| (*row as u64).to_ne_bytes())?;
+        metrics.set_item(name, (rows, pack(py, &series.values, |value| value.to_ne_bytes())?))?;
+    }
+    let epochs = pack(py, &history.positions, |(epoch, _)| epoch.to_ne_bytes())?;
+    let steps = pack(py, &history.positions, |(_, step)| step.to_ne_bytes())?;
+    Ok((plain(py, serde_json::to_value(status))?, (epochs, steps), metrics))
+}
+
+/// Two columns of 64-bit numbers.
+type Packed<'py> = (Bound<'py, PyBytes>, Bound<'py, PyBytes>);
+
+fn pack<'py, T>(
+    py: Python<'py>,
+    items: &[T],
+    to_bytes: impl Fn(&T) -> [u8; 8],
+) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, 8 * items.len(), |buffer| {
+        let cells = buffer.as_chunks_mut().0.iter_mut();
+        cells.zip(items).for_each(|(cell, item)| *cell = to_bytes(item));
+        Ok(())
+    })
 }
 
 fn plain(

@@ -49,6 +49,10 @@ impl Trainer for PyTrainer {
         Python::attach(|py| Ok(writer(self.call(py, "save_later", (folder,))?)?))
     }
 
+    fn state_bytes(&self) -> Result<u64, TrainerError> {
+        Python::attach(|py| Ok(self.call(py, "state_bytes", ())?.extract()?))
+    }
+
     fn saves_in_parts(&self) -> Result<bool, TrainerError> {
         Python::attach(|py| Ok(self.call(py, "saves_in_parts", ())?.is_truthy()?))
     }

@@ -39,7 +39,7 @@ pub fn frame(
 ) -> Option<Frames> {
     buffer.clear();
     buffer.reserve(payloads.len() + lengths.len() * (HEADER_BYTES + FOOTER_BYTES));
-    let mut frames = Frames { own: buffer, splices: Vec::new() };
+    let mut frames = Frames::new(buffer);
     let (mut splices, mut at) = (splices.into_iter().peekable(), 0);
     for &len in lengths {
         let header = u64::from(len).to_le_bytes();
@@ -69,13 +69,41 @@ pub fn frame(
     (at == payloads.len() && splices.next().is_none()).then_some(frames)
 }
 
+/// As [`frame`] without splices, but it leaves the checksums to [`add_checksums`].
+pub fn lay_out(mut buffer: Vec<u8>, mut payloads: &[u8], lengths: &[u32]) -> Option<Frames> {
+    buffer.clear();
+    buffer.reserve(payloads.len() + lengths.len() * (HEADER_BYTES + FOOTER_BYTES));
+    for &len in lengths {
+        buffer.extend_from_slice(&u128::from(len).to_le_bytes()[..HEADER_BYTES]);
+        copy(&mut buffer, payloads.split_off(..len as usize)?);
+        buffer.extend_from_slice(&[0; FOOTER_BYTES]);
+    }
+    payloads.is_empty().then(|| Frames { lacks_checksums: true, ..Frames::new(buffer) })
+}
+
+/// Completes the frames, if they came from [`lay_out`].
+pub fn add_checksums(frames: &mut Frames) {
+    if !std::mem::take(&mut frames.lacks_checksums) {
+        return;
+    }
+    let mut rest = &mut frames.own[..];
+    while let Some((len, after)) = rest.split_first_chunk_mut::<8>() {
+        let (sum, after) = after.split_at_mut(HEADER_BYTES - len.len());
+        let (payload, after) = after.split_at_mut(u64::from_le_bytes(*len) as usize);
+        let (footer, after) = after.split_at_mut(FOOTER_BYTES);
+        sum.copy_from_slice(&checksum(len));
+        footer.copy_from_slice(&checksum(payload));
+        rest = after;
+    }
+}
+
 fn copy(buffer: &mut Vec<u8>, bytes: &[u8]) {
     bytes.chunks(COPY_BYTES).for_each(|piece| buffer.extend_from_slice(piece));
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{checksum, frame, mask};
+    use super::{add_checksums, checksum, frame, lay_out, mask};
 
     fn framed(payloads: &str, lengths: &[u32], splices: &[(usize, &str)]) -> Option<Vec<u8>> {
         let splices = splices.iter().map(|&(at, data)| (at, data.to_owned().into())).collect();
@@ -96,6 +124,14 @@ mod tests {
         let plain = framed("abcdef", &[3, 0, 3], &[]);
         assert!(plain.is_some());
         assert_eq!(framed("bf", &[3, 0, 3], &[(0, "a"), (1, "c"), (1, "de")]), plain);
+    }
+
+    #[test]
+    fn checksums_that_are_added_later_give_the_same_frames() {
+        let mut frames = lay_out(Vec::new(), b"abcdef", &[3, 0, 3]).unwrap();
+        add_checksums(&mut frames);
+        assert_eq!(Some(frames.own), framed("abcdef", &[3, 0, 3], &[]));
+        assert!([1, 3].iter().all(|&len| lay_out(Vec::new(), b"ab", &[len]).is_none()));
     }
 
     #[test]

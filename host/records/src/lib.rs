@@ -7,7 +7,7 @@ mod packer;
 mod reader;
 mod workers;
 
-pub use frame::frame;
+pub use frame::{add_checksums, frame, lay_out};
 pub use packer::Packer;
 pub use reader::Reader;
 pub use workers::Workers;

@@ -42,6 +42,11 @@ impl Setup {
         Ok(host::checkpoints::write_in_background()?)
     }
 
+    /// The same, but only while the state is above 16 MB and its copy fits well inside the job's memory.
+    pub fn checkpoint_in_background_if_large(&self) -> Result {
+        Ok(host::checkpoints::write_in_background_if_large()?)
+    }
+
     /// Has [`crate::Plugin::event`] called for each event of this name.
     pub fn watch_event(&self, name: &str) -> Result {
         Ok(host::events::watch(name)?)

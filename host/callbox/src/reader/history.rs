@@ -1,14 +1,12 @@
-//! A run's metrics, milestones and pace.
+//! A run's metrics and milestones, in full.
 
 use std::path::Path;
-use std::time::SystemTime;
 
-use callbox_core::{Form, Result, Value};
-use callbox_store::folder::{Audit, AuditLine, Evaluation};
-use callbox_store::storage::Timed;
+use callbox_core::{Form, Result};
+use callbox_store::folder::{Audit, AuditLine, Row};
 use indexmap::IndexMap;
 
-use super::{CheckpointCost, Rate, Source, pace};
+use super::{Logs, Source};
 
 /// Something that happened to a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,19 +35,25 @@ pub enum MilestoneKind {
 }
 
 /// The course of a run, without what a resume has undone.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct History {
-    /// In order.
-    pub evaluations: Vec<Evaluation>,
+    /// The epoch and the step of each evaluation, in order. All those at one position count as one.
+    pub positions: Vec<(u64, u64)>,
+    /// In the order of their first appearance.
+    pub metrics: IndexMap<String, Series>,
     /// In order.
     pub milestones: Vec<Milestone>,
-    /// `None` until the latest attempt has recorded two positions.
-    pub rate: Option<Rate>,
-    /// `None` until a checkpoint has been timed.
-    pub checkpoint_cost: Option<CheckpointCost>,
-    /// When the run last wrote to its logs, by its own machine's clock.
-    pub updated: Option<SystemTime>,
+}
+
+/// One metric's values, in the evaluations that have it.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Series {
+    /// For each value, its place in [`History::positions`].
+    pub rows: Vec<usize>,
+    /// In order.
+    pub values: Vec<f64>,
 }
 
 impl History {
@@ -59,71 +63,38 @@ impl History {
     }
 
     pub(super) fn of(source: &Source) -> Result<Self> {
-        let (mut rows, audit) = (Evaluation::read_timed(&source.layout)?, source.audit()?);
-        let opened = audit.iter().rposition(|each| matches!(each.line.event, Audit::Open { .. }));
-        let (earlier, latest) = audit.split_at(opened.unwrap_or(audit.len()));
-        if let Some(open) = latest.first() {
-            drop_undone(&mut rows, earlier, open);
-        }
-        Ok(Self {
-            rate: pace::rate(&rows, latest),
-            checkpoint_cost: pace::checkpoint_cost(&audit),
-            updated: rows.last().map(|row| row.time).max(audit.last().map(|line| line.time)),
-            evaluations: merged(rows.into_iter().map(|row| row.line)),
-            milestones: milestones(audit.into_iter().map(|each| each.line)),
-        })
+        let Logs { audit, metrics, .. } = source.logs()?;
+        let milestones = milestones(audit.into_iter().map(|each| each.line));
+        let mut history = Self { milestones, ..Self::default() };
+        metrics.visit(|_| true, |row, _| history.add(row))?;
+        Ok(history)
     }
 
-    /// The evaluations as a table: `epoch`, `step` and each metric, with a null where an evaluation
-    /// lacks it. A metric that has one of the first two names is left out.
-    pub fn columns(&self) -> IndexMap<String, Vec<Value>> {
-        let count = |of: fn(&Evaluation) -> u64| {
-            self.evaluations.iter().map(|each| of(each).into()).collect()
-        };
-        let mut columns = IndexMap::from([
-            ("epoch".into(), count(|each| each.epoch)),
-            ("step".into(), count(|each| each.step)),
-        ]);
-        for (row, evaluation) in self.evaluations.iter().enumerate() {
-            for (name, value) in
-                evaluation.metrics.iter().filter(|(name, _)| *name != "epoch" && *name != "step")
-            {
-                let empty = || vec![Value::Null; self.evaluations.len()];
-                columns.entry(name.clone()).or_insert_with(empty)[row] = value.clone();
+    fn add(&mut self, row: &Row<'_>) {
+        if self.positions.last() != Some(&row.at()) {
+            self.positions.push(row.at());
+        }
+        let place = self.positions.len() - 1;
+        for (name, value) in row.metrics() {
+            let series = match self.metrics.get_mut(name) {
+                Some(series) => series,
+                None => self.metrics.entry(name.into()).or_default(),
+            };
+            if series.rows.last() == Some(&place) {
+                series.values.pop();
+            } else {
+                series.rows.push(place);
             }
+            series.values.push(value);
         }
-        columns
     }
 }
 
-/// The metric log shows a resume only once a row goes back. This drops what the latest one has
-/// undone even before that: the rows between its checkpoint and its `open`.
-fn drop_undone(
-    rows: &mut Vec<Timed<Evaluation>>,
-    earlier: &[Timed<AuditLine>],
-    open: &Timed<AuditLine>,
-) {
-    let Audit::Open { checkpoint: resumed, .. } = open.line.event else { return };
-    let is_resumed = |each: &&Timed<AuditLine>| matches!(each.line.event, Audit::Checkpoint { checkpoint, .. } if Some(checkpoint) == resumed);
-    // If a kill kept the checkpoint out of the log, no row came after it either.
-    let saved = earlier.iter().rfind(is_resumed).map_or(open.time, |line| line.time);
-    let position = (open.line.epoch, open.line.step);
-    rows.retain(|Timed { time, line }| {
-        let is_saved = line.at() < position || (line.at() == position && *time <= saved);
-        *time >= open.time || (resumed.is_some() && is_saved)
-    });
-}
-
-/// Makes one evaluation of all those at a position.
-fn merged(rows: impl Iterator<Item = Evaluation>) -> Vec<Evaluation> {
-    let mut kept = Vec::<Evaluation>::new();
-    for row in rows {
-        match kept.last_mut() {
-            Some(earlier) if earlier.at() == row.at() => earlier.metrics.extend(row.metrics),
-            _ => kept.push(row),
-        }
+impl Series {
+    /// Each value, after its place in [`History::positions`].
+    pub fn iter(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.rows.iter().copied().zip(self.values.iter().copied())
     }
-    kept
 }
 
 fn milestones(lines: impl Iterator<Item = AuditLine>) -> Vec<Milestone> {

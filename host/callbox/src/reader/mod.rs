@@ -2,6 +2,7 @@
 
 mod history;
 mod logs;
+mod overview;
 mod pace;
 mod places;
 mod status;
@@ -12,12 +13,13 @@ use std::time::SystemTime;
 use callbox_core::config::Url;
 use callbox_core::paths::real_path;
 use callbox_core::{Condition, Error, IoContext, Result};
-use callbox_store::folder::{AuditLine, Layout, Summary};
+use callbox_store::folder::{Audit, AuditLine, Layout, MetricLog, Resume, Sample, Summary};
 use callbox_store::storage::{JsonLines, Lease, Timed};
 
 use crate::remote::{View, runs_under};
-pub use history::{History, Milestone, MilestoneKind};
+pub use history::{History, Milestone, MilestoneKind, Series};
 pub use logs::{LogRecord, logs};
+pub use overview::Overview;
 pub use pace::{CheckpointCost, Rate};
 pub use status::{CheckpointInfo, Model, PluginStatus, Status};
 
@@ -60,6 +62,38 @@ fn url_in(place: &Path) -> Result<Option<Url>> {
     text.map(Url::parse).transpose().map_err(Error::Usage)
 }
 
+/// A run's folder or URL, opened to read several things with one download. The run may be training.
+pub struct Reader(Source);
+
+impl Reader {
+    /// For a URL, this downloads the run's records.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Source::open(dir.as_ref()).map(Self)
+    }
+
+    /// How the run stands, and what its folder holds.
+    pub fn status(&self) -> Result<Status> {
+        Status::of(&self.0)
+    }
+
+    /// Its latest and best metrics, and its pace.
+    pub fn overview(&self) -> Result<Overview> {
+        Overview::of(&self.0)
+    }
+
+    /// Every evaluation and milestone.
+    pub fn history(&self) -> Result<History> {
+        History::of(&self.0)
+    }
+}
+
+struct Logs {
+    audit: Vec<Timed<AuditLine>>,
+    /// Where the latest attempt begins in `audit`, or else its length.
+    latest_open: usize,
+    metrics: MetricLog,
+}
+
 /// Where a run's files are read from.
 struct Source {
     layout: Layout,
@@ -97,6 +131,14 @@ impl Source {
         JsonLines::read(&self.layout.audit())
     }
 
+    fn logs(&self) -> Result<Logs> {
+        let audit = self.audit()?;
+        let opened = audit.iter().rposition(|each| matches!(each.line.event, Audit::Open { .. }));
+        let resume = opened.map(|at| resume_of(&audit[at], &audit[..at]));
+        let metrics = MetricLog::open(&self.layout, resume)?;
+        Ok(Logs { latest_open: opened.unwrap_or(audit.len()), audit, metrics })
+    }
+
     /// How the run stands, given what its summary says, and the process that is training it.
     fn standing(&self, recorded: Condition) -> Result<(Condition, Option<String>)> {
         let was_running = recorded == Condition::Running;
@@ -125,4 +167,15 @@ impl Source {
         });
         Ok((condition(holder.is_some()), holder.map(|writer| writer.name.clone())))
     }
+}
+
+/// What the attempt that began with the line `open` went on from.
+fn resume_of(open: &Timed<AuditLine>, earlier: &[Timed<AuditLine>]) -> Resume {
+    let Audit::Open { checkpoint: Some(resumed), .. } = open.line.event else {
+        return Resume { opened: open.time, checkpoint: None };
+    };
+    let is_resumed = |each: &&Timed<AuditLine>| each.line.is_checkpoint(resumed);
+    // If a kill kept the checkpoint out of the log, no row came after it either.
+    let time = earlier.iter().rfind(is_resumed).map_or(open.time, |line| line.time);
+    Resume { opened: open.time, checkpoint: Some(Sample { time, ..pace::sample(open) }) }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use callbox_store::folder::{Audit, AuditLine, Evaluation};
+use callbox_store::folder::{Audit, AuditLine, Sample};
 use callbox_store::storage::Timed;
 use serde::Serialize;
 
@@ -32,18 +32,22 @@ pub struct CheckpointCost {
     pub last_seconds: f64,
 }
 
-/// A time, with the epoch and the step at that time.
-type Sample = (SystemTime, u64, u64);
+/// From when on evaluations count towards the rate of an attempt, given the time of the last.
+pub fn window_start(opened: SystemTime, last: SystemTime) -> SystemTime {
+    last.checked_sub(RATE_WINDOW).map_or(opened, |start| start.max(opened))
+}
 
 /// `audit` is the latest attempt's part of the log, from its `open` on.
-pub fn rate(evaluations: &[Timed<Evaluation>], audit: &[Timed<AuditLine>]) -> Option<Rate> {
+pub fn rate(evaluations: &[Sample], audit: &[Timed<AuditLine>]) -> Option<Rate> {
     let opened = audit.first()?.time;
-    let recent = evaluations.iter().rev().take_while(|row| row.time >= opened);
-    let evaluated = recent.map(|Timed { time, line }| (*time, line.epoch, line.step));
+    let evaluated = evaluations.iter().rev().take_while(|row| row.time >= opened).copied();
     // The two logs are not mixed, since an evaluation is inside the epoch that a checkpoint is after.
-    let saved = audit.iter().rev().filter(|each| marks_progress(&each.line.event));
-    let saved = saved.map(|Timed { time, line }| (*time, line.epoch, line.step));
+    let saved = audit.iter().rev().filter(|each| marks_progress(&each.line.event)).map(sample);
     rate_of(evaluated).or_else(|| rate_of(saved))
+}
+
+pub fn sample(Timed { time, line }: &Timed<AuditLine>) -> Sample {
+    Sample { time: *time, epoch: line.epoch, step: line.step }
 }
 
 fn marks_progress(event: &Audit) -> bool {
@@ -52,9 +56,9 @@ fn marks_progress(event: &Audit) -> bool {
 
 /// The samples go back in time. The first one that is a whole window old is the last to count.
 fn rate_of(mut samples: impl Iterator<Item = Sample>) -> Option<Rate> {
-    let (end, last_epoch, last_step) = samples.next()?;
+    let Sample { time: end, epoch: last_epoch, step: last_step } = samples.next()?;
     let mut rate = None;
-    for (time, epoch, step) in samples {
+    for Sample { time, epoch, step } in samples {
         let (Ok(span), Some(epochs), Some(steps)) =
             (end.duration_since(time), last_epoch.checked_sub(epoch), last_step.checked_sub(step))
         else {
@@ -107,7 +111,8 @@ mod tests {
     #[test]
     fn the_rate_is_of_the_last_minutes_or_else_of_the_last_interval() {
         let steps_per_second = |samples: &[(u64, u64)]| {
-            let samples = samples.iter().rev().map(|&(time, step)| (at(time), 0, step));
+            let samples =
+                samples.iter().rev().map(|&(time, step)| Sample { time: at(time), epoch: 0, step });
             rate_of(samples).map(|rate| rate.steps_per_second)
         };
         assert_eq!(steps_per_second(&[(0, 0), (700, 100), (900, 300), (1000, 700)]), Some(2.0));

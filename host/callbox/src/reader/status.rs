@@ -12,8 +12,8 @@ use callbox_store::folder::{
 use callbox_store::storage::{Past, StoredFolder};
 use serde::Serialize;
 
+use super::Source;
 use super::places::Places;
-use super::{History, Source};
 
 /// A model in a plugin's folder.
 #[derive(Debug, Clone, Serialize)]
@@ -116,13 +116,7 @@ impl Status {
         Self::of(&Source::open(dir.as_ref())?)
     }
 
-    /// Reads both with one download.
-    pub fn read_with_history(dir: impl AsRef<Path>) -> Result<(Self, History)> {
-        let source = Source::open(dir.as_ref())?;
-        Ok((Self::of(&source)?, History::of(&source)?))
-    }
-
-    fn of(source: &Source) -> Result<Self> {
+    pub(super) fn of(source: &Source) -> Result<Self> {
         let layout = &source.layout;
         let (mut checkpoints, mut newest) = (Vec::new(), None);
         for number in layout.checkpoint_numbers()? {
@@ -235,8 +229,8 @@ fn best_at_checkpoint(
     let best = |name: &String| {
         let record = manifest.plugins.get(name)?;
         let best = &record.models.iter().find(|model| model.best)?.name;
-        past.locate(&record.folder.locate(layout.dir()), layout.dir(), best)
-            .filter(|path| path.exists())
+        let folder = record.folder.locate(layout.dir());
+        past.of(&folder, layout.dir()).locate(best).filter(|path| path.exists())
     };
     summary.plugins.keys().find_map(best)
 }

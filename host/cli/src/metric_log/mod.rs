@@ -14,7 +14,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use callbox::{Config, Evaluation, History, Options};
+use callbox::{Config, History, Options};
 
 pub(crate) use events::is_validation;
 pub use events::{Event, Kind};
@@ -64,18 +64,15 @@ fn read_any(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
 }
 
 fn of_run(dir: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Event>> {
-    let row = |(number, Evaluation { epoch, step, metrics, .. })| {
-        let position = [("epoch".into(), epoch as f64), ("step".into(), step as f64)];
-        let metrics = metrics
-            .into_iter()
-            .filter(|(name, _)| name != "epoch" && name != "step")
-            .filter_map(|(name, value)| Some((name, value.as_f64()?)));
-        Row {
-            place: Place("evaluation", number),
-            values: position.into_iter().chain(metrics).collect(),
-        }
+    let History { positions, metrics, .. } = History::read(dir)?;
+    let row = |(number, (epoch, step)): (usize, (u64, u64))| Row {
+        place: Place("evaluation", number),
+        values: vec![("epoch".into(), epoch as f64), ("step".into(), step as f64)],
     };
-    let rows: Vec<_> = (1..).zip(History::read(dir)?.evaluations).map(row).collect();
+    let mut rows: Vec<_> = (1..).zip(positions).map(row).collect();
+    for (name, series) in metrics.iter().filter(|(name, _)| *name != "epoch" && *name != "step") {
+        series.iter().for_each(|(row, value)| rows[row].values.push((name.clone(), value)));
+    }
     ensure!(!rows.is_empty(), "it is not the folder of a run that has reported metrics");
     events::from_rows(rows, warn)
 }

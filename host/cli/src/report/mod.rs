@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use callbox::Options;
 use maud::{DOCTYPE, Markup, PreEscaped};
 
-use crate::runs::{Comparison, Runs};
+use crate::runs::{Comparison, Detail, Runs};
 use html::Text;
 
 #[derive(clap::Args)]
@@ -31,7 +31,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let runs = Runs::read(&args.dirs, &mut |problem| crate::warn(options, &problem))?;
+    let runs =
+        Runs::read(&args.dirs, Detail::History, &mut |problem| crate::warn(options, &problem))?;
     let comparison = Comparison::new(runs.all(), &args.metrics)?;
     let page = match &runs {
         Runs::One(run) => page(&name_of(&run.place), &one::body(&comparison)),

@@ -1,13 +1,13 @@
 //! The page of one run.
 
 use bytesize::ByteSize;
-use callbox::{MilestoneKind, PluginStatus};
+use callbox::{MilestoneKind, PluginStatus, Reading};
 use indexmap::IndexMap;
 use maud::{Markup, html};
 
 use super::chart::{Chart, Curve, Mark};
 use super::html::{self, Text};
-use crate::runs::{Comparison, Reading, Run, shown_state};
+use crate::runs::{Comparison, Run, reading_of, shown_state};
 use crate::text::{duration, number};
 
 const DATA_SETS: [&str; 6] = ["train", "val", "valid", "validation", "eval", "test"];
@@ -27,7 +27,7 @@ pub fn body(comparison: &Comparison<'_>) -> Markup {
     let goal = comparison.goals.first().filter(|goal| goal.is_higher_better.is_some());
     let judged = goal.and_then(|goal| Some((goal.metric.as_str(), entry.bests[0]?)));
     // A plugin may report a best by something that is not among the run's metrics.
-    let reported = run.status.best.as_ref().map(|best| (best.metric.as_str(), Reading::of(best)));
+    let reported = run.status.best.as_ref().map(|best| (best.metric.as_str(), reading_of(best)));
     let best = judged.or(reported);
     html! {
         (remarks(run))
@@ -80,7 +80,7 @@ fn facts(comparison: &Comparison<'_>, best: Option<(&str, Reading)>) -> Markup {
         facts.push((format!("best {metric}"), number(value)));
     }
     facts.extend(run.rate().map(|rate| ("rate".into(), rate)));
-    let waited = run.history.checkpoint_cost.map(|cost| duration(cost.seconds));
+    let waited = run.overview.checkpoint_cost.map(|cost| duration(cost.seconds));
     facts.extend(waited.map(|waited| ("waited for checkpoints".into(), waited)));
     html::facts(&facts)
 }

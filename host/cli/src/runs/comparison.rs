@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use callbox::{Map, Value};
+use callbox::{History, Map, Reading, Series, Value};
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Goal, Reading, Run, shown_value};
+use super::{Goal, Run, shown_value};
 use crate::text::natural_key;
 
 const MAX_GOALS: usize = 3;
@@ -71,17 +71,10 @@ impl<'a> Comparison<'a> {
 
     /// The points of each of a run's metrics.
     pub fn curves(&self, run: &'a Run) -> IndexMap<&'a str, Vec<(f64, f64)>> {
-        let mut curves = IndexMap::<_, Vec<_>>::new();
-        for evaluation in &run.history.evaluations {
-            let at = self.count((evaluation.epoch, evaluation.step)) as f64;
-            for (name, value) in &evaluation.metrics {
-                curves
-                    .entry(name.as_str())
-                    .or_default()
-                    .push((at, value.as_f64().unwrap_or(f64::NAN)));
-            }
-        }
-        curves
+        let History { positions, metrics, .. } = &run.history;
+        let point = |(row, value): (usize, f64)| (self.count(positions[row]) as f64, value);
+        let curve = |series: &Series| series.iter().map(point).collect();
+        metrics.iter().map(|(name, series)| (name.as_str(), curve(series))).collect()
     }
 }
 
@@ -101,7 +94,8 @@ fn check_metrics(runs: &[Run], metrics: &[String]) -> Result<()> {
     if metrics.is_empty() || runs.iter().any(Run::is_running) {
         return Ok(());
     }
-    let known: IndexSet<_> = runs.iter().flat_map(|run| run.latest.keys().cloned()).collect();
+    let known: IndexSet<_> =
+        runs.iter().flat_map(|run| run.overview.metrics.keys().cloned()).collect();
     for metric in metrics {
         let names = || known.iter().take(50).cloned().collect::<Vec<_>>().join(", ");
         ensure!(known.contains(metric), "no run has the metric `{metric}`; they have: {}", names());

@@ -9,8 +9,8 @@ mod state;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use callbox::{Best, Condition, History, Map, Status, Value};
-use indexmap::{IndexMap, IndexSet};
+use callbox::{Best, Condition, History, Overview, Reader, Reading, Status};
+use indexmap::IndexSet;
 
 pub use comparison::{Comparison, Entry};
 pub use state::{shown_state, shown_value};
@@ -24,9 +24,16 @@ pub struct Run {
     /// Its folder or URL, as the user would type it.
     pub place: PathBuf,
     pub status: Status,
+    pub overview: Overview,
+    /// Empty unless it was read with [`Detail::History`].
     pub history: History,
-    /// The last value of each metric.
-    pub latest: Map,
+}
+
+/// How much of each run's logs to read.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Overview,
+    History,
 }
 
 /// What the user's arguments come to.
@@ -43,19 +50,10 @@ pub struct Goal {
     pub is_higher_better: Option<bool>,
 }
 
-/// A value of a metric, and where the run had it.
-#[derive(Debug, Clone, Copy, serde::Serialize)]
-pub struct Reading {
-    #[serde(serialize_with = "as_value")]
-    pub value: f64,
-    pub epoch: u64,
-    pub step: u64,
-}
-
 impl Runs {
     /// Each place is a run, or has runs below it. Among several, one that cannot be read is only
     /// warned of, since a pattern such as `runs/*` may match other things too.
-    pub fn read(places: &[PathBuf], warn: &mut dyn FnMut(String)) -> Result<Self> {
+    pub fn read(places: &[PathBuf], detail: Detail, warn: &mut dyn FnMut(String)) -> Result<Self> {
         let (mut found, mut problems) = (IndexSet::new(), Vec::new());
         for place in places {
             match callbox::find_runs(place) {
@@ -69,8 +67,10 @@ impl Runs {
         // A run in a bucket takes several round trips, which are better made side by side.
         for batch in Vec::from_iter(found).chunks(READ_TOGETHER) {
             let read = std::thread::scope(|scope| {
-                let threads: Vec<_> =
-                    batch.iter().map(|place| scope.spawn(|| Run::read(place))).collect();
+                let threads: Vec<_> = batch
+                    .iter()
+                    .map(|place| scope.spawn(move || Run::read(place, detail)))
+                    .collect();
                 Vec::from_iter(
                     threads
                         .into_iter()
@@ -101,12 +101,14 @@ impl Runs {
 }
 
 impl Run {
-    fn read(place: &Path) -> callbox::Result<Self> {
-        let (status, history) = Status::read_with_history(place)?;
-        let last: IndexMap<_, _> =
-            history.evaluations.iter().flat_map(|each| &each.metrics).collect();
-        let latest = last.into_iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-        Ok(Self { place: place.into(), status, history, latest })
+    fn read(place: &Path, detail: Detail) -> callbox::Result<Self> {
+        let reader = Reader::open(place)?;
+        let (status, overview) = (reader.status()?, reader.overview()?);
+        let history = match detail {
+            Detail::Overview => History::default(),
+            Detail::History => reader.history()?,
+        };
+        Ok(Self { place: place.into(), status, overview, history })
     }
 
     pub fn is_running(&self) -> bool {
@@ -120,16 +122,14 @@ impl Run {
     /// The epochs and steps done. A live run's log may be ahead of its summary.
     pub fn progress(&self) -> (u64, u64) {
         let recorded = (self.status.position.epoch, self.status.position.step);
-        let last = self.history.evaluations.last().filter(|_| self.is_running());
-        last.map_or(recorded, |last| recorded.max((last.epoch, last.step)))
+        let last = self.overview.evaluated_at.filter(|_| self.is_running());
+        last.map_or(recorded, |last| recorded.max(last))
     }
 
     /// Whether an epoch is too coarse to say where something happened.
     pub fn counts_in_steps(&self) -> bool {
         let (epochs, steps) = self.progress();
-        let evaluations = &self.history.evaluations;
-        (epochs == 0 && steps > 0)
-            || evaluations.windows(2).any(|pair| pair[0].epoch == pair[1].epoch)
+        (epochs == 0 && steps > 0) || self.overview.divides_an_epoch
     }
 
     /// "at step 1200" or "in epoch 3"
@@ -139,7 +139,7 @@ impl Run {
 
     /// "12 steps/s", or the time that a step or an epoch takes where that is longer than a second.
     pub fn rate(&self) -> Option<String> {
-        let rate = self.history.rate?;
+        let rate = self.overview.rate?;
         let (per_second, unit) = match rate.steps_per_second > 0.0 {
             true => (rate.steps_per_second, "step"),
             false => (rate.epochs_per_second, "epoch"),
@@ -149,7 +149,7 @@ impl Run {
 
     /// "training waited 3.0 s for 2 checkpoints (1.5 s for the last), 40.0% of its time"
     pub fn checkpoint_cost(&self) -> Option<String> {
-        let cost = self.history.checkpoint_cost?;
+        let cost = self.overview.checkpoint_cost?;
         let (all, last) = (duration(cost.seconds), duration(cost.last_seconds));
         let plural = if cost.count == 1 { "" } else { "s" };
         let share = (100.0 * cost.seconds / self.status.seconds.max(1e-9)).min(100.0);
@@ -157,16 +157,6 @@ impl Run {
             "training waited {all} for {} checkpoint{plural} ({last} for the last), {share:.1}% of its time",
             cost.count
         ))
-    }
-
-    pub fn readings<'a>(
-        &'a self,
-        metric: &'a str,
-    ) -> impl DoubleEndedIterator<Item = Reading> + 'a {
-        self.history.evaluations.iter().filter_map(move |evaluation| {
-            let value = evaluation.metrics.get(metric)?.as_f64()?;
-            Some(Reading { value, epoch: evaluation.epoch, step: evaluation.step })
-        })
     }
 
     /// What its plugins have reported a best evaluation by, in the order of the config.
@@ -184,7 +174,7 @@ impl Run {
         if !monitored.is_empty() {
             return monitored;
         }
-        let names: Vec<_> = self.latest.keys().collect();
+        let names: Vec<_> = self.overview.metrics.keys().collect();
         let tiers: [fn(&str) -> bool; 3] = [is_validation, |name| name.ends_with("loss"), |_| true];
         let tier = tiers.into_iter().find(|fits| names.iter().any(|name| fits(name)));
         let chosen = names.iter().filter(|name| tier.is_some_and(|fits| fits(name)));
@@ -195,15 +185,16 @@ impl Run {
 
     /// A finished run's best is the one that its plugin kept, so that it matches the best model.
     pub fn best(&self, goal: &Goal) -> Option<Reading> {
-        let kept = self.reported().find(|best| Goal::of(best) == *goal).map(Reading::of);
+        let kept = self.reported().find(|best| Goal::of(best) == *goal).map(reading_of);
         if kept.is_some() && self.status.condition == Condition::Finished {
             return kept;
         }
-        let mut readings = self.readings(&goal.metric);
-        match goal.is_higher_better {
-            None => readings.next_back(),
-            Some(_) => readings.min_by(|a, b| goal.cost(a.value).total_cmp(&goal.cost(b.value))),
-        }
+        let metric = self.overview.metrics.get(&goal.metric)?;
+        Some(match goal.is_higher_better {
+            None => metric.last(),
+            Some(true) => metric.highest(),
+            Some(false) => metric.lowest(),
+        })
     }
 
     /// A path inside the run without the run's own.
@@ -237,13 +228,6 @@ impl Goal {
     }
 }
 
-impl Reading {
-    pub fn of(&Best { value, epoch, step, .. }: &Best) -> Self {
-        Self { value, epoch, step }
-    }
-}
-
-/// Spells NaN as the rest of our JSON does.
-fn as_value<S: serde::Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&Value::Float(*value), serializer)
+pub fn reading_of(&Best { value, epoch, step, .. }: &Best) -> Reading {
+    Reading { value, epoch, step }
 }

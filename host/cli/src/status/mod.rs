@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use callbox::{Options, printable};
+use callbox::{Options, Value, printable};
 use serde_json::{Value as Json, json};
 
-use crate::runs::{Comparison, Goal, Run, Runs};
+use crate::runs::{Comparison, Detail, Goal, Run, Runs};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -42,7 +42,7 @@ pub fn run(args: Args, options: &Options, out: &mut dyn Write) -> Result<()> {
     };
     loop {
         let began = Instant::now();
-        match Runs::read(&args.dirs, &mut warn) {
+        match Runs::read(&args.dirs, Detail::Overview, &mut warn) {
             Ok(runs) => {
                 // The passing of time alone is no news to a pipe.
                 let news = Some(render(&runs, &args, SystemTime::UNIX_EPOCH)?);
@@ -95,11 +95,13 @@ fn object(run: &Run, goals: &[Goal]) -> Json {
     let judged = goals.iter().filter(|goal| goal.is_higher_better.is_some());
     let bests: Json =
         judged.filter_map(|goal| Some((&goal.metric, json!(run.best(goal)?)))).collect();
+    let metrics = run.overview.metrics.iter();
+    let latest = metrics.map(|(name, it)| (name, json!(Value::Float(it.last().value))));
     let mut object = json!(run.status);
     object["dir"] = run.place.to_string_lossy().into();
-    object["latest"] = json!(run.latest);
+    object["latest"] = latest.collect();
     object["best"] = bests;
-    object["rate"] = json!(run.history.rate);
-    object["checkpoint_cost"] = json!(run.history.checkpoint_cost);
+    object["rate"] = json!(run.overview.rate);
+    object["checkpoint_cost"] = json!(run.overview.checkpoint_cost);
     object
 }

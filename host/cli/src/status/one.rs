@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
-use callbox::PluginStatus;
+use callbox::{MetricDigest, PluginStatus};
 
 use super::table::aligned;
-use crate::runs::{Goal, Run, shown_state, shown_value};
+use crate::runs::{Goal, Run, shown_state};
 use crate::text::{self, duration, number};
 
 const MAX_METRICS: usize = 40;
@@ -42,7 +42,7 @@ fn heading(run: &Run, now: SystemTime) -> Vec<String> {
 
     let mut pace = Vec::from_iter(run.rate());
     if let Some(rate) =
-        run.history.rate.filter(|rate| rate.steps_per_second > rate.epochs_per_second)
+        run.overview.rate.filter(|rate| rate.steps_per_second > rate.epochs_per_second)
     {
         let has_epochs = rate.epochs_per_second > 0.0 && !run.counts_in_steps();
         pace.extend(has_epochs.then(|| text::rate(rate.epochs_per_second, "epoch")));
@@ -50,7 +50,7 @@ fn heading(run: &Run, now: SystemTime) -> Vec<String> {
     if !pace.is_empty() {
         lines.push(format!("rate: {}", pace.join(", ")));
     }
-    if let Some(updated) = run.history.updated.filter(|_| run.is_running()) {
+    if let Some(updated) = run.overview.updated.filter(|_| run.is_running()) {
         let age = now.duration_since(updated).unwrap_or_default();
         lines.push(format!("its logs last grew {} ago", duration(age.as_secs_f64())));
     }
@@ -58,28 +58,29 @@ fn heading(run: &Run, now: SystemTime) -> Vec<String> {
 }
 
 fn metrics(run: &Run, goals: &[Goal]) -> Vec<String> {
-    let (Some(last), mut latest) = (run.history.evaluations.last(), run.latest.clone()) else {
+    let (Some((epoch, step)), mut latest) =
+        (run.overview.evaluated_at, run.overview.metrics.clone())
+    else {
         return Vec::new();
     };
     let goal_for = |name: &str| goals.iter().find(|goal| goal.metric == name);
     if latest.len() > MAX_METRICS {
         latest.sort_by_cached_key(|name, _| goal_for(name).is_none());
     }
-    let row = |(name, value): (&String, _)| {
+    let row = |(name, metric): (&String, &MetricDigest)| {
         let judged = goal_for(name).filter(|goal| goal.is_higher_better.is_some());
         let best = judged
             .and_then(|goal| run.best(goal))
             .map(|best| format!("best {} {}", number(best.value), run.when(best.epoch, best.step)));
-        let is_older = !last.metrics.contains_key(name);
-        let older = run.readings(name).next_back().filter(|_| is_older);
+        let older = Some(metric.last()).filter(|last| last.at() != (epoch, step));
         let when = older.map(|older| format!(" ({})", run.when(older.epoch, older.step)));
         vec![
             format!("  {name}"),
-            shown_value(value) + &when.unwrap_or_default(),
+            number(metric.last().value) + &when.unwrap_or_default(),
             best.unwrap_or_default(),
         ]
     };
-    let mut lines = vec![format!("latest metrics, {}", run.when(last.epoch, last.step))];
+    let mut lines = vec![format!("latest metrics, {}", run.when(epoch, step))];
     lines.extend(aligned(&latest.iter().take(MAX_METRICS).map(row).collect::<Vec<_>>()));
     if latest.len() > MAX_METRICS {
         lines.push(format!("  and {} more, which `--json` has", latest.len() - MAX_METRICS));

@@ -23,7 +23,9 @@ pub fn bytes(bytes: &[u8]) -> Json {
     // JSON escapes the ASCII control characters itself.
     let is_safe = |text: &&str| {
         text.chars().all(|c| {
-            c.is_ascii_whitespace() || !callbox::printable(c.encode_utf8(&mut [0; 4])).is_empty()
+            c.is_ascii_graphic()
+                || c.is_ascii_whitespace()
+                || !callbox::printable(c.encode_utf8(&mut [0; 4])).is_empty()
         })
     };
     str::from_utf8(bytes)
@@ -35,12 +37,15 @@ pub fn bytes(bytes: &[u8]) -> Json {
 fn values(feature: Feature) -> Vec<Json> {
     match feature.kind {
         Some(Kind::Bytes(list)) => list.value.iter().map(|item| bytes(item)).collect(),
-        Some(Kind::Floats(list)) => {
-            list.value.into_iter().map(|item| json!(Value::Float(widen(item)))).collect()
-        }
+        Some(Kind::Floats(list)) => list.value.into_iter().map(|item| float(widen(item))).collect(),
         Some(Kind::Integers(list)) => list.value.into_iter().map(Json::from).collect(),
         None => Vec::new(),
     }
+}
+
+/// Spells NaN and the infinities as the rest of our JSON does.
+fn float(number: f64) -> Json {
+    if number.is_finite() { number.into() } else { json!(Value::Float(number)) }
 }
 
 #[derive(Message)]

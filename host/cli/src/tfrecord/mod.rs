@@ -4,7 +4,7 @@ pub mod example;
 mod input;
 mod write;
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -41,14 +41,15 @@ pub(crate) fn run(command: Command, options: &Options, out: &mut dyn Write) -> R
 }
 
 fn show(file: &Path, limit: u64, out: &mut dyn Write) -> Result<()> {
-    let mut reader = Reader::open(file)?;
+    let (mut reader, mut out) = (Reader::open(file)?, BufWriter::with_capacity(64 << 10, out));
     for _ in 0..if limit == 0 { u64::MAX } else { limit } {
         let Some(record) = reader.next_record()? else { break };
         let shown =
             example::decode(record).unwrap_or_else(|| json!({ "$record": example::bytes(record) }));
-        writeln!(out, "{shown}")?;
+        serde_json::to_writer(&mut out, &shown).map_err(std::io::Error::from)?;
+        writeln!(out)?;
     }
-    Ok(())
+    Ok(out.flush()?)
 }
 
 fn verify(files: &[PathBuf], out: &mut dyn Write) -> Result<()> {

@@ -18,9 +18,16 @@ pub type Splice = (usize, Bytes);
 pub struct Frames {
     pub own: Vec<u8>,
     pub splices: Vec<Splice>,
+    /// Whether the checksums are still zeros, as [`crate::plugin::Output::defers_checksums`] allows.
+    pub lacks_checksums: bool,
 }
 
 impl Frames {
+    /// Whole frames, all in one buffer.
+    pub fn new(own: Vec<u8>) -> Self {
+        Self { own, splices: Vec::new(), lacks_checksums: false }
+    }
+
     /// The memory that it keeps in use.
     pub fn footprint(&self) -> usize {
         let splices = self.splices.iter().map(|(_, data)| size_of::<Splice>() + data.len());
@@ -51,6 +58,6 @@ impl Serialize for Frames {
 
 impl<'de> Deserialize<'de> for Frames {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self { own: crate::bytes::deserialize(deserializer)?, splices: Vec::new() })
+        crate::bytes::deserialize(deserializer).map(Self::new)
     }
 }

@@ -43,7 +43,7 @@ pub struct Declaration {
     pub keep_every: Option<u32>,
     /// The most time that may pass without a checkpoint.
     pub checkpoint_interval: Option<Duration>,
-    pub writes_in_background: bool,
+    pub background: Background,
     /// The digest of the part of its script that it runs, if that is not all of it.
     pub digest_in_use: Option<String>,
     /// The hyperparameters to read before each hook.
@@ -52,6 +52,16 @@ pub struct Declaration {
     pub events: BTreeSet<String>,
     pub needed: Grants,
     pub granted: Grants,
+}
+
+/// Which checkpoints are written while training goes on. Of several plugins' wishes, the greatest counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Background {
+    #[default]
+    Never,
+    /// Those of a large state, if there is memory for its copy.
+    IfLarge,
+    Always,
 }
 
 /// What a plugin may read during a call.
@@ -94,6 +104,8 @@ pub enum WeightsOrigin {
 pub struct Output {
     pub requests: Vec<Request>,
     pub notes: Vec<Note>,
+    /// Whether the host adds the checksums to records itself, which it can do on another thread.
+    pub defers_checksums: bool,
     /// A buffer for framed records, kept because a fresh one costs page faults.
     spare: Vec<u8>,
 }

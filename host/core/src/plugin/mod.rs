@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use additions::{Media, check_best, check_metric};
-pub use exchange::{Call, Declaration, Input, Note, Output, WeightsOrigin};
+pub use exchange::{Background, Call, Declaration, Input, Note, Output, WeightsOrigin};
 pub use file_request::FileRequest;
 pub use objects::{Handles, Holder, Objects};
 pub use question::{Answerer, Question, Reply};

@@ -1,10 +1,12 @@
-//! Living in someone else's process: forks, background threads and signals.
+//! Living in someone else's process: forks, background threads, signals and memory.
 
 mod fork;
+mod memory;
 mod periodic;
 mod signals;
 
 pub use fork::ForkGuard;
+pub use memory::spare_memory;
 pub use periodic::Periodic;
 pub use signals::{Listener, Passing, Signal, block_signals};
 

@@ -301,6 +301,18 @@ impl Model {
         Ok(tensors.unwrap_or_default())
     }
 
+    pub fn is_sharded(&self) -> bool {
+        self.saver.is_sharded()
+    }
+
+    /// About how much of the trainer this rank would copy for a checkpoint. 0 if it does not say.
+    pub fn state_bytes(&self, trainer: &dyn Trainer) -> Result<u64> {
+        if !self.group.is_leader() && !self.saver.saves_in_parts() {
+            return Ok(0);
+        }
+        Ok(trainer.state_bytes().optional("state_bytes")?.unwrap_or(0))
+    }
+
     /// Begins the files of a checkpoint. `ready` is how this rank has fared with it so far.
     pub fn stage<T>(&self, ready: Result<T>) -> Result<(T, Staging)> {
         let is_for_leader = self.saver.saves_in_parts() && !self.group.is_leader();

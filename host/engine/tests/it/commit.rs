@@ -19,7 +19,7 @@ const MODES: [Mode; 2] = [Mode::BACKGROUND, Mode::SHARDED];
 
 fn open(dir: &Path, group: Arc<dyn Group>, model: &mut Large) -> Result<Attempt> {
     let mut backup = plugins::backup(0);
-    backup.declared.writes_in_background = true;
+    backup.declared.background = callbox_core::plugin::Background::Always;
     let mut launch = Launch::new(dir, vec![("backup", backup), ("log", plugins::log(None))]);
     launch.options.group = Some(group);
     launch.open(model)

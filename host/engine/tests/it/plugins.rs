@@ -130,7 +130,7 @@ pub fn shards() -> Closure {
         let (shard, is_batch) =
             (format!("shard{}", count / 3), matches!(now.call, Call::Records(_)));
         if is_batch {
-            let frames = Frames { own: vec![now.input.position.step as u8], splices: Vec::new() };
+            let frames = Frames::new(vec![now.input.position.step as u8]);
             now.ask(file(&shard, FileRequest::WriteRecords(Compression::None, frames)));
             now.remember("count", (count + 1) as f64);
         }

@@ -79,6 +79,12 @@ class State:
     def save(self, folder: Path) -> None:
         store.write(folder, _NAME, self._copy_all())
 
+    def state_bytes(self) -> int:
+        leaves = self._leaves().by_path.values()
+        return sum(
+            each.size * each.dtype.itemsize for each in leaves if isinstance(each, jax.Array)
+        )
+
     def save_later(self, folder: Path) -> Callable[[], None] | None:
         if type(self).save is not State.save:
             self.save(folder)  # A subclass's own way of saving is never passed over.

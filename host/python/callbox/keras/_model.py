@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -141,6 +142,11 @@ class ModelTrainer:
         with self._validated_in_place(), _taken_as_built(model):
             model.save_weights(folder / WEIGHTS)
         self._note_the_rest(folder, _read)()
+
+    def state_bytes(self) -> int:
+        moments = (each for owner in _optimizers.find(self.model) for each in owner.variables)
+        # Few variables are of another type than float32, and NumPy does not know them all.
+        return sum(4 * math.prod(each.shape) for each in (*self.model.weights, *moments))
 
     def save_later(self, folder: Path) -> Writer | None:
         if not self._saves_as_keras_does():

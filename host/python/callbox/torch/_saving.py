@@ -42,6 +42,10 @@ class Saving:
     def save_part(self, folder: Path) -> None:
         self._save_now(self._files(self._whole_fingerprints(), _shards.mark_weights), folder)
 
+    def state_bytes(self) -> int:
+        tensors = (each for owned in self._checked_tensors().values() for each in owned.values())
+        return sum(part.nbytes for part in map(_tensors.local, tensors) if _tensors.is_dense(part))
+
     def save_later(self, folder: Path) -> Writer:
         fingerprints: dict[str, dict[str, str]] = {}
         files, shards = self._split(self._files(fingerprints, _shards.mark_weights))

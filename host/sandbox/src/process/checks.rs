@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use callbox_core::config::{Grant, Limit, Limits, missing_grant};
 use callbox_core::plugin::view::Look;
-use callbox_core::plugin::{Declaration, Note, Request};
+use callbox_core::plugin::{Background, Declaration, Note, Request};
 use callbox_core::text::printable;
 use callbox_core::{Halt, Hook, Level, Name, Value};
 
@@ -78,10 +78,10 @@ impl Checks {
         }
         self.access.needed = declared.needed;
         declared.granted = self.access.granted();
-        let Declaration { keep, keep_every, writes_in_background, granted, .. } = declared;
+        let Declaration { keep, keep_every, background, granted, .. } = declared;
         let has_a_say = keep.is_some()
             || keep_every.is_some()
-            || writes_in_background
+            || background != Background::Never
             || declared.checkpoint_interval.is_some();
         require(
             !has_a_say || granted.contains(Grant::Checkpoints),

@@ -15,7 +15,9 @@ use crate::checkpoint::Checkpoint;
 use crate::folder::{
     Audit, AuditLine, Evaluation, ForkOrigin, Layout, LedgerLine, PluginRecord, RunFolder, Summary,
 };
-use crate::storage::{FORMAT, Folder, Kind, Past, Sharing, Slot, create_dirs, create_parent};
+use crate::storage::{
+    FORMAT, Folder, FolderPast, Kind, Past, Sharing, Slot, create_dirs, create_parent,
+};
 
 /// Makes `new` a run that has the checkpoint of this number from the run in `dir`, and the outputs
 /// as they were then. Those that were outside that run's folder are copied into the new one's.
@@ -132,11 +134,12 @@ fn copy_outputs(part: &mut Part, record: &PluginRecord, target: &Folder) -> Resu
     const TRIES: usize = 5;
     let (folder, dir) = (part.folder(record), part.layout.dir().to_owned());
     for _ in 0..TRIES {
-        let before: Vec<Name> = part.past.changed(&folder, &dir).cloned().collect();
-        let copied = copy_as_it_was(&part.past, &folder, &dir, &Name::default(), target);
+        let past = part.past.of(&folder, &dir);
+        let before: Vec<Name> = past.changed().cloned().collect();
+        let copied = copy_as_it_was(&past, &Name::default(), target);
         // A live run may have replaced a file meanwhile, and the journal then says where it went.
         part.past = Past::read(part.layout.journal(), part.checkpoint.manifest.journal)?;
-        if part.past.changed(&folder, &dir).eq(&before) {
+        if part.past.of(&folder, &dir).changed().eq(&before) {
             copied?;
             return record
                 .logs
@@ -153,30 +156,18 @@ fn copy_outputs(part: &mut Part, record: &PluginRecord, target: &Folder) -> Resu
     )))
 }
 
-fn copy_as_it_was(
-    past: &Past,
-    folder: &Folder,
-    dir: &Path,
-    name: &Name,
-    target: &Folder,
-) -> Result {
-    let Some(path) = past.locate(folder, dir, name).filter(|path| path.symlink_metadata().is_ok())
-    else {
-        return Ok(());
-    };
+fn copy_as_it_was(past: &FolderPast<'_>, name: &Name, target: &Folder) -> Result {
+    let Some(path) = past.find(name) else { return Ok(()) };
     let source = Slot::at(&path)?;
     if source.kind()? != Some(Kind::Folder) {
         let copy = target.make_way(name)?;
         source.copy_to(&copy, Sharing::Forbidden)?;
-        return past.length(folder, dir, name).map_or(Ok(()), |len| copy.cut(len));
+        return past.length(name).map_or(Ok(()), |len| copy.cut(len));
     }
     create_dirs(&target.path().join(name.as_str()))?;
     // What has been removed since is known from the journal alone.
     let mut children: BTreeSet<_> =
         source.children()?.iter().map(|child| name.join(child.name())).collect();
-    let inside = past.changed(folder, dir).filter(|changed| changed.is_within(name));
-    children.extend(
-        inside.filter_map(|changed| Some(name.join(changed.parts().nth(name.parts().count())?))),
-    );
-    children.iter().try_for_each(|child| copy_as_it_was(past, folder, dir, child, target))
+    children.extend(past.changed_children(name));
+    children.iter().try_for_each(|child| copy_as_it_was(past, child, target))
 }

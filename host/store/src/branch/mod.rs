@@ -76,22 +76,18 @@ impl Part {
     /// Says which of a plugin's outputs is no longer to be had as it was at the checkpoint.
     fn find_loss(&self, record: &PluginRecord) -> Result<Option<String>> {
         let folder = self.folder(record);
-        let then = |name| {
-            self.past
-                .locate(&folder, self.layout.dir(), name)
-                .filter(|path| path.symlink_metadata().is_ok())
-        };
+        let past = self.past.of(&folder, self.layout.dir());
         let lost = |name| {
             Ok(Some(format!(
                 "{name} in {} has been removed or changed since",
                 folder.path().display()
             )))
         };
-        if let Some(name) = record.files.iter().flatten().find(|name| then(name).is_none()) {
+        if let Some(name) = record.files.iter().flatten().find(|name| past.find(name).is_none()) {
             return lost(name);
         }
         for (name, mark) in &record.logs {
-            if !then(name).map_or(Ok(false), |path| mark.end.is_in(&Slot::at(&path)?))? {
+            if !past.find(name).map_or(Ok(false), |path| mark.end.is_in(&Slot::at(&path)?))? {
                 return lost(name);
             }
         }
@@ -100,12 +96,7 @@ impl Part {
                 Ok::<_, Error>(Foreign::find_at(&Slot::at(&path)?, &[saved])?.changed.is_empty())
             };
             let name = &saved.record.name;
-            if !self
-                .past
-                .locate(&folder, self.layout.dir(), name)
-                .filter(|path| path.exists())
-                .map_or(Ok(false), is_intact)?
-            {
+            if !past.locate(name).filter(|path| path.exists()).map_or(Ok(false), is_intact)? {
                 return Ok(Some(format!(
                     "the model {name} in {} has been removed or changed since",
                     folder.path().display()

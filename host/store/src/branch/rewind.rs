@@ -72,7 +72,8 @@ fn check_folders(part: &Part, root: &Layout, policy: &Policy) -> Result {
 fn copy_later_outputs(part: &Part, aside: &Layout) -> Result {
     for (plugin, record) in &part.checkpoint.manifest.plugins {
         let folder = part.folder(record);
-        let mut names: BTreeSet<&Name> = part.past.changed(&folder, part.layout.dir()).collect();
+        let mut names: BTreeSet<&Name> =
+            part.past.of(&folder, part.layout.dir()).changed().collect();
         names.extend(record.logs.keys());
         let is_top = |name: &&&Name| !name.ancestors().skip(1).any(|above| names.contains(&above));
         for name in names.iter().filter(is_top) {
@@ -81,7 +82,7 @@ fn copy_later_outputs(part: &Part, aside: &Layout) -> Result {
                 None => continue,
                 // A log is about to be cut in place.
                 Some(Kind::File(_)) => Sharing::Forbidden,
-                Some(_) if record.logs.keys().any(|log| log.is_within(name)) => Sharing::Forbidden,
+                Some(_) if record.logs.range(name.inside()).next().is_some() => Sharing::Forbidden,
                 Some(_) => Sharing::Allowed,
             };
             slot.clone_to(&Folder::new(aside.plugin(plugin)).make_way(name)?, sharing)?;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use callbox_core::Result;
+use callbox_core::plugin::Background;
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{Layout, Manifest};
@@ -18,7 +19,7 @@ pub struct Backups {
     pub keep_every: Vec<u32>,
     /// The most time that may pass without a checkpoint.
     pub interval: Option<Duration>,
-    pub in_background: bool,
+    pub background: Background,
 }
 
 impl Backups {

@@ -138,11 +138,21 @@ impl AuditLine {
         JsonLines::read(&layout.audit())
     }
 
+    /// The lines from that of a checkpoint on, or all if it has none. A number is used again after a
+    /// resume has passed over its checkpoint, and then the last use counts.
+    pub fn read_since(layout: &Layout, number: u64) -> Result<Vec<Self>> {
+        JsonLines::read_from_last(&layout.audit(), |line: &Self| line.is_checkpoint(number))
+    }
+
     /// The log's text, up to the line of a checkpoint.
     pub fn lines_until(layout: &Layout, number: u64) -> Result<Vec<u8>> {
         let lines = JsonLines::read_with_text::<Self>(&layout.audit())?;
-        let is_it = |(line, _): &(Self, _)| matches!(line.event, Audit::Checkpoint { checkpoint, .. } if checkpoint == number);
-        let count = lines.iter().rposition(is_it).map_or(0, |at| at + 1);
+        let count =
+            lines.iter().rposition(|(line, _)| line.is_checkpoint(number)).map_or(0, |at| at + 1);
         Ok(lines.into_iter().take(count).flat_map(|(_, text)| text).collect())
+    }
+
+    pub fn is_checkpoint(&self, number: u64) -> bool {
+        matches!(self.event, Audit::Checkpoint { checkpoint, .. } if checkpoint == number)
     }
 }

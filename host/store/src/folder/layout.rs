@@ -98,6 +98,10 @@ impl Layout {
         self.host().join("metrics.jsonl")
     }
 
+    pub fn metric_index(&self) -> PathBuf {
+        self.host().join("metrics.index.jsonl")
+    }
+
     pub fn models(&self) -> PathBuf {
         self.host().join("models.jsonl")
     }

@@ -28,7 +28,8 @@ pub use manifest::{
     EpochRecord, ForkOrigin, HeldRecord, Identity, LogMark, Manifest, ModelRecord, PluginRecord,
     States,
 };
-pub use metrics::Evaluation;
+use metrics::MetricWriter;
+pub use metrics::{Digest, Evaluation, MetricDigest, MetricLog, Reading, Resume, Row, Sample};
 pub use plugin_log::{LogLine, PluginLog, Severity};
 pub use stage::keep_stage;
 pub use summary::{PluginSummary, Summary};
@@ -50,7 +51,7 @@ pub struct RunFolder {
     is_summary_stale: bool,
     // Each log is opened by its first line, so that a launch which is refused leaves none.
     audit: Option<JsonLines>,
-    metrics: Option<JsonLines>,
+    metrics: MetricWriter,
 }
 
 impl RunFolder {
@@ -61,7 +62,7 @@ impl RunFolder {
             ledger: Ledger::new(&layout),
             is_summary_stale: false,
             audit: None,
-            metrics: None,
+            metrics: MetricWriter::default(),
             layout,
             reporter,
         })
@@ -109,9 +110,8 @@ impl RunFolder {
 
     /// Adds an evaluation to the metric log. The log is never rolled back: its reader sorts that out.
     pub fn note_evaluation(&mut self, position: Position, metrics: &[(&str, f64)]) -> Result {
-        let line = JsonLines::line(Evaluation::new(position, metrics));
         self.lease.check()?;
-        JsonLines::open_once(&mut self.metrics, || self.layout.metrics())?.append(&line)
+        self.metrics.append(&self.layout, &Evaluation::new(position, metrics))
     }
 
     /// If another process took the run over, report that instead of the error that it caused, such
@@ -123,7 +123,7 @@ impl RunFolder {
     /// Closes every file, and lets the next attempt start at once.
     pub fn release(&mut self) {
         self.audit = None;
-        self.metrics = None;
+        self.metrics = MetricWriter::default();
         self.ledger.close();
         self.lease.release();
     }

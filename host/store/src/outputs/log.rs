@@ -56,7 +56,7 @@ impl Log {
             if let Some(packer) = packer {
                 packer.finish(file)?;
             }
-            file.sync_all()
+            crate::storage::sync_all(file)
         })
     }
 

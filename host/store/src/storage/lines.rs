@@ -11,19 +11,19 @@ use callbox_core::{IoContext, Result, found};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{FORMAT, create_parent};
+use super::{FORMAT, create_parent, sync_data};
 
 /// A line, with the time at which it was written.
 #[derive(Deserialize)]
 pub struct Timed<T> {
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "parse_time")]
     pub time: SystemTime,
     #[serde(flatten)]
     pub line: T,
 }
 
-fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
-    humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+pub fn parse_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
+    humantime::parse_rfc3339(<&str>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 pub struct JsonLines {
@@ -72,7 +72,7 @@ impl JsonLines {
     }
 
     pub fn sync(&self) -> Result {
-        self.file.sync_data().to("sync", &self.path)
+        sync_data(&self.file).to("sync", &self.path)
     }
 
     /// The lines that make sense. A missing file has none.
@@ -83,6 +83,30 @@ impl JsonLines {
     /// The same, each with its text and line end.
     pub fn read_with_text<T: DeserializeOwned>(path: &Path) -> Result<Vec<(T, Vec<u8>)>> {
         Self::read_each(path, |parsed, text| (parsed, [text, b"\n"].concat()))
+    }
+
+    /// The lines from the last one that `is_start` accepts, or all if it accepts none. It reads
+    /// little more of the file than that.
+    pub fn read_from_last<T: DeserializeOwned>(
+        path: &Path,
+        is_start: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
+        let Some(file) = found(File::open(path)).to("open", path)? else { return Ok(Vec::new()) };
+        let (len, mut window) = (file.metadata().to("read", path)?.len(), 4 << 10);
+        loop {
+            let start = len.saturating_sub(window);
+            let mut tail = vec![0; (len - start) as usize];
+            file.read_exact_at(&mut tail, start).to("read", path)?;
+            // The window may begin inside a line.
+            let lines = tail.split(|&byte| byte == b'\n').skip(usize::from(start > 0));
+            let mut lines: Vec<T> =
+                lines.filter_map(|it| serde_json::from_slice(it).ok()).collect();
+            match lines.iter().rposition(&is_start) {
+                Some(first) => return Ok(lines.split_off(first)),
+                None if start == 0 => return Ok(lines),
+                None => window *= 4,
+            }
+        }
     }
 
     fn read_each<T: DeserializeOwned, R>(path: &Path, keep: fn(T, &[u8]) -> R) -> Result<Vec<R>> {
@@ -98,5 +122,23 @@ impl JsonLines {
     pub fn append(&mut self, line: &[u8]) -> Result {
         self.len += line.len() as u64;
         self.file.write_all(line).to("write", &self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::JsonLines;
+
+    #[test]
+    fn the_end_of_a_log_is_read_from_any_line() {
+        let (file, numbers) = (tempfile::NamedTempFile::new().unwrap(), 10_000..15_000_u32);
+        std::fs::write(&file, String::from_iter(numbers.clone().map(|n| format!("{n}\n"))))
+            .unwrap();
+        let from =
+            |is_start: &dyn Fn(&u32) -> bool| JsonLines::read_from_last(file.path(), is_start);
+        for first in [14_999, 14_318, 14_317, 12_000, 10_000] {
+            assert_eq!(from(&|&n| n <= first).unwrap(), Vec::from_iter(first..numbers.end));
+        }
+        assert_eq!(from(&|_| false).unwrap(), Vec::from_iter(numbers));
     }
 }

@@ -1,5 +1,6 @@
 //! Files that survive a kill or a power cut, without hard links or locks.
 
+mod durability;
 mod folder;
 mod journal;
 mod lease;
@@ -15,11 +16,14 @@ use std::path::{Path, PathBuf};
 use callbox_core::{Error, IoContext, Result, found};
 use serde::de::DeserializeOwned;
 
+pub use durability::without_syncs;
+pub(crate) use durability::{sync_all, sync_data};
 pub use folder::{Folder, StoredFolder};
 pub use journal::{Change, Entry, Journal};
 pub use lease::Lease;
+pub(crate) use lines::parse_time;
 pub use lines::{JsonLines, Timed};
-pub use past::Past;
+pub use past::{FolderPast, Past};
 pub use slot::{Kind, Sharing, Slot, Unsynced};
 pub use sums::{FileEnd, Sum, Sums};
 

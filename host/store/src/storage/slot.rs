@@ -10,6 +10,8 @@ use callbox_core::{IoContext, Result, found};
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::fs::{Dir, OpenOptions};
 
+use super::sync_all;
+
 /// What is half copied or half deleted has this name, so that no real name ever shows a part.
 const TEMPORARY: &str = ".callbox-temporary";
 const DISPLACED: &str = ".callbox-displaced";
@@ -45,7 +47,7 @@ pub struct Unsynced {
 
 impl Unsynced {
     pub fn sync(self) -> Result {
-        self.file.sync_all().to("write", &self.path)
+        sync_all(&self.file).to("write", &self.path)
     }
 }
 
@@ -169,7 +171,7 @@ impl Slot {
     pub fn cut(&self, len: u64) -> Result {
         if matches!(self.kind()?, Some(Kind::File(actual)) if actual > len) {
             let file = self.open(OpenOptions::new().write(true))?;
-            file.set_len(len).and_then(|()| file.sync_all()).to("cut", &self.path)?;
+            file.set_len(len).and_then(|()| sync_all(&file)).to("cut", &self.path)?;
         }
         Ok(())
     }
@@ -198,7 +200,7 @@ impl Slot {
     /// Makes all that is here durable, but not its own name.
     pub fn sync(&self) -> Result {
         self.walk(&mut |slot, kind| match kind {
-            Kind::File(_) => slot.open_to_read()?.sync_all().to("sync", &slot.path),
+            Kind::File(_) => sync_all(&slot.open_to_read()?).to("sync", &slot.path),
             Kind::Folder => sync_dir(&slot.open_dir()?).to("sync", &slot.path),
             Kind::Other => Ok(()),
         })
@@ -360,7 +362,7 @@ impl Slot {
 
 fn sync_dir(dir: &Dir) -> io::Result<()> {
     // The handle itself may be `O_PATH`, which cannot be synced.
-    match dir.open(".")?.sync_all() {
+    match sync_all(&dir.open(".")?.into_std()) {
         // Some network file systems cannot sync a folder, and have no need to.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
             Ok(())

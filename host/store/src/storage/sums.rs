@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -14,6 +14,13 @@ use super::{Kind, Slot, within};
 
 /// Below this, a second thread costs more than it saves.
 const OVERLAP_BYTES: u64 = 8 << 20;
+
+/// A large file is summed in parts of at least this size, side by side.
+const PART_BYTES: u64 = 32 << 20;
+/// More threads than this only wait for the memory or the disk.
+const MAX_PARTS: u64 = 8;
+/// It fits the CPU's cache, so the bytes are summed while they are still there.
+const BUFFER_BYTES: usize = 128 << 10;
 
 /// How much of a file's end is checked, which keeps the check of a long log quick.
 const END_BYTES: u64 = 16 << 10;
@@ -42,7 +49,7 @@ impl FileEnd {
     }
 
     /// The end that a file would have if it were cut to `bytes`.
-    fn at(slot: &Slot, bytes: u64) -> Result<Self> {
+    pub(crate) fn at(slot: &Slot, bytes: u64) -> Result<Self> {
         let mut tail = vec![0; bytes.min(END_BYTES) as usize];
         let start = bytes - tail.len() as u64;
         slot.open_to_read()?.read_exact_at(&mut tail, start).to("read", &slot.path)?;
@@ -126,7 +133,7 @@ impl Sums {
     ) -> Result<Option<String>> {
         for (name, expected) in self.0.iter().filter(|(name, _)| is_checked(name.as_ref())) {
             let path = folder.join(name);
-            let problem = match found(Sum::of_file(&path)).to("read", &path)? {
+            let problem = match found(Sum::of_file_on_all_cores(&path)).to("read", &path)? {
                 None => "is missing",
                 Some(actual) if actual.bytes != expected.bytes => "has the wrong size",
                 Some(actual) if actual != *expected => "does not match its checksum",
@@ -143,9 +150,61 @@ impl Sum {
         Self::of(File::open(path)?)
     }
 
+    /// The same, for a caller that has nothing else to do with the cores.
+    fn of_file_on_all_cores(path: &Path) -> io::Result<Self> {
+        let len = path.metadata()?.len();
+        if len < 2 * PART_BYTES {
+            return Self::of_file(path);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+        Self::of_parts(path, len, (len / PART_BYTES).min(cores).min(MAX_PARTS))
+    }
+
+    fn of_parts(path: &Path, len: u64, count: u64) -> io::Result<Self> {
+        let size = len.div_ceil(count);
+        let part = |number: u64| {
+            let mut file = File::open(path)?;
+            file.seek(SeekFrom::Start(number * size))?;
+            Self::of(file.take(size))
+        };
+        std::thread::scope(|scope| {
+            let spawn = |number| {
+                let helper = std::thread::Builder::new().spawn_scoped(scope, move || part(number));
+                (number, helper.ok())
+            };
+            let helpers: Vec<_> = (1..count).map(spawn).collect();
+            helpers.into_iter().try_fold(part(0)?, |sum, (number, helper)| {
+                let next = helper.and_then(|helper| helper.join().ok());
+                Ok(sum.followed_by(next.unwrap_or_else(|| part(number))?))
+            })
+        })
+    }
+
+    fn followed_by(self, next: Self) -> Self {
+        let (first, second) = (self.crc32c.into(), next.crc32c.into());
+        let crc = crc_fast::checksum_combine(CrcAlgorithm::Crc32Iscsi, first, second, next.bytes);
+        Self { bytes: self.bytes + next.bytes, crc32c: crc as u32 }
+    }
+
     pub fn of(input: impl Read) -> io::Result<Self> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        let bytes = io::copy(&mut BufReader::with_capacity(128 << 10, input), &mut digest)?;
+        let bytes = io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, input), &mut digest)?;
         Ok(Self { bytes, crc32c: digest.finalize() as u32 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sum;
+
+    #[test]
+    fn a_file_has_the_same_sum_in_any_number_of_parts() {
+        let (file, mut bytes) = (tempfile::NamedTempFile::new().unwrap(), vec![0; 100_003]);
+        fastrand::Rng::with_seed(0).fill(&mut bytes);
+        std::fs::write(&file, &bytes).unwrap();
+        for count in 1..=8 {
+            let sum = Sum::of_parts(file.path(), bytes.len() as u64, count).unwrap();
+            assert_eq!(sum, Sum::of(&bytes[..]).unwrap(), "{count}");
+        }
     }
 }

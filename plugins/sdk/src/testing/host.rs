@@ -302,6 +302,7 @@ interfaces! { fake;
         fn keep_every(_: u32) -> Answer { Ok(()) }
         fn at_least_every(_: u32) -> Answer { Ok(()) }
         fn write_in_background() -> Answer { Ok(()) }
+        fn write_in_background_if_large() -> Answer { Ok(()) }
         fn request() -> Answer { fake.ask(Request::Checkpoint) }
     }
     models {

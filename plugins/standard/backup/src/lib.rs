@@ -16,8 +16,8 @@ pub struct Backup {
     /// Also keeps every nth checkpoint, for good.
     keep_every: Option<u32>,
     /// Has training wait only for a copy of the state, which is written while it goes on.
-    #[default(false)]
-    background: bool,
+    /// Unset, it is on for a state above 16 MB whose copy fits well inside the job's memory.
+    background: Option<bool>,
 }
 
 #[plugin]
@@ -34,8 +34,10 @@ impl Plugin for Backup {
         if let Some(n) = self.keep_every {
             setup.keep_every_checkpoint(n)?;
         }
-        if self.background {
-            setup.checkpoint_in_background()?;
+        match self.background {
+            None => setup.checkpoint_in_background_if_large()?,
+            Some(true) => setup.checkpoint_in_background()?,
+            Some(false) => {}
         }
         self.cadence.configure(setup)?;
         if self.cadence.is_default() {

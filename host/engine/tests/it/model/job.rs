@@ -195,7 +195,9 @@ impl Job {
     fn launch(&self, dir: &Path, interruption: Option<Interruption>) -> Launch {
         let failing = interruption.filter(|each| each.mishap == Mishap::PluginFails);
         let mut backup = plugins::backup(self.backup_steps);
-        backup.declared.writes_in_background = self.mode.background;
+        if self.mode.background {
+            backup.declared.background = callbox_core::plugin::Background::Always;
+        }
         backup.declared.keep_every = self.keep_every;
         let plugins = vec![
             ("stop", plugins::early_stop(self.patience)),

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use callbox_core::config::Grant;
-use callbox_core::plugin::Request;
+use callbox_core::plugin::{Background, Request};
 
 use super::wit::checkpoints::Host;
 use super::{Answer, Context, Phase, Refusal};
@@ -37,7 +37,14 @@ impl Host for Context {
     fn write_in_background(&mut self) -> Answer {
         self.require(Grant::Checkpoints)?;
         self.only_in(Phase::Configure)?;
-        self.declared.writes_in_background = true;
+        self.declared.background = Background::Always;
+        Ok(())
+    }
+
+    fn write_in_background_if_large(&mut self) -> Answer {
+        self.require(Grant::Checkpoints)?;
+        self.only_in(Phase::Configure)?;
+        self.declared.background = Background::IfLarge;
         Ok(())
     }
 

@@ -58,7 +58,8 @@ fn append_live(
     (path, payloads, lengths): (String, WasmList<u8>, WasmList<u32>),
 ) -> Answer {
     let name = store.data_mut().file(&path, Name::entry)?;
-    let frames = frame(&mut store, &payloads, &lengths, &[])?;
+    let mut frames = frame(&mut store, &payloads, &lengths, &[])?;
+    callbox_records::add_checksums(&mut frames);
     store.data_mut().queue_file(name, FileRequest::AppendLive(frames.own))
 }
 
@@ -80,17 +81,18 @@ fn frame(
         (len > 0 && start + len <= data.len())
             .then(|| (at as usize, data.slice(start..start + len)))
     };
-    let splices = splices.iter().map(find).collect::<Option<_>>();
+    let splices = splices.iter().map(find).collect::<Option<Vec<_>>>();
     let splices =
         splices.ok_or_else(|| Refusal::invalid("a splice is not in the batch at hand"))?;
     let buffer = context.output.take_spare();
-    callbox_records::frame(
-        buffer,
-        payloads.as_le_slice(&*store),
-        lengths.as_le_slice(&*store),
-        splices,
-    )
-    .ok_or_else(|| Refusal::invalid("the lengths do not add up to the payloads"))
+    // With long values the write is the slower side, so their checksums stay on this one.
+    let defers_checksums = context.output.defers_checksums && splices.is_empty();
+    let (payloads, lengths) = (payloads.as_le_slice(&*store), lengths.as_le_slice(&*store));
+    let frames = match defers_checksums {
+        true => callbox_records::lay_out(buffer, payloads, lengths),
+        false => callbox_records::frame(buffer, payloads, lengths, splices),
+    };
+    frames.ok_or_else(|| Refusal::invalid("the lengths do not add up to the payloads"))
 }
 
 fn finish(mut store: Store<'_>, (path, compression): (String, Compression)) -> Answer {
