@@ -12,32 +12,29 @@ import torch
 
 from .. import _random, _stored
 from .._description import Fit
-from .._errors import ConfigError
 from .._extra import by_class, read_model
-from .._fingerprints import Fingerprints, listing
+from .._fingerprints import Fingerprints
 from .._log import warn_inexact
 from .._trainer import Start
-from ..torch import _group, _optimizers, _pruning, _shards, _tensors
+from ..torch import _group, _pruning, _shards, _tensors
 from ..torch._copies import saved_tensors
 from ..torch._differences import own_state
 from ..torch._frozen import LEFT_OUT
 from ..torch._identity import origin, script_seed
 from ..torch._live import Live
-from ..torch._network import Network, RepeatedEpochStart, passing_over_own_keys, unsavable
+from ..torch._network import Network, RepeatedEpochStart, unsavable
 from ..torch._optimizers import Gradients
 from ..torch._saving import Files, Writer
-from . import _identity, _private
+from . import _file, _identity, _private
 from ._answers import TrainingAnswers
+from ._file import FILE, NOTES, Weights
 from ._position import Position
-from ._private import LIGHTNING, is_a
+from ._private import is_a
 from ._records import Records
+from ._restoring import Restoring
 
 if TYPE_CHECKING:
     from .._attempt import Attempt
-
-FILE = "model.ckpt"
-_NOTES = "callbox"
-Weights = dict[str, Any]
 
 
 class _TrainerObjects(Live):
@@ -76,11 +73,8 @@ class Training(Network):
         """The weights that a plugin has put back at the end, in place of any average."""
         self._is_ending = self._is_resuming_epoch = False
         self._gradients = Gradients([])
-        self._notes: dict[str, Any] = {}
         self._local: dict[str, Any] = {}
         self._group_counts: list[int] = []
-        self._loaded: dict[str, str] = {}
-        """The fingerprints of a sharded model as it was loaded, since no checkpoint has them."""
         self._finds_rate = any(is_a(each, "LearningRateFinder") for each in trainer.callbacks)
         self._patiences = [(each, each.patience) for each in self._early_stoppers()]
 
@@ -128,16 +122,13 @@ class Training(Network):
         """There are no optimizers yet, so `_restore_training` does this."""
 
     def read_checkpoint(self, run: Attempt, read: Callable[..., None]) -> None:
-        """Has Lightning read the checkpoint that the run resumes from, by its own `read`."""
-        strategy = self.trainer.strategy
-        # A strategy can read neither our shards, nor our whole tensors into shards of its own.
-        self._reads_alone = (
-            _shards.is_saved_in(self.checkpoint) or strategy.restore_checkpoint_after_setup
-        )
-        if self._reads_alone:
-            run.patch(strategy, "load_checkpoint", lambda *_, **__: self._read(self.checkpoint))
-            run.patch(strategy, "load_model_state_dict", self._load_model)
-        read(self.checkpoint / FILE, weights_only=False)
+        """Begins a resume. `read` is Lightning's own way to read a checkpoint."""
+        self._restoring = Restoring(self, self.trainer, run, read)
+        self._is_inside_epoch = run.batch > 0
+        self._records.go_on(run.dir, _private.loaded_checkpoint(self.trainer).get("callbacks", {}))
+        self._load_base(self._restoring.notes.get("base", {}), self.checkpoint)
+        connector = _private.checkpoint_connector(self.trainer)
+        run.patch(connector, "restore_training_state", self._restore_training)
 
     def why_unsavable(self) -> str | None:
         strategy = type(self.trainer.strategy)
@@ -149,19 +140,6 @@ class Training(Network):
         if run.resumable:
             self.position.track(run)
         run.patch(trainer.fit_loop, "on_run_start", self._start_training)
-        if not run.resumed_from:
-            return
-        self._is_inside_epoch = run.batch > 0
-        checkpoint = _private.loaded_checkpoint(trainer)
-        self._notes = checkpoint.pop(_NOTES, {})
-        _stored.check_format(self._notes, self.checkpoint / FILE)
-        checkpoint["state_dict"] = self._notes.pop("state_dict", checkpoint["state_dict"])
-        self._records.go_on(run.dir, checkpoint.get("callbacks", {}))
-        self._prune_to_fit(self._notes, checkpoint["state_dict"])
-        self._load_base(self._notes.get("base", {}), self.checkpoint)
-        connector = _private.checkpoint_connector(trainer)
-        run.patch(connector, "restore_training_state", self._restore_training)
-        run.patch(connector, "restore_model", self._restore_model)
 
     def start(self) -> None:
         """Call this when the optimizers exist."""
@@ -174,21 +152,7 @@ class Training(Network):
         self._run.patch(loop.epoch_loop.val_loop, "run", self._validate)
 
     def refuse_what_cannot_resume(self) -> None:
-        """A module may leave weights out of its checkpoints, if it can then load them."""
-        module = self._live.module
-        if not _overrides(module, "on_save_checkpoint") or _overrides(module, "on_load_checkpoint"):
-            return
-        saved = self._dump(weights_only=True)["state_dict"]
-        optimizers, own = self._live.optimizers, module.state_dict(keep_vars=True)
-        trained = {id(w) for o in optimizers for g in o.param_groups for w in g["params"]}
-        lost = [name for name in own if name not in saved]
-        if not module.strict_loading:
-            lost = [name for name in lost if id(own[name]) in trained and own[name].requires_grad]
-        if lost:
-            raise ConfigError(
-                f"`on_save_checkpoint` leaves out {listing(lost)}, so a checkpoint could never be "
-                "resumed; save all that trains, and for the rest set `strict_loading = False`"
-            )
+        _file.refuse_what_cannot_load(self.trainer, is_sharded=self.saves_in_parts())
 
     def end(self) -> None:
         """From here on, restoring a snapshot gives the weights that were validated."""
@@ -218,7 +182,7 @@ class Training(Network):
         # The optimizers would otherwise keep the mapped file.
         states = copy.deepcopy(checkpoint.get("optimizer_states", []))
         by_optimizer = dict(zip(self._live.optimizers, states, strict=False))
-        self.load_optimizers(by_optimizer, checkpoint[_NOTES], folder)
+        self.load_optimizers(by_optimizer, checkpoint[NOTES], folder)
 
     def reload(self) -> None:
         self._load_file(self.checkpoint)
@@ -233,7 +197,7 @@ class Training(Network):
             assert self._restored is not None
             super().restore(self._restored)
             return
-        if "training" in self._read(folder)[_NOTES]:
+        if "training" in _file.read(folder, self._live.module)[NOTES]:
             self.restore(self.read_held(folder))
         else:
             self._load_file(folder)
@@ -241,16 +205,16 @@ class Training(Network):
 
     def _load_file(self, folder: Path) -> dict[str, Any]:
         """Loads the weights of a checkpoint, and returns all of it."""
-        checkpoint = self._read(folder)
-        notes, self.validated = checkpoint.get(_NOTES, {}), None
+        checkpoint = _file.read(folder, self._live.module)
+        notes, self.validated = checkpoint.get(NOTES, {}), None
         # WeightAveraging saves its average as the `state_dict`.
         training = checkpoint.get("current_model_state", notes.get("state_dict"))
-        self._load_weights(checkpoint, checkpoint["state_dict"])
+        _file.load_weights(self._live.module, checkpoint, checkpoint["state_dict"])
         if self._is_ending:
             self._restored = super().snapshot()
         elif training is not None:
             self.validated = super().snapshot() if notes.get("is validated") else None
-            self._load_weights(checkpoint, training)
+            _file.load_weights(self._live.module, checkpoint, training)
         return checkpoint
 
     def export(self, folder: Path) -> None:
@@ -280,7 +244,7 @@ class Training(Network):
         left_out = {LEFT_OUT: shown.pop(LEFT_OUT)} if LEFT_OUT in shown else {}
         checkpoint = self._dump(weights_only=True, weights=lambda: copy.copy(shown))
         notes = {"format": _stored.FORMAT, **left_out, "training": validated and training}
-        checkpoint[_NOTES] = notes
+        checkpoint[NOTES] = notes
         if self.saves_in_parts():
             checkpoint["state_dict"] = _shards.mark_weights(shown)
         else:
@@ -289,8 +253,8 @@ class Training(Network):
         return self._writer({FILE: checkpoint}, folder, _group.for_writing)
 
     def read_held(self, folder: Path) -> Any:
-        checkpoint = self._read(folder)
-        notes = checkpoint[_NOTES]
+        checkpoint = _file.read(folder, self._live.module)
+        notes = checkpoint[NOTES]
         shown = notes.get("shown", checkpoint["state_dict"])
         if LEFT_OUT in notes:
             shown[LEFT_OUT] = notes[LEFT_OUT]
@@ -321,7 +285,7 @@ class Training(Network):
     def _files(self, fingerprints: Fingerprints, weights: Callable[[Any], Any]) -> Files:
         # `save_checkpoint` has a barrier, and rank 0 may be here alone.
         checkpoint = self._dump(weights_only=False)
-        notes = checkpoint[_NOTES] = self.notes(fingerprints)
+        notes = checkpoint[NOTES] = self.notes(fingerprints)
         notes.update(pruned=_pruning.capture(self._live.module), base=self._base.state_dict())
         validated = self._restored if self._is_ending else self.validated
         if validated is not None:
@@ -335,86 +299,16 @@ class Training(Network):
         return {FILE: checkpoint}
 
     def _dump(self, weights_only: bool, weights: Callable[[], Any] | None = None) -> dict[str, Any]:
-        """Lightning's checkpoint. A sharding strategy would gather or copy the tensors for it."""
-        strategy = self.trainer.strategy
-        with contextlib.ExitStack() as patches:
-
-            def replace(name: str, stand_in: Callable[..., Any]) -> None:
-                patches.enter_context(LIGHTNING.patch(strategy, name, stand_in))
-
-            if self.saves_in_parts():
-                weights = weights or self._live.module.state_dict
-                replace("optimizer_state", lambda _, each: _shards.optimizer_state(each))
-            if weights:
-                replace("lightning_module_state_dict", lambda _: weights())
-            return dict(_private.checkpoint_connector(self.trainer).dump_checkpoint(weights_only))
-
-    def _read(self, folder: Path) -> dict[str, Any]:
-        """A checkpoint with this rank's part of every tensor, but for those of the optimizers."""
-        checkpoint = torch.load(folder / FILE, "cpu", weights_only=False, mmap=True)
-        mesh, notes = self._mesh(), checkpoint.pop(_NOTES, {})
-        _stored.check_format(notes, folder / FILE)
-        optimizers = {key: checkpoint.pop(key) for key in checkpoint.keys() & {"optimizer_states"}}
-        weights = mesh and self._live.module.state_dict()
-        like = {"state_dict": weights, "current_model_state": weights}
-        if "state_dict" in notes:
-            notes["state_dict"] = self._fill_weights(notes["state_dict"], folder)
-        return {**_shards.fill(checkpoint, like, folder, mesh), **optimizers, _NOTES: notes}
-
-    def _load_model(self, _: object, checkpoint: dict[str, Any], strict: bool = True) -> None:
-        self._live.module.load_state_dict(checkpoint["state_dict"], strict=strict)
-
-    def _restore_optimizers(self) -> None:
-        connector, mesh = _private.checkpoint_connector(self.trainer), self._mesh()
-        states = _private.loaded_checkpoint(self.trainer)["optimizer_states"]
-        for optimizer, state in zip(self._live.optimizers, states, strict=False):
-            state = _shards.fill_optimizer(optimizer, state, self.checkpoint, mesh)
-            _optimizers.load(optimizer, state)
-        self._run.patch(connector, "restore_optimizers", lambda _: None)
-
-    def _load_weights(self, checkpoint: dict[str, Any], weights: Weights) -> None:
-        module, checkpoint = self._live.module, {**checkpoint, "state_dict": dict(weights)}
-        self._prune_to_fit(checkpoint.get(_NOTES, {}), weights)
-        module.on_load_checkpoint(checkpoint)
-        with passing_over_own_keys(module):
-            module.load_state_dict(checkpoint["state_dict"], strict=module.strict_loading)
-
-    def _prune_to_fit(self, notes: dict[str, Any], weights: Weights) -> None:
-        """ModelPruning saves the products, which load before pruning. Other weights load after."""
-        pruned = notes.get("pruned", {}).items()
-        _pruning.restore(
-            self._live.module, {n: each for n, each in pruned if f"{n}_orig" in weights}
-        )
+        options = {"is_sharded": self.saves_in_parts(), "weights_only": weights_only}
+        return _file.dump(self.trainer, weights=weights, **options)
 
     def _validate(self, validate: Callable[[], object]) -> object:
         if not self.trainer.sanity_checking:
             self._before_validation = _tensors.of_module(self._live.module)
         return validate()
 
-    def _restore_model(self, restore: Callable[[], None]) -> None:
-        with passing_over_own_keys(self._live.module):
-            restore()
-
     def _restore_training(self, restore: Callable[[], None]) -> None:
-        settings, earlier = self._script_settings, self._notes.get("settings")
-        if settings and earlier and not self._is_anyway:
-            settings.refuse_changes(earlier, self._run.dir)
-        _pruning.restore(self._live.module, self._notes.get("pruned", {}))
-        self.add_late_groups(self._notes)
-        with self.keeping_types(self._notes):
-            if self._reads_alone or self.saves_in_parts():
-                self._restore_optimizers()
-            restore()
-        if settings and earlier:
-            settings.apply_to_groups(earlier)
-            settings.apply_to_schedulers(earlier)
-        self._loaded_groups = [
-            (group, {name: value for name, value in group.items() if isinstance(value, bool)})
-            for optimizer in self._live.optimizers
-            for group in optimizer.param_groups
-        ]
-        if self._mesh():
-            self._loaded = _tensors.of_module(self._live.module)
+        self._restoring.restore_training(restore, self._script_settings, self._is_anyway)
         self.position.settle_loops(self._is_inside_epoch)
 
     def _start_training(self, start_training: Callable[[], None]) -> None:
@@ -424,14 +318,7 @@ class Training(Network):
             self._resume()
 
     def _resume(self) -> None:
-        saved = self._loaded or self._notes.get("fingerprints", {}).get("model")
-        if saved and saved != _tensors.of_module(self._live.module):
-            # A hook at the start of training has changed them, as it did in the first attempt.
-            self.reload()
-            # A schedule-free optimizer notes in its groups which weights are in the model.
-            for group, loaded in self._loaded_groups:
-                group.update(loaded)
-        self.check(self._notes, self.checkpoint)
+        self._restoring.check_weights()
         self.differences.restore(own_state(self._local))
         if "switches" in self._local:
             self.set_switches(self._local["switches"])
@@ -477,7 +364,3 @@ class Training(Network):
 
 def _differ(one: Any, other: Any) -> bool:
     return torch.is_tensor(one) and not _tensors.local(one).cpu().equal(_tensors.local(other).cpu())
-
-
-def _overrides(module: object, hook: str) -> bool:
-    return bool(getattr(type(module), hook).__qualname__ != f"CheckpointHooks.{hook}")
