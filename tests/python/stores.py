@@ -1,7 +1,9 @@
 """Object stores on loopback: a real SeaweedFS for s3://, and a mock for gs://."""
 
 import collections
+import contextlib
 import hashlib
+import http.client
 import json
 import random
 import socket
@@ -33,7 +35,9 @@ def free_ports(count):
 class Seaweed:
     KEY, SECRET = "dummy-key", "dummy-secret-canary"
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
+        """Another `host` is for a network namespace, as machines.py makes them."""
+        self._host = host
         master, volume, filer, self._port = free_ports(4)
         credentials = [{"accessKey": self.KEY, "secretKey": self.SECRET}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
@@ -41,13 +45,13 @@ class Seaweed:
         self._folder = folder
         self._command = [
             subprocess.check_output(ROOT / "scripts/seaweedfs", text=True).strip(),
-            *["server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"],
+            *["server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}"],
             *["-master.telemetry=false", "-master.peers=none", f"-master.port={master}"],
             *[f"-volume.port={volume}", f"-filer.port={filer}"],
             *f"-s3.port={self._port} -s3.port.iceberg=0 -s3.config={folder}/s3.json".split(),
             *["-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"],
         ]
-        endpoint = f"http://127.0.0.1:{self._port}"
+        endpoint = f"http://{host}:{self._port}"
         self.environment = {
             "AWS_ACCESS_KEY_ID": self.KEY,
             "AWS_SECRET_ACCESS_KEY": self.SECRET,
@@ -75,7 +79,7 @@ class Seaweed:
     def _takes_a_write(self):
         assert self._server.poll() is None, (self._folder / "log").read_text()
         try:
-            socket.create_connection(("127.0.0.1", self._port)).close()
+            socket.create_connection((self._host, self._port)).close()
             self._client.create_dir("bucket")
             self.write("ready", b"yes")
         except OSError:
@@ -93,6 +97,42 @@ class Seaweed:
 
     def read(self, name):
         return self._client.open_input_stream(f"bucket/{name}", compression=None).read()
+
+
+class CopyLimit(ThreadingHTTPServer):
+    """Passes requests on to a `Seaweed`, but refuses to copy a large object, as S3 does at 5 GB."""
+
+    def __init__(self, store, most_bytes):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.store, self.most_bytes, self.requests = store, most_bytes, []
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Relay(BaseHTTPRequestHandler):
+    def relay(self):
+        store, source = self.server.store, self.headers["x-amz-copy-source"]
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.server.requests.append((self.command, self.path, body[:1000]))
+        if source and len(store.read(unquote(source).partition("/")[2])) > self.server.most_bytes:
+            return self.send_error(400, "InvalidRequest")
+        address = urlsplit(store.environment["AWS_ENDPOINT"]).netloc
+        with contextlib.closing(http.client.HTTPConnection(address)) as onward:
+            # The signature covers the headers, so they go on as they came.
+            onward.request(self.command, self.path, body, dict(self.headers))
+            reply = onward.getresponse()
+            self.send_response_only(reply.status)
+            for name, value in reply.getheaders():
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def log_message(self, *_):
+        pass
 
 
 class MockGcs(ThreadingHTTPServer):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -10,7 +11,7 @@ import socket
 import pytest
 
 import callbox
-from stores import MockGcs, Seaweed, wait_for
+from stores import CopyLimit, MockGcs, Seaweed, wait_for
 from toy import ROOT, Toy, cli, finish, start, train, tree
 
 pytestmark = pytest.mark.needs("server")
@@ -324,6 +325,24 @@ def test_exports_that_were_in_the_bucket_stay(store, dir):
     train(dir, {"backup": {"use": "backup"}, "export": export}, LOSSES[:2])
     earlier = {f"model-{number}/w": b"precious" for number in range(3)}
     assert published(store) == earlier | {"model-4/weights.json": b"[0, 1]"}
+
+
+@only_s3
+def test_an_object_that_the_store_will_not_copy_is_moved_aside_in_parts(store, dir, monkeypatch):
+    earlier = {"weights.json": random.Random(0).randbytes(17 << 20), "notes": b"precious"}
+    for name, data in earlier.items():
+        store.write(f"{store.folder}/best/{name}", data)
+    with CopyLimit(store, most_bytes=1 << 20) as front:
+        monkeypatch.setenv("AWS_ENDPOINT", front.endpoint)
+        train(dir, {"best": {"use": "best-model", "output_dir": store.url}}, LOSSES[:1])
+        front.shutdown()
+    kept = {f"kept.1/best/{name}": data for name, data in earlier.items()}
+    assert published(store) == {"best/weights.json": b"[0]", **kept}
+
+    # Before its first part, the upload is on record, so that the next launch could abort it.
+    parts = [at for at, (_, path, _) in enumerate(front.requests) if "partNumber" in path]
+    before = b"".join(body for _, _, body in front.requests[: parts[0]])
+    assert len(parts) == 3 and b'"upload":["kept.' in before
 
 
 @only_s3

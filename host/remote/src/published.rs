@@ -44,6 +44,13 @@ struct Record {
     upload: Option<(String, String)>,
 }
 
+impl Record {
+    fn note_upload(&mut self, name: &str, id: &str, store: &Store) -> Result {
+        self.upload = Some((name.into(), id.into()));
+        store.put(PUBLISHED, to_json(self))
+    }
+}
+
 pub struct PublishedOutputs {
     store: Store,
     /// What it shows of the run folder: a subfolder with its final slash, or all.
@@ -187,10 +194,8 @@ impl PublishedOutputs {
             self.store.upload(name, &pinned.open(file)?, len(file), |_| Ok(()))
         })?;
         for (name, file) in large {
-            self.store.upload(name, &pinned.open(file)?, len(file), |id| {
-                self.record.upload = Some((name.into(), id.into()));
-                self.store.put(PUBLISHED, to_json(&self.record))
-            })?;
+            let on_start = |id: &str| self.record.note_upload(name, id, &self.store);
+            self.store.upload(name, &pinned.open(file)?, len(file), on_start)?;
             self.record.upload = None;
         }
         Ok(())
@@ -241,7 +246,7 @@ impl PublishedOutputs {
             moved.iter().all(|name| !foreign.contains(&in_store::kept(number, name)))
         };
         let number = (1..).find(is_free).unwrap_or_default();
-        parallel::map(&moved, |name| self.store.copy(name, &in_store::kept(number, name)))?;
+        self.copy_aside(&moved, number)?;
         // They are the run's now, so the next update deletes those that it does not replace.
         for name in moved {
             self.record.foreign.remove(&name);
@@ -251,6 +256,21 @@ impl PublishedOutputs {
         reporter.warn(&printable(&format!(
             "{url}/{name} is in the way, and was not written by this run; it is kept as {url}/{kept}"
         )));
+        Ok(())
+    }
+
+    /// Each store has its own limit on the size of a copy, and a large one may outlast a request. So
+    /// whatever the store does not copy goes in parts, one object at a time.
+    fn copy_aside(&mut self, names: &[String], number: u64) -> Result {
+        let refused = parallel::map(names, |name| {
+            let kept = in_store::kept(number, name);
+            Ok(self.store.copy(name, &kept).is_err().then_some((name, kept)))
+        })?;
+        for (name, kept) in refused.into_iter().flatten() {
+            let on_start = |id: &str| self.record.note_upload(&kept, id, &self.store);
+            self.store.copy_in_parts(name, &kept, on_start)?;
+            self.record.upload = None;
+        }
         Ok(())
     }
 

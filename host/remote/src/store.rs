@@ -29,8 +29,6 @@ use super::parallel;
 pub const CHUNK_BYTES: u64 = 8 << 20;
 /// S3 takes no more parts for one object.
 const MAX_PARTS: u64 = 10_000;
-/// S3 copies no larger object by itself.
-const MAX_COPY_BYTES: u64 = 5_000_000_000;
 /// The client limits a whole request, and eight chunks that share 10 Mbit/s take 54 seconds.
 const REQUEST_TIMEOUT: &str = "120s";
 /// GCS refuses to write one object more often.
@@ -150,19 +148,26 @@ impl Store {
         self.request("reach", self.client.list_with_delimiter(Some(&self.key(folder)?)))
     }
 
+    /// Has the store copy an object by itself. S3 refuses that above 5 GB.
     pub fn copy(&self, from: &str, to: &str) -> Result {
-        let len = self.request("read", self.client.head(&self.key(from)?))?.size;
-        if self.url.scheme == Scheme::S3 && len > MAX_COPY_BYTES {
-            return self.copy_in_parts(from, to, len);
-        }
         self.request("write to", self.client.copy(&self.key(from)?, &self.key(to)?))
     }
 
-    /// Copies an object of `len` bytes by way of this machine's memory.
-    pub(crate) fn copy_in_parts(&self, from: &str, to: &str, len: u64) -> Result {
+    /// Copies an object of any size by way of this machine's memory, as [`Self::upload`] sends a
+    /// file. If the object has been deleted, there is nothing to do.
+    pub fn copy_in_parts(
+        &self,
+        from: &str,
+        to: &str,
+        on_start: impl FnOnce(&str) -> Result,
+    ) -> Result {
         let from = self.key(from)?;
+        let len = match self.wait(self.client.head(&from)) {
+            Err(Refusal::NotFound { .. }) => return Ok(()),
+            found => found.map_err(|refusal| failure("read", &self.url, &refusal))?.size,
+        };
         let read = |range| Ok(self.request("read", self.client.get_range(&from, range))?.into());
-        self.send(to, len, read, |_| Ok(()))
+        self.send(to, len, read, on_start)
     }
 
     /// Sends the first `len` bytes of a file to an object, which appears only when it is whole.

@@ -198,6 +198,7 @@ fn an_object_that_is_too_large_for_one_request_is_copied_in_parts() {
     let (store, len) = (empty_store(), 2 * CHUNK_BYTES + 5);
     let bytes: Vec<u8> = (0..len).map(|index| (index % 251) as u8).collect();
     store.put("large", bytes.clone()).unwrap();
-    store.copy_in_parts("large", "kept", len).unwrap();
+    store.copy_in_parts("large", "kept", |_| Ok(())).unwrap();
+    store.copy_in_parts("deleted", "kept", |_| Ok(())).unwrap();
     assert!(store.get("kept").unwrap() == Some(bytes));
 }
