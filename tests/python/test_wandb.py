@@ -199,6 +199,20 @@ def test_sync_works_while_training(dir, monkeypatch, caplog):
     assert [row["loss"] for row in history(offline_runs(dir))] == [1, 2]
 
 
+def test_sync_withholds_the_secrets_that_an_earlier_release_put_in_the_journal(dir, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setenv("CALLBOX_PYTHON", "false")
+        train(dir, {"wandb": OFFLINE}, [1], hyperparameters={"depth": 3})
+    (journal,) = dir.glob(".callbox/tracker/*.jsonl")
+    header, calls = journal.read_text().split("\n", 1)
+    recorded = {"depth": 3, "hf_token": CANARY, "data": f"https://me:{CANARY}@host/rows"}
+    header = json.loads(header) | {"format": 2, "hyperparameters": recorded}
+    journal.write_text(f"{json.dumps(header)}\n{calls}")
+    cli("sync", dir)
+    sent = json.dumps(offline_runs(dir))
+    assert "depth" in sent and "https://me:***@host/rows" in sent and CANARY not in sent
+
+
 def test_sync_goes_to_the_trainers_server_and_no_row_arrives_twice(dir, rows, monkeypatch):
     plugins = {"wandb": {"use": "wandb", "project": "tests"}, "backup": {"use": "backup"}}
     train(dir, plugins, [3, 2], **PATIENT)

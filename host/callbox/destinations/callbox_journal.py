@@ -30,6 +30,7 @@ BATCH_CALLS = 500
 _secrets: set[str] = set()
 # A destination changes the environment as it connects, so this keeps what the user has given.
 _given = dict(os.environ)
+_hyperparameters: dict[str, dict[str, Any]] = {}
 # Only `say` writes to the host, so `main` points the SDK's own output elsewhere.
 _host = os.fdopen(os.dup(1), "w", buffering=1)
 
@@ -156,6 +157,8 @@ class Journal:
                 continue
             if fields["call"] == "attempt":
                 rows = rows if attempt and attempt.id == fields["id"] else 0
+                if fields["time"] in _hyperparameters:
+                    fields["hyperparameters"] = _hyperparameters[fields["time"]]
                 attempt = Attempt(fields)
                 if not follow or attempt.id not in self._newest:
                     self._newest[attempt.id] = attempt
@@ -206,6 +209,11 @@ class Journal:
             time.sleep(1)
         time.sleep(ORPHAN_SECONDS)
         os._exit(1)
+
+
+def take_hyperparameters(by_time: str) -> None:
+    """The host gives those of the attempts so far, without the secrets that a journal may have."""
+    _hyperparameters.update(json.loads(by_time, object_hook=_decode))
 
 
 def key_in_file(attempt: Attempt, name: str) -> str | None:

@@ -1,5 +1,6 @@
 //! A destination's program, in a process of its own.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::Shutdown;
@@ -11,18 +12,23 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use callbox_core::{Map, secrets};
+use callbox_store::storage::JsonLines;
+use serde::Deserialize;
+
 use super::service::Service;
 
 const SHARED_MODULE: &str = include_str!("../../destinations/callbox_journal.py");
 
-/// Runs the two sources on the first line of input. The working directory is taken off the path
-/// first, so that nothing in it can pass for the SDK.
+/// Runs the two sources on the first line of input, which also has the attempts' hyperparameters.
+/// The working directory is taken off the path first, so that nothing in it can pass for the SDK.
 const BOOT: &str = "\
 import sys; sys.path = [p for p in sys.path if p]
 import json, types
-shared, program = json.loads(sys.stdin.readline())
+shared, program, hyperparameters = json.loads(sys.stdin.readline())
 module = sys.modules['callbox_journal'] = types.ModuleType('callbox_journal')
 exec(shared, vars(module))
+module.take_hyperparameters(hyperparameters)
 exec(program)";
 
 /// Dropping it kills it.
@@ -44,6 +50,7 @@ impl Helper {
         journal: &Path,
         is_bystander: bool,
     ) -> io::Result<Self> {
+        let hyperparameters = hyperparameters_without_secrets(journal)?;
         let ((input, theirs), output) = (UnixStream::pair()?, tempfile::tempfile()?);
         input.set_write_timeout(Some(Duration::from_secs(10)))?;
         let child = Command::new(python)
@@ -65,8 +72,8 @@ impl Helper {
             ))
         })?;
         let mut helper = Self { child, input, output, heard: 0 };
-        let sources = format!("{}\n", serde_json::json!([SHARED_MODULE, service.program]));
-        helper.input.write_all(sources.as_bytes())?;
+        let first_line = serde_json::json!([SHARED_MODULE, service.program, hyperparameters]);
+        helper.input.write_all(format!("{first_line}\n").as_bytes())?;
         Ok(helper)
     }
 
@@ -99,4 +106,22 @@ impl Drop for Helper {
             let _ = self.child.wait();
         }
     }
+}
+
+/// JSON with each attempt's hyperparameters, by the time of its line. Releases up to 0.2.0 put them
+/// in the journal with their secrets, and only the host knows the rule for finding those.
+fn hyperparameters_without_secrets(journal: &Path) -> io::Result<String> {
+    #[derive(Deserialize)]
+    struct Attempt {
+        time: String,
+        hyperparameters: Map,
+    }
+    let mut by_time = BTreeMap::new();
+    for Attempt { time, mut hyperparameters } in
+        JsonLines::read(journal).map_err(io::Error::other)?
+    {
+        secrets::remove_from(&mut hyperparameters);
+        by_time.insert(time, hyperparameters);
+    }
+    Ok(serde_json::to_string(&by_time)?)
 }
