@@ -20,8 +20,8 @@ def frame(names, order):
     return pandas.DataFrame({"size": numpy.arange(120.0), "city": values})
 
 
-def with_xgboost(dir, data, rounds):
-    callbacks = [callbox.xgboost.Callback(dir, PLUGINS)] if dir else []
+def with_xgboost(dir, data, rounds, **options):
+    callbacks = [callbox.xgboost.Callback(dir, PLUGINS, **options)] if dir else []
     model = xgboost.XGBRegressor(n_estimators=rounds, enable_categorical=True, callbacks=callbacks)
     return model.fit(data, ROWS).get_booster().get_dump()
 
@@ -53,9 +53,11 @@ def test_the_refusal_names_the_column(dir, fit, column):
         fit(dir, frame(["bern", *names[1:]], ["bern", *names[1:]]), 6)
 
 
-def test_a_check_that_cannot_be_made_gets_a_warning(dir, caplog, monkeypatch):
-    data = frame(NAMES["numbers"], NAMES["numbers"])
-    with_xgboost(dir, data, 3)
+@pytest.mark.parametrize("kind", NAMES)
+def test_xgboost_s_categories_are_checked_without_pyarrow(dir, kind, monkeypatch):
     monkeypatch.setattr(sys.modules["xgboost.core"], "is_pyarrow_available", lambda: False)
-    with_xgboost(dir, data, 6)
-    assert "without pyarrow" in caplog.text
+    names = NAMES[kind]
+    with_xgboost(dir, frame(names, names), 3)
+    with pytest.raises(callbox.ResumeError, match=r"categories of .*`city` are not"):
+        with_xgboost(dir, frame(names, names[::-1]), 6, resume="anyway")
+    assert with_xgboost(dir, frame(names, names), 6) == with_xgboost(None, frame(names, names), 6)

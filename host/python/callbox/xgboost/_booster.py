@@ -17,14 +17,13 @@ from .. import _stored
 from .._boosting import booster_fit, callback_roots, refuse_other_categories
 from .._description import Fit
 from .._fit import without
-from .._log import warn
 from .._trainer import Start
 from . import _identity
 from ._answers import BoosterAnswers
 from ._changes import ChangedParameters
 from ._collections import collect
 from ._model_file import ModelFile, first_rounds, load
-from ._private import TrainCall
+from ._private import TrainCall, categories
 
 FILE = "model.ubj"
 _HISTORY = "evaluations.json"
@@ -201,17 +200,11 @@ def _changed_categories(booster: xgboost.Booster, data: xgboost.DMatrix) -> list
     may_have_names = "c" in (data.feature_types or ()) and hasattr(booster, "get_categories")
     if not may_have_names or booster.get_categories().empty():
         return []
-    try:
-        old, new = (it.get_categories(export_to_arrow=True).to_arrow() for it in (booster, data))
-    except ImportError:
-        warn(
-            "without pyarrow, callbox cannot check that the categories are those of the checkpoint"
-        )
-        return []
+    names = data.feature_names or range(data.num_col())
     return [
         f"`{name}`"
-        for (name, before), (_, now) in zip(old, new, strict=True)
-        if before is not None and now is not None and not now[: len(before)].equals(before)
+        for name, before, now in zip(names, categories(booster), categories(data), strict=False)
+        if before is not None and now is not None and now[: len(before)] != before
     ]
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
+import itertools
+import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +72,33 @@ def resume_checkpointer(callback: Any, first_round: int, rounds_done: int) -> No
     XGBOOST.require(callback, "_start", "_epoch", "_iterations")
     callback._start = first_round
     callback._epoch = (rounds_done - 1) % callback._iterations + 1
+
+
+def categories(owner: xgboost.Booster | xgboost.DMatrix) -> list[list[object] | None]:
+    """Each feature's categories in the order of their numbers, or None for a numeric feature.
+
+    This asks XGBoost's C interface, since its Python package gives them only through pyarrow.
+    """
+    core, kind = xgboost.core, "XGBooster" if isinstance(owner, xgboost.Booster) else "XGDMatrix"
+    export = f"{kind}GetCategoriesExportToArrow"
+    XGBOOST.require(core, "_LIB", "_check_call", "from_array_interface")
+    XGBOOST.require(core._LIB, export, "XGBCategoriesFree")
+
+    def read(feature: dict[str, Any]) -> list[object]:
+        if "offsets" not in feature:
+            return list(core.from_array_interface(feature).tolist())
+        texts = bytes(core.from_array_interface(feature["values"]).data)
+        offsets = core.from_array_interface(feature["offsets"]).tolist()
+        return [texts[start:end] for start, end in itertools.pairwise(offsets)]
+
+    held, text = ctypes.c_void_p(), ctypes.c_char_p()
+    arguments = owner.handle, None, ctypes.byref(held), ctypes.byref(text)
+    core._check_call(getattr(core._LIB, export)(*arguments))
+    try:
+        return [each and read(each) for each in json.loads(text.value or "[]")]
+    finally:
+        if held.value:
+            core._check_call(core._LIB.XGBCategoriesFree(held))
 
 
 def _guard_next_update(attempt: Attempt, booster: xgboost.Booster) -> None:
