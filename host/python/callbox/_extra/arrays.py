@@ -43,6 +43,10 @@ class Arrays:
         """Whether its like can be made from a block, and not only filled from one."""
         return True
 
+    def is_swapped(self, array: Any) -> bool:
+        """Whether its library moves it by a swap of contents, which a weak reference forbids."""
+        return False
+
     def fingerprint(self, array: Any) -> str:
         values = self._on_host(array)
         if values.nbytes > _MOST_BYTES_READ:
@@ -95,6 +99,10 @@ class _Torch(Arrays):
 
     def can_make(self, array: Any) -> bool:
         return not self._tensors.is_shard(array)
+
+    def is_swapped(self, array: Any) -> bool:
+        is_wrapper = hasattr(type(array), "__tensor_flatten__")
+        return is_wrapper or self._torch.__future__.get_swap_module_params_on_conversion()
 
     def fingerprint(self, array: Any) -> str:
         part = self._tensors.local(array).detach()

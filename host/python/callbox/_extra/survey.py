@@ -235,7 +235,7 @@ class Survey:
             found = self._saved.path_of(value)
         if is_walking and found is None:
             found = self._add(value, path).path
-        elif is_walking and found:
+        elif is_walking and found and _takes_weak_reference(value):
             # A checkpoint that knows it again need not list all that the framework saves.
             self._by_id[id(value)] = Known(found, _reference(value), role, is_saved=True)
         return object() if found is None else At(found)
@@ -332,7 +332,9 @@ def _identity(value: Any) -> Hashable:
 
 
 def _reference(value: object) -> Callable[[], Any]:
-    try:
-        return weakref.ref(value)
-    except TypeError:
-        return lambda: value
+    return weakref.ref(value) if _takes_weak_reference(value) else lambda: value
+
+
+def _takes_weak_reference(value: object) -> bool:
+    library = arrays.of_class(type(value))
+    return bool(type(value).__weakrefoffset__) and not (library and library.is_swapped(value))

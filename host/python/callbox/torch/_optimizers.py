@@ -16,6 +16,7 @@ from ._private import (
     inner_schedulers,
     takes_load_hooks,
     takes_step_hooks,
+    unwrapped,
     write_count,
 )
 from ._tensors import is_shard, local
@@ -208,13 +209,14 @@ class Gradients:
     def _note_step(self, optimizer: Any, *_: object) -> None:
         self._has_stepped = self._has_ever_stepped = True
         if (gradient := _first_gradient(optimizer)) is not None:
-            self._used[id(optimizer)] = weakref.ref(gradient), write_count(gradient)
+            # A weak reference to a shard itself would make `model.to` fail.
+            self._used[id(optimizer)] = weakref.ref(unwrapped(gradient)), write_count(gradient)
 
     def _is_pending(self, optimizer: Any) -> bool:
         gradient, used = _first_gradient(optimizer), self._used.get(id(optimizer))
         if gradient is None:
             return False
-        return not used or (id(used[0]()), used[1]) != (id(gradient), write_count(gradient))
+        return not used or used[0]() is not unwrapped(gradient) or used[1] != write_count(gradient)
 
 
 def weights_of(optimizer: Any) -> Iterator[Any]:

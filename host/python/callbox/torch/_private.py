@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils.data import DataLoader
 
 from .._framework import Framework
@@ -70,6 +71,11 @@ def write_count(tensor: Any) -> int:
     return int(tensor._version)
 
 
+def unwrapped(tensor: Any) -> Any:
+    """The plain tensor inside a DTensor. Unlike `to_local`, this always gives the same object."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def takes_step_hooks(optimizer: object) -> bool:
     """A wrapper that never called `Optimizer.__init__` has the methods, but they fail."""
     return hasattr(optimizer, "_optimizer_step_post_hooks")
@@ -96,6 +102,11 @@ def side_group_timeout() -> timedelta:
     options = (getattr(world._get_backend(each), "options", None) for each in world._device_types)
     timeouts: list[timedelta] = [each._timeout for each in options if each is not None]
     return max([*timeouts, c10d.default_pg_timeout])
+
+
+def is_collective(operator: Any) -> bool:
+    """Whether an operator of the dispatcher exchanges tensors with other ranks."""
+    return "c10d" in getattr(operator, "namespace", "")
 
 
 def fsdp_parts(module: Any) -> list[Any]:
