@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import io
 import pickle
@@ -17,7 +18,8 @@ class Copy:
     """Anything that `torch.save` takes, as it was when this was made.
 
     Its tensors are on the CPU. They go into the `spare` buffers of an earlier copy where those fit,
-    since the pages of a new buffer cost more than the copying does.
+    since the pages of a new buffer cost more than the copying does. The buffers for a GPU's tensors
+    are pinned, so all their copies are queued at once and waited for together.
     """
 
     def __init__(self, state: object, spare: Sequence[Any] = ()) -> None:
@@ -27,6 +29,8 @@ class Copy:
         # A tensor that is freed could otherwise leave its address to another.
         self._originals: list[Any] = []
         self._rest = _pickle(state, self._add)
+        for device in {each.device for each in self._originals if _is_queued(each)}:
+            torch.cuda.current_stream(device).synchronize()
         self._spare, self._originals = [], []
 
     def release(self) -> list[Any]:
@@ -103,12 +107,25 @@ def _copy(tensor: Any, spare: Any) -> Any:
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return copy.deepcopy(tensor)
     if spare is not None and is_dense(local(tensor)) and _form(spare) == _form(tensor):
-        local(spare).detach().copy_(local(tensor).detach())
+        local(spare).detach().copy_(local(tensor).detach(), non_blocking=_is_queued(tensor))
         return spare
-    result = tensor.detach().to("cpu", copy=True)
+    result = _new_buffer(tensor.detach())
     if type(tensor) is torch.nn.Parameter:
         return torch.nn.Parameter(result, tensor.requires_grad)
     return result
+
+
+def _new_buffer(tensor: Any) -> Any:
+    if _is_queued(tensor):
+        # torch pins the buffer of a copy that does not block. A system may limit pinned memory.
+        with contextlib.suppress(RuntimeError):
+            return tensor.to("cpu", copy=True, non_blocking=True)
+    return tensor.to("cpu", copy=True)
+
+
+def _is_queued(tensor: Any) -> bool:
+    """Whether the tensor's copy is left to its GPU's stream."""
+    return bool(tensor.is_cuda) and is_dense(local(tensor))
 
 
 def _form(tensor: Any) -> object:
