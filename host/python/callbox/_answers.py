@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _CALLBACK_CLASSES = {"Callback", "TrainerCallback", "TrainingCallback"}
 _ANSWERING = """predict validation get_weights is_trainable set_weights set_trainable gradient_norms
 add_metrics fact save_as"""
+_NEED_WHOLE_MODEL = "predict", "validation", "save_as"
 
 
 class Exposed(Portable):
@@ -63,6 +64,8 @@ class Answers:
         )
 
     def __call__(self, topic: str, argument: Any) -> object:
+        if self._check_whole and topic in _NEED_WHOLE_MODEL:
+            self._check_whole()
         if topic == "call":
             return to_host(
                 self._call(
@@ -80,8 +83,6 @@ class Answers:
         if topic == "gradient_norms":
             return {name: float(norm) for name, norm in self._method(topic)().items()}
         if topic == "save_as":
-            if self._check_whole:
-                self._check_whole()
             self._method(topic)(os.fsdecode(argument[0]), argument[1])
             return None
         answer = self._method(topic)(from_host(argument))

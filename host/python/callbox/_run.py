@@ -137,6 +137,7 @@ class Run(_native.Run):
                 start = Start(
                     self._checkpoint,
                     self._may_ask_for_gradients,
+                    self._may_ask_for_predictions,
                     group or None,
                     self._resumes_anyway,
                     extra_state,

@@ -41,6 +41,7 @@ class Start:
         self,
         checkpoint: Path | None,
         wants_gradients: bool,
+        wants_predictions: bool,
         group: object,
         is_anyway: bool,
         extra_state: ExtraState | None,
@@ -49,6 +50,8 @@ class Start:
         """The folder that `load` is about to get, if the run resumes."""
         self.wants_gradients = wants_gradients
         """Whether a plugin may ask for the gradients' norms."""
+        self.wants_predictions = wants_predictions
+        """Whether a plugin may have the model predict."""
         self.group = group
         """The processes that train together, or None."""
         self.is_anyway = is_anyway

@@ -259,6 +259,11 @@ impl Run {
     }
 
     #[getter]
+    fn _may_ask_for_predictions(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |run, _| Ok(run.may_ask(Topic::Predict) || run.may_ask(Topic::Validation)))
+    }
+
+    #[getter]
     fn _may_add_metrics(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |run, _| Ok(run.may_add_metrics()))
     }

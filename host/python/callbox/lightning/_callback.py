@@ -226,7 +226,7 @@ class Callback(Adapter, _Base):
             return
         if _is_over(trainer):
             self.run.checkpoint()
-        else:
+        elif self._training.can_save_now():
             self.run.resume_point()
 
     def _end_epoch(self, end_epoch: Callable[[], None]) -> None:

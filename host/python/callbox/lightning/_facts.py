@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._facts import attribute_fact, module_fact, plain_entries
+from . import _private
 
 _TRAINER = """global_step current_epoch max_epochs max_steps min_epochs sanity_checking training
 validating testing fast_dev_run is_global_zero global_rank local_rank world_size num_devices
@@ -23,7 +24,7 @@ class Facts:
         trainer, module = self._trainer, self._trainer.lightning_module
         owner, _, attribute = name.partition(".")
         if name in ("trainer.callback_metrics", "trainer.logged_metrics"):
-            shown = getattr(trainer, attribute).items()
+            shown = _private.metrics_without_reducing(trainer, attribute).items()
             return {key: float(value) for key, value in shown if is_number(value)}
         if name == "hyperparameters.hparams":
             return plain_entries(module.hparams)

@@ -27,6 +27,7 @@ _last_train_dl_reload_epoch _restarting _resuming_from_checkpoint"""
 def check(trainer: Any) -> None:
     require, loop = LIGHTNING.require, trainer.fit_loop
     require(trainer, "_checkpoint_connector", "_logger_connector", "_signal_connector")
+    require(trainer._logger_connector, "_first_loop_iter", "_callback_metrics", "_logged_metrics")
     require(loop, LOADERS_MADE, *_FIT_LOOP.split())
     require(type(loop), "_can_stop_early", "_should_reload_train_dl")
     require(loop.epoch_loop, "_batches_that_stepped", "_num_ready_batches_reached", "_results")
@@ -125,6 +126,16 @@ def step_metrics(trainer: Any) -> dict[str, Any]:
 def shown_metrics(trainer: Any) -> Any:
     """The dict behind `callback_metrics`. Reading that property may wait for the other ranks."""
     return trainer._logger_connector._callback_metrics
+
+
+def metrics_without_reducing(trainer: Any, name: str) -> Any:
+    """The Trainer's `callback_metrics` or `logged_metrics`, for one rank to read alone.
+
+    Outside a batch, reading either property reduces the epoch's values over the ranks.
+    """
+    connector = trainer._logger_connector
+    may_reduce = trainer.world_size > 1 and connector._first_loop_iter is None
+    return getattr(connector, f"_{name}" if may_reduce else name)
 
 
 def directions(results: Any) -> dict[str, bool]:

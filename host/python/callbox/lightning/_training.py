@@ -261,6 +261,10 @@ class Training(Network):
         training = notes["training"] and self._fill_weights(notes["training"], folder)
         return (training, shown) if training else (shown, None)
 
+    def can_save_now(self) -> bool:
+        """A module that optimizes by hand may have FSDP2 accumulate across any batch or epoch."""
+        return not self._gradients.are_unreduced()
+
     def save_local(self, folder: Path) -> None:
         _random.save(
             folder,
@@ -274,6 +278,7 @@ class Training(Network):
 
     def load_local(self, folder: Path) -> None:
         self._local = _random.load(folder)
+        self._find_own(folder, self._local)
         self._records.load(folder)
         self.position.saved = self._local.get("position", {})
 

@@ -13,9 +13,11 @@ import torch
 from .. import _random
 from .._errors import UsageError
 from .._validation import as_inputs
+from ._alone import alone
 from ._frozen import FrozenBase
 from ._live import Live
 from ._optimizers import weights_of
+from ._precision import Precision
 from ._private import bare_name, forget_workers, fsdp_parts, takes_step_hooks
 from ._tensors import is_shard, tensors_in_place
 
@@ -25,6 +27,7 @@ class NetworkAnswers:
 
     def __init__(self, live: Live, base: FrozenBase) -> None:
         self._live, self._base = live, base
+        self.precision = Precision(live)
         self._norms: dict[str, Any] = {}
         self._trainable: Mapping[str, bool] = {}
         self._adopted: list[Any] = []
@@ -146,7 +149,14 @@ class NetworkAnswers:
 
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
-        with _random.kept(), torch.no_grad(), evaluating(self._live.module):
+        module = self._live.module
+        with (
+            _random.kept(),
+            torch.no_grad(),
+            evaluating(module),
+            alone(module),
+            self.precision.applied(),
+        ):
             yield
 
     def _forward(self, inputs: Any) -> Any:

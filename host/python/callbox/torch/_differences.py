@@ -23,6 +23,10 @@ from ._private import fsdp_parts
 Tables = dict[str, dict[str, str]]
 """Each tensor's fingerprint by its name, under the kind of tensor."""
 
+SHARDED_STAGES = (
+    "the ranks hold different sharded weights, as a pipeline of sharded stages does, which callbox "
+    "cannot save"
+)
 _WEIGHTS, _BUFFERS, _OPTIMIZERS = "weights", "buffers", "optimizers"
 
 
@@ -73,17 +77,14 @@ class Differences:
         if self._group is not None:
             self._compare(self._group, [_WEIGHTS, _BUFFERS, _OPTIMIZERS])
         if self._has_split_shards:
-            raise UsageError(
-                "the ranks hold different sharded weights, as a pipeline of sharded stages does, "
-                "which callbox cannot save"
-            )
+            raise UsageError(SHARDED_STAGES)
 
     def check_whole(self) -> None:
         """Refuses to hand out, as the model, what is only rank 0's part of it."""
         if self._split:
             raise UsageError(
                 f"the ranks hold different weights ({listing(self._split)}), so rank 0's are not "
-                "the whole model; a plugin cannot save, export or hold it, though `backup` works"
+                "the whole model; a plugin cannot run, save or hold it, though `backup` works"
             )
         self._has_handed_out = True
 
@@ -104,12 +105,15 @@ class Differences:
         }
         return saved
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
+    def check_ranks(self, saved: Mapping[str, Any]) -> None:
+        """Refuses what `capture` gave, if it is a part of a model that had other ranks."""
         if saved.get("split over") not in (None, self._ranks()):
             raise ResumeError(
                 f"each of the run's {saved['split over']} ranks has weights of its own, so it "
                 f"cannot go on with {self._ranks()}"
             )
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
         if saved.keys() <= {"split over"}:
             return
         live, optimized = self._tensors(), self._optimized()

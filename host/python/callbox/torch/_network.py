@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .. import _fingerprints, _stored
-from .._errors import UsageError
+from .._errors import ResumeError, UsageError
 from .._fit import network_structure
 from .._log import warn
 from .._tensors import weight_collection
@@ -19,7 +19,7 @@ from .._trainer import Start
 from . import _group, _loading, _names, _optimizers, _private, _shards, _tensors
 from ._answers import evaluating
 from ._copies import copy_weights
-from ._differences import Differences
+from ._differences import SHARDED_STAGES, Differences, own_state
 from ._frozen import FrozenBase
 from ._live import Live
 from ._saving import Saving, Writer
@@ -27,6 +27,8 @@ from ._settings import ScriptSettings
 from ._workers import Workers
 
 WEIGHTS = "model.pt"
+_OWN = "own"
+"""In a rank's part of a checkpoint, the folder of a rank that trains weights of its own."""
 _UNSAVABLE = {
     "FullyShardedDataParallel": "FSDP1",
     "FSDPStrategy": "FSDP1",
@@ -43,6 +45,8 @@ class Network(Saving):
     """The trainer's folder in the checkpoint that this attempt resumes from, if it does."""
     _script_settings: ScriptSettings | None = None
     _has_warned_of_export = False
+    _is_other_stage = False
+    """Whether rank 0's files do not fit this rank, until it has found its own."""
 
     def __init__(self, live: Live) -> None:
         _private.check()
@@ -57,6 +61,7 @@ class Network(Saving):
         assert start.extra_state
         self.checkpoint, self.extra_state = start.checkpoint or Path(), start.extra_state
         self.differences.join(start.group)
+        self._is_other_stage = bool(start.checkpoint) and self.differences.has_other_layout()
         with self._workers.watching(), self._base.watching_optimizers():
             yield
 
@@ -250,14 +255,31 @@ class Network(Saving):
                     setattr(parts[name], key, is_on)
 
     def _capture_own(self, folder: Path) -> dict[str, Any]:
-        """For `save_local`: what this rank has that rank 0's files do not."""
-        if self.differences.has_other_layout():
-            raise UsageError(
-                "this rank's model has other layers than rank 0's, as a pipeline's stage does, "
-                "which callbox can resume only under `callbox.torch.State`"
-            )
+        """For `save_local`: what this rank has that rank 0's files do not.
+
+        A rank that trains weights of its own saves all that rank 0 does, for itself.
+        """
+        is_sharded = self.saves_in_parts()
+        if is_sharded and self.differences.has_other_layout():
+            raise UsageError(SHARDED_STAGES)
         self.differences.compare_all()
-        return self.differences.capture()
+        if self.differences.has_own_training and not is_sharded:
+            (folder / _OWN).mkdir()
+            self._save_own(folder / _OWN)
+        return self.differences.capture(with_training=is_sharded)
+
+    def _save_own(self, folder: Path) -> None:
+        self.save(folder)
+
+    def _find_own(self, folder: Path, local: Mapping[str, Any]) -> bool:
+        """For `load_local`. If this rank saved files of its own, they become its `checkpoint`."""
+        self.differences.check_ranks(own_state(local))
+        if (folder / _OWN).exists():
+            self._is_other_stage, self.checkpoint = False, folder / _OWN
+            return True
+        if self._is_other_stage:
+            raise ResumeError("the checkpoint has only rank 0's layers, and this rank has others")
+        return False
 
     def _checked_tensors(self) -> dict[str, dict[str, Any]]:
         found = {name: _tensors.live_tensors(module) for name, module in self._live.modules.items()}

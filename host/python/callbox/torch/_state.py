@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from .. import _random, _stored
 from .._description import Fit
-from .._errors import ConfigError, ResumeError, UsageError
+from .._errors import ConfigError, UsageError
 from .._extra.roles import can_be_root
 from .._fingerprints import Fingerprints
 from .._fit import plain
@@ -33,8 +33,6 @@ from ._settings import ScriptSettings
 Batch = TypeVar("Batch")
 TRAINING = "training.pt"
 _NOTES = "callbox notes"
-_OWN = "own"
-"""In a rank's part of a checkpoint, the folder of a rank that trains weights of its own."""
 
 
 class State(Network):
@@ -79,8 +77,6 @@ class State(Network):
         self._data: Any = None
         self._earlier_settings: dict[str, Any] | None = None
         self._is_training = False
-        self._is_other_stage = False
-        """Whether rank 0's files do not fit this rank, until it has loaded its own."""
         self._gradients = Gradients(self._live.optimizers, self._live.modules.values())
         self._switches: Switches | None = None
         self._epoch_start: dict[str, Any] | None = None
@@ -101,9 +97,10 @@ class State(Network):
     def during_run(self, start: Start) -> Iterator[None]:
         with contextlib.ExitStack() as held:
             held.enter_context(super().during_run(start))
-            self._is_other_stage = bool(start.checkpoint) and self.differences.has_other_layout()
             if start.wants_gradients:
                 held.enter_context(self._answers.watching_gradients())
+            if start.wants_predictions:
+                held.enter_context(self._answers.precision.watching())
             self._is_training = True
             held.callback(setattr, self, "_is_training", False)
             yield
@@ -190,15 +187,14 @@ class State(Network):
             gradients=self._gradients.capture(),
             switches=self.changed_switches(),
             own=self._capture_own(folder),
+            autocast=self._answers.precision.dtype,
         )
 
     def load_local(self, folder: Path) -> None:
-        if (folder / _OWN).exists():
-            self._is_other_stage, self.checkpoint = False, folder / _OWN
-            self.load(self.checkpoint)
-        elif self._is_other_stage:
-            raise ResumeError("the checkpoint has only rank 0's layers, and this rank has others")
         local = _random.load(folder)
+        if self._find_own(folder, local):
+            self.load(self.checkpoint)
+        self._answers.precision.dtype = local.get("autocast")
         self._workers.restore(local.get("workers", {}))
         for name, state in local.get("loaders", {}).items():
             if name in self._loaders:
@@ -262,16 +258,6 @@ class State(Network):
 
     def _load_weights(self, weights: Any, folder: Path) -> None:
         self.restore(self._fill_weights(_names.to_live(self._live.module, weights), folder))
-
-    def _capture_own(self, folder: Path) -> dict[str, Any]:
-        """A rank that trains weights of its own saves all that rank 0 does, for itself."""
-        if self.saves_in_parts():
-            return super()._capture_own(folder)
-        self.differences.compare_all()
-        if self.differences.has_own_training:
-            (folder / _OWN).mkdir()
-            self.save(folder / _OWN)
-        return self.differences.capture(with_training=False)
 
     def _fill(self, part: Any, state: Any, folder: Path) -> Any:
         mesh = self._mesh()

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _HYPERPARAMETERS = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm
 optim lr_scheduler_type warmup_steps per_device_train_batch_size gradient_accumulation_steps seed"""
 _NOTES = "callbox.json"
-_OPTIMIZER, _SCHEDULER = "optimizer.pt", "scheduler.pt"
+_OPTIMIZER, _SCHEDULER, _SCALER = "optimizer.pt", "scheduler.pt", "scaler.pt"
 _BASE, _LEFT_OUT = "frozen_base.pt", "left_out.json"
 _PRETRAINED = "the files of `save_pretrained`"
 
@@ -124,8 +124,8 @@ class Training(Network):
         return unsavable(["DeepSpeedEngine"] if trainer.is_deepspeed_enabled else [])
 
     def resume(self, run: Attempt) -> None:
-        """The Trainer can read neither our shards, nor our whole tensors into shards of its own."""
-        if self.saves_in_parts() or _shards.is_saved_in(self.checkpoint):
+        """Has the Trainer read of the checkpoint only what it can."""
+        if self._must_copy_from(self.checkpoint):
             run.patch(self._trainer, _private.LOAD_MODEL, lambda *_: None)
             run.patch(self._trainer, _private.LOAD_OPTIMIZER, self._load_all_parts)
             return
@@ -167,8 +167,10 @@ class Training(Network):
 
     def load(self, folder: Path) -> None:
         """Loads the weights and the optimizer. On a resume, the Trainer itself loads the latter."""
+        if self._is_other_stage:
+            return
         notes = _stored.read_json(folder / _NOTES) if (folder / _NOTES).exists() else {}
-        if not (self.saves_in_parts() or _shards.is_saved_in(folder)):
+        if not self._must_copy_from(folder):
             _weights.load(self._trainer, folder)
         elif self._has_begun:
             # Before that, the Trainer may have yet to shard the model.
@@ -228,6 +230,7 @@ class Training(Network):
 
     def load_local(self, folder: Path) -> None:
         self._local = _random.load(folder)
+        self._find_own(folder, self._local)
 
     def set(self, name: str, value: Any) -> None:
         # Until there is an optimizer, the value is about to come back with it.
@@ -314,6 +317,19 @@ class Training(Network):
             self._write_weights(files.pop(_PRETRAINED))
         super()._write(files, folder)
 
+    def _save_own(self, folder: Path) -> None:
+        """The Trainer's own methods write nothing on a rank other than 0."""
+        files = {WEIGHTS: self._own_weights(), **self._optimizer_files()}
+        if scaler := self._trainer.accelerator.scaler:
+            files[_SCALER] = scaler.state_dict()
+        self._save_progress(folder)
+        self._save_now({**files, **self._own_files(self._whole_fingerprints())}, folder)
+
+    def _must_copy_from(self, folder: Path) -> bool:
+        """The Trainer can read neither our shards nor a rank's own files, and cannot put whole
+        tensors into shards of its own."""
+        return self.saves_in_parts() or _shards.is_saved_in(folder) or (folder / WEIGHTS).exists()
+
     def _optimizer_files(self) -> Files:
         state = _shards.optimizer_state(self._bare_optimizer())
         return {_OPTIMIZER: state, _SCHEDULER: self._trainer.lr_scheduler.state_dict()}
@@ -363,7 +379,8 @@ class Training(Network):
         folder, optimizer = self.checkpoint, self._bare_optimizer()
         _weights.copy_into(self._live.module, self._read_weights(folder))
         state = _shards.fill_optimizer(optimizer, _read(folder / _OPTIMIZER), folder, self._mesh())
-        _optimizers.load(optimizer, state)
+        with self.keeping_types(self._read_notes()):
+            _optimizers.load(optimizer, state)
         self._trainer.lr_scheduler.load_state_dict(_read(folder / _SCHEDULER))
         self._loaded = _tensors.of_module(self._live.module)
 
