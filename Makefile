@@ -19,7 +19,7 @@ PYTEST := pytest -n auto
 
 .PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy wheels snapshots fuzz release-check \
 	install install-c build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
-	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests
+	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests test-gpu
 
 demo: .venv/group-demo install
 	python examples/demo.py
@@ -36,6 +36,11 @@ test: tools format-check
 
 $(ADAPTERS:%=test-%): test-%: .venv/group-test $(NATIVE) numpy
 	$(PYTEST) --needs $*
+
+# One process, since each test takes the first GPUs. With DEVICE=cpu the same tests need none.
+DEVICE ?= cuda
+test-gpu: .venv/group-test $(NATIVE)
+	pytest --device $(DEVICE) -m ""
 
 # The crates that need no wasmtime, Arrow or tokio. Unoptimized, they build in a fraction of the time.
 light-tests:

@@ -31,6 +31,25 @@ def pytest_addoption(parser):
         choices=["nothing", "something", "compiler", "server", *sorted(FRAMEWORKS)],
         help="run only the tests with this need; `nothing` is the quick set",
     )
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda"],
+        help="run only the tests that are marked `on_gpus`, and train on this device",
+    )
+
+
+def pytest_configure(config):
+    os.environ["CALLBOX_TEST_DEVICE"] = config.option.device or "cpu"
+    if config.option.device == "cuda" and not _gpus():
+        raise pytest.UsageError(
+            "these tests need a GPU, and torch finds none; `make test-gpu DEVICE=cpu` runs them "
+            "on the CPU"
+        )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.device == "cuda" and _gpus() == 1:
+        terminalreporter.write_line("There is one GPU, so the tests of NCCL have not run.")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -61,6 +80,8 @@ def pytest_collection_modifyitems(config, items):
         under = item.get_closest_marker("under")
         if under and _trainer(item) not in under.args[0]:
             return False
+        if config.option.device and not _fits(item, config.option.device):
+            return False
         needs = _needs(item)
         return wanted is None or wanted in needs or wanted == ("something" if needs else "nothing")
 
@@ -89,6 +110,20 @@ def _frameworks_reported():
 def _trainer(item):
     """The parameter of the `train` fixture, such as "keras-jax", if the test has one."""
     return str(item.callspec.params.get("train", "")) if hasattr(item, "callspec") else ""
+
+
+def _fits(item, device):
+    marker = item.get_closest_marker("on_gpus")
+    if not marker or _trainer(item) not in ("", "torch", "lightning", "transformers"):
+        return False
+    return device == "cpu" or marker.args[0] <= _gpus()
+
+
+@functools.cache
+def _gpus():
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _needs(item):

@@ -1,5 +1,6 @@
 """Plugins that ask about the model and change it, under every framework."""
 
+import re
 import signal
 
 import numpy
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import confusion_matrix, f1_score
 
+import abilities
 import callbox
 from toy import ROOT, cli, tree
 from trainers import VAL_X
@@ -234,3 +236,12 @@ def test_an_example_passes_callbox_test(file, tmp_path):
     assert "with 4 resumes as with none" in cli(
         "test", file, tmp_path / "log.csv", *functions.split()
     )
+
+
+def test_every_grant_and_question_is_among_those_that_sharded_ranks_are_tested_with():
+    source = ROOT / "host/core/src"
+    grants = re.findall(r'^    \w+ = "(\w+)",$', (source / "config/grants.rs").read_text(), re.M)
+    enum = re.search(r"pub enum Topic \{(.*?)^\}", (source / "topic.rs").read_text(), re.M | re.S)
+    topics = re.findall(r"^    (\w+),$", enum[1], re.M)
+    assert set(abilities.named("use_")) == set(grants)
+    assert {name.title().replace("_", "") for name in abilities.named("ask_")} == set(topics)

@@ -1,6 +1,6 @@
 """The state that callbox finds by itself, in each framework's best models and records.
 
-Its rules are in test_extra_state.py, and the set-ups that resume by it in test_frameworks.py.
+Its rules are in test_extra_state.py, and the set-ups that resume by it in test_set_ups.py.
 """
 
 import signal

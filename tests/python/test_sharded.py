@@ -1,4 +1,4 @@
-"""Real ranks under FSDP2, tensor parallelism and ZeRO, on the CPU."""
+"""Real ranks under FSDP2, tensor parallelism and ZeRO."""
 
 import json
 import shutil
@@ -9,11 +9,12 @@ import pytest
 import torch
 import torch.distributed.checkpoint
 
+import abilities
 import callbox
 from stores import MockGcs
 from toy import ROOT
 from trainers import flat
-from trainers.launcher import Launcher
+from trainers.launcher import Launcher, on_gpus
 
 EPOCHS = 4
 BACKUP = {"use": "backup", "background": True, "every_steps": 2}
@@ -65,8 +66,9 @@ def weights_in(folder, setup):
 
         return flat(LlamaForCausalLM.from_pretrained(folder).state_dict().values())
     if (folder / "model.ckpt").exists():
-        return flat(torch.load(folder / "model.ckpt", weights_only=True)["state_dict"].values())
-    return flat(torch.load(folder / "model.pt", weights_only=True).values())
+        checkpoint = torch.load(folder / "model.ckpt", "cpu", weights_only=True)
+        return flat(checkpoint["state_dict"].values())
+    return flat(torch.load(folder / "model.pt", "cpu", weights_only=True).values())
 
 
 @pytest.mark.parametrize(
@@ -81,6 +83,7 @@ def weights_in(folder, setup):
         pytest.param("transformers", "fsdp", marks=slow),
     ],
 )
+@on_gpus(2)
 def test_ranks_killed_in_a_background_write_end_as_a_straight_run(train, tmp_path, setup, variant):
     in_foreground = {**PLUGINS, "backup": {**BACKUP, "background": False}}
     straight = train(tmp_path / "straight", setup, variant, in_foreground)
@@ -129,6 +132,7 @@ def test_an_unsharded_run_goes_on_sharded(train, tmp_path, dir):
     assert last[0] == pytest.approx(last[1], abs=1e-5)
 
 
+@on_gpus(2)
 def test_every_rank_takes_part_in_what_a_plugin_asks_for(train, launcher, dir, script):
     source = """
         class Rewinds(Plugin):
@@ -176,47 +180,58 @@ def test_what_rank_zero_cannot_do_alone_is_an_error_and_no_hang(launcher, dir, s
     assert "sharded" in outcomes[0]["error"]
 
 
+@on_gpus(2)
 @pytest.mark.parametrize(
     ("setup", "variant"),
     [
         ("loop", "fsdp noisy"),
         ("lightning", "fsdp noisy"),
+        ("transformers", "fsdp"),
         pytest.param("loop", "tp", marks=slow),
         pytest.param("lightning", "zero", marks=slow),
-        pytest.param("transformers", "fsdp", marks=slow),
     ],
 )
-def test_no_question_puts_the_ranks_out_of_step(train, tmp_path, dir, script, setup, variant):
+def test_no_grant_or_question_puts_the_ranks_out_of_step(
+    train, launcher, tmp_path, dir, setup, variant
+):
+    plugins = {"backup": {"use": "backup", "every_steps": 2}}
+    bare = train(tmp_path / "bare", setup, variant, plugins, epochs=2)
+    job = {"setup": "with_every_ability", "variant": f"{setup} {variant}", "epochs": 2}
+    assert launcher.ranks(dir, plugins, ranks=2, die_at_tick=7, **job)[1]["exit"] == -signal.SIGKILL
+    resumed = train(dir, plugins=plugins, **job)
+    assert (resumed["result"], resumed["ticks"]) == (bare["result"], 2)
+
+    # A plugin that has been disabled stopped counting before the end.
+    states = callbox.read(dir).state()
+    refused = {name for name in abilities.plugins() if states.get(name, {}).get("last") != "end"}
+    assert refused == abilities.REFUSED - ({"models-in-events"} if setup == "loop" else set())
+    unanswered = ["gradient_norms", "predict", "validation", "weight_values"]
+    assert states["all"]["unanswered"] == unanswered and states["all"]["collected"]
+
+
+def test_freezing_a_sharded_model_is_an_error_and_no_hang(launcher, dir, script):
     source = """
-    from callbox_plugin import AnswerError
+        class Freezes(Plugin):
+            def on_epoch_end(self, epoch, logs):
+                self.model.freeze()
+        """
+    job = {"setup": "loop", "variant": "fsdp", "ranks": 2, "epochs": 2}
+    outcomes = launcher.ranks(dir, {"mine": script(source, ["weights"])}, **job)
+    assert all("fixes which weights train" in each["error"] for each in outcomes)
 
-    EVENTS = "on_train_epoch_start on_validation_start on_validation_batch_end on_validation_end"
-    FACTS = "device parameter_names hyperparameters.param_groups trainer.callback_metrics"
 
-    class Curious(Plugin):
-        def __init__(self):
-            for name in EVENTS.split():
-                self.watch_event(f"lightning.{name}")
-            self.watch_event("transformers.on_pre_optimizer_step")
-
-        def ask(self, *_):
-            model, self.refused = self.model, 0
-            self.size = sum(each.size for each in model.weights)
-            for name in FACTS.split():
-                self.facts.get(name)
-            asks = model.gradient_norms, model.get_weights, model.validation
-            for ask in (*asks, lambda: model.predict([[0] * 10])):
-                try:
-                    ask()
-                except AnswerError:
-                    self.refused += 1
-
-        on_event = on_train_batch_end = on_epoch_end = ask
-    """
-    grants = ["data", "predict", "samples", "models", "metrics", "hyperparameters"]
-    bare = train(tmp_path / "bare", setup, variant, {"backup": BACKUP}, epochs=2)
-    assert train(dir, setup, variant, {"mine": script(source, grants)}, epochs=2) == bare
-    assert callbox.read(dir).state()["mine"] == {"refused": 4, "size": len(bare["result"])}
+@on_gpus(2)
+@pytest.mark.parametrize("setup", ["lightning", "transformers"])
+def test_no_checkpoint_falls_where_a_framework_has_not_synced(train, launcher, tmp_path, setup):
+    plugins = {"backup": {"use": "backup", "every": 1, "every_steps": 1}}
+    job = {"setup": setup, "variant": "fsdp accumulating", "ranks": 2, "epochs": 3}
+    straight = train(tmp_path / "straight", plugins=plugins, **job)
+    # Under Lightning, the first epoch has then just ended inside an optimizer step.
+    killed = launcher.ranks(tmp_path / "killed", plugins, die_at_tick=5, **job)
+    assert killed[1]["exit"] == -signal.SIGKILL
+    resumed = train(tmp_path / "killed", plugins=plugins, **job)
+    assert resumed["result"] == straight["result"] and resumed["ticks"] < straight["ticks"]
+    assert "not identical" not in launcher.said
 
 
 def test_a_checkpoint_is_a_distributed_one_in_a_format_of_its_own(train, launcher, dir):
@@ -237,6 +252,7 @@ def test_a_checkpoint_is_a_distributed_one_in_a_format_of_its_own(train, launche
     assert "__1_0.distcp does not match its checksum" in launcher.said and before.exists()
 
 
+@on_gpus(2)
 def test_each_rank_uploads_and_fetches_its_own_part(train, gcs, tmp_path):
     def attempt(machine, epochs):
         gcs.senders.clear()

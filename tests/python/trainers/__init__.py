@@ -6,6 +6,7 @@ returns its weights. `python -m trainers NAME` imports one, and forks for each a
 
 import os
 import signal
+import time
 import zlib
 from dataclasses import dataclass, field
 
@@ -40,6 +41,7 @@ class Job:
     """A file with a function for each framework, to run in place of `train`."""
     ticks: int = 0
     die_at_tick: int | None = None
+    seconds_per_tick: float = 0
     negates_validation: bool = False
     changes: dict = field(default_factory=dict)
     """For one of the `candidates`."""
@@ -51,6 +53,7 @@ class Job:
         self.ticks += 1
         if self.ticks == self.die_at_tick and self.rank == self.ranks - 1:
             os.kill(os.getpid(), self.signal)
+        time.sleep(self.seconds_per_tick)
 
     def callbacks(self, kind):
         """None for a run that shows what the script does without callbox."""
@@ -82,9 +85,10 @@ def rows(x, y):
 
 
 def flat(arrays):
+    arrays = (each.cpu() if hasattr(each, "cpu") else each for each in arrays)
     return numpy.concatenate([numpy.ravel(array) for array in arrays]).tolist()
 
 
 def digest(arrays):
-    arrays = (each.detach().float() if hasattr(each, "detach") else each for each in arrays)
+    arrays = (each.detach().float().cpu() if hasattr(each, "detach") else each for each in arrays)
     return f"{zlib.crc32(b''.join(numpy.asarray(each).tobytes() for each in arrays)):08x}"

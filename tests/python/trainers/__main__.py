@@ -10,6 +10,7 @@ import sys
 import time
 
 from . import VAL_Y, Job, candidates, native
+from .devices import take_device
 from .setups import classifiers, healing, raising, ranks
 
 replies = os.fdopen(os.dup(1), "w")
@@ -30,6 +31,7 @@ def attempt(job, results):
     if job.negates_validation:
         VAL_Y[:] = -VAL_Y
     try:
+        take_device(job)
         if job.programs:
             program = runpy.run_path(job.programs)[sys.argv[1]]
             results.send({"result": program(job.dir, job.tick), "ticks": job.ticks})

@@ -17,6 +17,11 @@ def under(*names):
     return pytest.mark.under(names)
 
 
+def on_gpus(count):
+    """For a test that `make test-gpu` also runs, if the machine has so many."""
+    return pytest.mark.on_gpus(count)
+
+
 class Launcher:
     def __init__(self, name, scratch):
         self.name = name
@@ -35,6 +40,8 @@ class Launcher:
                 "KERAS_BACKEND": backend or "tensorflow",
                 "GLOO_SOCKET_IFNAME": "lo",
                 "OMP_NUM_THREADS": "1",
+                # CUDA must not start before the fork, as it would when an import looks for a GPU.
+                "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             },
         )
 

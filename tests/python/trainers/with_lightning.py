@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 import callbox.lightning
 
 from . import BATCH, PATIENCE, VAL_X, VAL_Y, X, Y, flat, network, rows
+from .devices import DEVICE
 
 
 class Module(pl.LightningModule):
@@ -46,7 +47,7 @@ def train(job):
             "val_check_interval": 2,
         }
     trainer = pl.Trainer(
-        accelerator="cpu",
+        accelerator=DEVICE,
         devices=job.ranks,
         strategy="ddp" if job.ranks > 1 else "auto",
         callbacks=callbacks,

@@ -8,12 +8,13 @@ from torch.utils.data import DataLoader
 import callbox.torch
 
 from . import BATCH, PATIENCE, VAL_X, VAL_Y, X, Y, flat, network, rows
+from .devices import BACKEND, DEVICE, on_device
 
 
 def train(job):
-    model = module = network(job)
+    model = module = network(job).to(DEVICE)
     if job.ranks > 1:
-        torch.distributed.init_process_group("gloo")
+        torch.distributed.init_process_group(BACKEND)
         model = torch.nn.parallel.DistributedDataParallel(module)
         torch.manual_seed(job.rank)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
@@ -22,14 +23,16 @@ def train(job):
 
     def learn(batch):
         optimizer.zero_grad()
-        loss = mse_loss(model.train()(batch["x"]), batch["labels"])
+        x, y = on_device(batch["x"], batch["labels"])
+        loss = mse_loss(model.train()(x), y)
         loss.backward()
         optimizer.step()
         return loss
 
     def end_epoch():
         scheduler.step()
-        return mse_loss(module.eval()(torch.tensor(VAL_X)), torch.tensor(VAL_Y))
+        x, y = on_device(torch.tensor(VAL_X), torch.tensor(VAL_Y))
+        return mse_loss(module.eval()(x), y)
 
     if job.plugins:
         state = callbox.torch.State(

@@ -7,6 +7,7 @@ from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, Traini
 import callbox.transformers
 
 from . import BATCH, PATIENCE, VAL_X, VAL_Y, X, Y, flat, network, rows
+from .devices import BACKEND, IS_CPU
 
 
 class Model(torch.nn.Module):
@@ -34,8 +35,8 @@ def train(job):
         eval_strategy="steps" if job.variant == "steps" else "epoch",
         eval_steps=3,
         logging_steps=5,
-        use_cpu=True,
-        ddp_backend="gloo" if "RANK" in os.environ else None,
+        use_cpu=IS_CPU,
+        ddp_backend=BACKEND if "RANK" in os.environ else None,
         report_to="none",
         disable_tqdm=True,
         **({"save_strategy": "no"} if job.plugins else native),

@@ -15,6 +15,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import callbox.lightning
 
 from .. import digest
+from ..devices import DEVICE
 from .data import Augmented, Stream, net, rows, seed
 
 
@@ -52,7 +53,7 @@ def trainer_for(job, callbacks=(), package=pl, **options):
     options = {**quiet, "enable_model_summary": False, "max_epochs": 3, **options}
     # Ours comes first, which is the worst place.
     callbacks = [*job.callbacks(callbox.lightning.Callback), Tick(), *callbacks]
-    return package.Trainer(accelerator="cpu", callbacks=callbacks, **options)
+    return package.Trainer(accelerator=DEVICE, callbacks=callbacks, **options)
 
 
 def fit(job, module=None, callbacks=(), data=None, held_out=None, **options):
@@ -235,7 +236,7 @@ def gan_by_hand(job):
         def training_step(self, batch, index):
             for optimizer, sign in zip(self.optimizers(), (1, -1), strict=True):
                 with optimizer.toggle_model():
-                    fake = self.backbone(torch.randn(4, 4))
+                    fake = self.backbone(torch.randn(4, 4, device=self.device))
                     self.manual_backward(sign * (self.head(fake) - self.head(batch[0])).mean())
                     if sign == 1 or index % 2:
                         optimizer.step()

@@ -21,11 +21,13 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.functional import mse_loss
 from torch.utils.data import DataLoader
 
+import abilities
 import callbox.lightning
 import callbox.torch
 import callbox.transformers
 
 from .. import VAL_X, VAL_Y, X, Y, flat, rows
+from ..devices import BACKEND, DEVICE, IS_CPU, on_device
 
 ROWS, BATCH = 96, 24
 LOSSES = [5, 3, 4, 4.5, 4.7, 4.8]
@@ -87,17 +89,17 @@ def join(job):
 
 def loop(job):
     join(job)
-    model = layers = network(job)
+    model = layers = network(job).to(DEVICE)
     if "plain" not in job.variant:
-        distributed.init_process_group("gloo")
-        shard(job, layers, init_device_mesh("cpu", (job.ranks,)))
+        distributed.init_process_group(BACKEND)
+        shard(job, layers, init_device_mesh(DEVICE, (job.ranks,)))
     if "zero" in job.variant:
         model = nn.parallel.DistributedDataParallel(layers)
     torch.manual_seed(job.rank)
     optimizer = optimizer_for(job, model)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
     mine = slice(None) if "tp" in job.variant else slice(job.rank, None, job.ranks)
-    batches = torch.tensor(X[:ROWS]).split(BATCH), torch.tensor(Y[:ROWS]).split(BATCH)
+    batches = [each.split(BATCH) for each in on_device(*map(torch.tensor, (X[:ROWS], Y[:ROWS])))]
     state = callbox.torch.State(model, optimizer, scheduler)
     with callbox.Run(job.dir, job.plugins, state, **job.options) as run:
         for epoch in run.epochs(job.epochs):
@@ -110,9 +112,10 @@ def loop(job):
                 run.iteration_end({"loss": loss})
             scheduler.step()
             with torch.no_grad():
-                layers.eval()(torch.tensor(VAL_X))
+                layers.eval()(torch.tensor(VAL_X, device=DEVICE))
             run.epoch_end({"val_loss": LOSSES[epoch]})
-    return whole(layers)
+    # torch refuses to move a shard, or its gradient, to which anything has a weak reference.
+    return whole(layers.to(DEVICE))
 
 
 class Module(pl.LightningModule):
@@ -127,7 +130,10 @@ class Module(pl.LightningModule):
 
     def training_step(self, batch, index):
         self.job.tick()
-        return mse_loss(self.layers(batch["x"])[:, 0], batch["labels"])
+        loss = mse_loss(self.layers(batch["x"])[:, 0], batch["labels"])
+        # Whoever reads this first after an epoch reduces it over the ranks.
+        self.log("train_loss", loss, on_epoch=True, sync_dist=True)
+        return loss
 
     def validation_step(self, batch, index):
         self.layers(batch["x"])
@@ -138,6 +144,22 @@ class Module(pl.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)]
 
 
+class Accumulating(Module):
+    """It steps at every third batch, and until then has FSDP2 sync nothing, also across epochs."""
+
+    def __init__(self, job):
+        super().__init__(job)
+        self.automatic_optimization, self.batches = False, 0
+
+    def training_step(self, batch, index):
+        self.batches += 1
+        self.layers.set_requires_gradient_sync(self.batches % 3 == 0)
+        self.manual_backward(super().training_step(batch, index))
+        if self.batches % 3 == 0:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+
 def lightning(job):
     join(job)
     strategy = "ddp" if "zero" in job.variant else "auto"
@@ -145,7 +167,7 @@ def lightning(job):
         sizes = (1, job.ranks) if "tp" in job.variant else (job.ranks, 1)
         strategy = pl.strategies.ModelParallelStrategy(*sizes)
     trainer = pl.Trainer(
-        accelerator="cpu",
+        accelerator=DEVICE,
         devices=job.ranks,
         strategy=strategy,
         max_epochs=job.epochs,
@@ -155,14 +177,15 @@ def lightning(job):
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    size, module = BATCH if "tp" in job.variant else BATCH // job.ranks, Module(job)
+    size = BATCH if "tp" in job.variant else BATCH // job.ranks
+    module = (Accumulating if "accumulating" in job.variant else Module)(job)
     data = rows(X[:ROWS], Y[:ROWS])
     sampler = range(ROWS) if "tp" in job.variant else range(job.rank, ROWS, job.ranks)
     trainer._accelerator_connector.use_distributed_sampler = False
     trainer.fit(
         module, DataLoader(data, size, sampler=sampler), DataLoader(rows(VAL_X, VAL_Y), 128)
     )
-    return whole(module.layers)
+    return whole(module.layers.to(DEVICE))
 
 
 def llama():
@@ -187,18 +210,19 @@ def transformers(job):
     os.environ["RANK"] = "0"  # No other rank would write it.
     llama().save_pretrained(base := f"base-{os.getpid()}")
     join(job)
-    distributed.init_process_group("gloo")
+    distributed.init_process_group(BACKEND)
     layout = hf.distributed.DistributedConfig(fsdp_size=job.ranks)
     model = hf.LlamaForCausalLM.from_pretrained(base, distributed_config=layout)
     arguments = hf.TrainingArguments(
         f"output-{job.port}",
         num_train_epochs=job.epochs,
         per_device_train_batch_size=BATCH // job.ranks,
+        gradient_accumulation_steps=3 if "accumulating" in job.variant else 1,
         learning_rate=0.01,
         eval_strategy="epoch",
         save_strategy="no",
-        use_cpu=True,
-        ddp_backend="gloo",
+        use_cpu=IS_CPU,
+        ddp_backend=BACKEND,
         report_to="none",
         disable_tqdm=True,
     )
@@ -207,6 +231,24 @@ def transformers(job):
     callbacks = [Ticks(), *job.callbacks(callbox.transformers.Callback)]
     Scripted(model, arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks).train()
     return whole(model)
+
+
+def with_every_ability(job):
+    """The variant's first word names the set-up."""
+    setup, facts = job.variant.split()[0], "device parameter_names hyperparameters.param_groups"
+    facts = [*facts.split(), "trainer.callback_metrics", "trainer.logged_metrics", "sanity_check"]
+    lightning_facts, trainer_facts = callbox.lightning._facts, callbox.transformers._facts
+    for owner, names in {
+        "trainer": lightning_facts._TRAINER,
+        "pl_module": lightning_facts._MODULE,
+        "state": f"{trainer_facts._STATE} log_history last_log",
+        "control": trainer_facts._CONTROL,
+        "args": "device world_size train_batch_size",
+    }.items():
+        facts += [f"{owner}.{name}" for name in names.split()]
+    events = [] if setup == "loop" else getattr(callbox, setup)._relay.HOOKS
+    job.plugins |= abilities.plugins([f"{setup}.{name}" for name in events], facts)
+    return globals()[setup](job)
 
 
 def under_fsdp1(job):

@@ -15,6 +15,7 @@ from tqdm import tqdm
 import callbox.torch
 
 from .. import digest
+from ..devices import DEVICE, IS_CPU, on_device
 from .data import Augmented, Stream, net, rows, seed
 
 
@@ -40,14 +41,18 @@ def start(job, *parts, **others):
 
 def parts():
     seed()
-    model = net()
+    model = net().to(DEVICE)
     return model, Adam(model.parameters(), 0.02)
+
+
+def loss_on(model, x, y):
+    return mse_loss(model(x.to(DEVICE)), y.to(DEVICE))
 
 
 def learn(job, model, optimizer, batch):
     job.tick()
     optimizer.zero_grad()
-    loss = mse_loss(model.train()(batch[0]), batch[1])
+    loss = loss_on(model.train(), *batch)
     loss.backward()
     optimizer.step()
     return {"loss": loss}
@@ -55,7 +60,7 @@ def learn(job, model, optimizer, batch):
 
 def validate(model, loader):
     with torch.no_grad():
-        return {"val_loss": sum(mse_loss(model.eval()(x), y) for x, y in loader)}
+        return {"val_loss": sum(loss_on(model.eval(), x, y) for x, y in loader)}
 
 
 def loop(job, make_data, *, each_epoch=None, wrap=lambda data: data, held_out=None, is_part=False):
@@ -173,7 +178,7 @@ def accumulate(job, reports_each_batch):
             # The last batch of each epoch leaves its gradients to the next.
             for index, (x, y) in enumerate(run.batches(loader)):
                 job.tick()
-                loss = mse_loss(model(x), y)
+                loss = loss_on(model, x, y)
                 loss.backward()
                 if index % 2 == 1:
                     optimizer.step()
@@ -195,7 +200,7 @@ def accumulation_by_step(job):
 def accelerated(job, **loading):
     model, optimizer = parts()
     accelerator = Accelerator(
-        cpu=True,
+        cpu=IS_CPU,
         gradient_accumulation_steps=2,
         dataloader_config=DataLoaderConfiguration(**loading),
     )
@@ -208,7 +213,7 @@ def accelerated(job, **loading):
             for x, y in run.batches(loader):
                 job.tick()
                 with accelerator.accumulate(model):
-                    loss = mse_loss(model(x), y)
+                    loss = loss_on(model, x, y)
                     accelerator.backward(loss)
                     optimizer.step()
                     scheduler.step()
@@ -231,7 +236,7 @@ def accelerate_stateful(job):
 
 def scaler_and_average(job):
     model, optimizer = parts()
-    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    scaler = torch.amp.GradScaler(DEVICE, growth_interval=2)
     average = swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.9))
     warm_up, decay = lr_scheduler.LinearLR(optimizer), lr_scheduler.CosineAnnealingLR(optimizer, 20)
     scheduler = lr_scheduler.SequentialLR(optimizer, [warm_up, decay], [8])
@@ -239,8 +244,8 @@ def scaler_and_average(job):
         for _ in run.epochs(3):
             for x, y in run.batches(DataLoader(rows(), 4, shuffle=True)):
                 job.tick()
-                with torch.autocast("cpu"):
-                    loss = mse_loss(model(x), y)
+                with torch.autocast(DEVICE):
+                    loss = loss_on(model, x, y)
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
@@ -253,16 +258,16 @@ def scaler_and_average(job):
 
 def gan(job):
     seed()
-    maker, judge = net(2, 4), nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1))
+    maker, judge = on_device(net(2, 4), nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1)))
     optimizers = [Adam(maker.parameters(), 0.01), Adam(judge.parameters(), 0.04)]
-    noise = torch.Generator().manual_seed(3)
+    noise = torch.Generator(DEVICE).manual_seed(3)
     with start(job, maker, optimizers, judge=judge, noise=noise) as run:
         for _ in run.epochs(3):
             for real, _ in run.batches(DataLoader(rows(), 4, shuffle=True)):
                 job.tick()
-                fake = maker(torch.randn(4, 2, generator=noise))
+                fake = maker(torch.randn(4, 2, generator=noise, device=DEVICE))
                 judge.zero_grad()
-                (judge(fake.detach()) - judge(real)).tanh().mean().backward()
+                (judge(fake.detach()) - judge(real.to(DEVICE))).tanh().mean().backward()
                 optimizers[1].step()
                 if run.step % 2:
                     maker.zero_grad()
@@ -274,7 +279,7 @@ def gan(job):
 
 def thawing_into_a_new_group(job):
     seed()
-    model = net()
+    model = net().to(DEVICE)
     model[0].requires_grad_(False)
     optimizer = Adam(model[1:].parameters(), 0.02)
     with start(job, model, optimizer) as run:
@@ -324,7 +329,7 @@ def lbfgs_by_steps(job):
 
     def closure():
         optimizer.zero_grad()
-        loss = mse_loss(model(x), y)
+        loss = loss_on(model, x, y)
         loss.backward()
         return loss
 
@@ -347,7 +352,7 @@ def steps_over_a_stateful_loader(job):
 
 def sparse_embeddings_and_a_lazy_layer(job):
     seed()
-    model = nn.Sequential(nn.EmbeddingBag(9, 4, sparse=True), nn.LazyLinear(1))
+    model = nn.Sequential(nn.EmbeddingBag(9, 4, sparse=True), nn.LazyLinear(1)).to(DEVICE)
     words, (_, y) = torch.randint(9, (24, 3)), rows().tensors
     optimizer = SGD(model.parameters(), 0.1)
     loader = DataLoader(list(zip(words, y, strict=True)), 4, shuffle=True)
@@ -369,7 +374,7 @@ class WideMomentum(torch.optim.Optimizer):
     def step(self):
         self.steps += 1
         for weight in self.param_groups[0]["params"]:
-            speed = self.state[weight].setdefault("speed", torch.zeros(weight.shape))
+            speed = self.state[weight].setdefault("speed", torch.zeros_like(weight).float())
             weight.sub_(speed.mul_(0.9).add_(weight.grad) * 0.02 / self.steps**0.5)
 
 
@@ -384,13 +389,15 @@ def state_outside_the_state_dicts(job):
             return mse_loss(output, target - self.mean)
 
     seed()
-    model, centred, data = net().bfloat16(), Centred(), DataLoader(rows(), 4, shuffle=True)
+    model, centred = net().to(DEVICE, torch.bfloat16), Centred()
+    data = DataLoader(rows(), 4, shuffle=True)
     masters = [each.detach().float().requires_grad_() for each in model[-1].parameters()]
     optimizers = [WideMomentum(model[:-1].parameters()), Adam(masters, 0.02)]
     with start(job, model, optimizers, loss=centred) as run:
         for _ in run.epochs(3):
             model[3].p *= 1.5
-            for x, y in run.batches(data):
+            for batch in run.batches(data):
+                x, y = on_device(*batch)
                 job.tick()
                 model.zero_grad()
                 (loss := centred(model(x.bfloat16()).float(), y)).backward()

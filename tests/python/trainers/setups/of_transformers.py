@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import callbox.transformers
 
 from .. import digest
+from ..devices import DEVICE, IS_CPU
 
 hf.logging.disable_progress_bar()
 SMALL = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -115,7 +116,7 @@ def trainer_for(job, make=llama, rows=None, callbacks=(), parts=None, kind=hf.Tr
     }
     seq2seq = kind is hf.Seq2SeqTrainer
     arguments = (hf.Seq2SeqTrainingArguments if seq2seq else hf.TrainingArguments)(
-        f"{job.dir or os.getpid()}-output", use_cpu=True, disable_tqdm=True, **settings
+        f"{job.dir or os.getpid()}-output", use_cpu=IS_CPU, disable_tqdm=True, **settings
     )
     hf.set_seed(0)
     parts = {"train_dataset": texts() if rows is None else rows, **(parts or {})}
@@ -342,7 +343,7 @@ def state_outside_the_state_dicts(job):
                 self.begun.append(int(state.epoch))
 
     trainer = trainer_for(job, callbacks=[epochs := Epochs()], kind=Anchored)
-    trainer.slow = llama().eval()
+    trainer.slow = llama().to(DEVICE).eval()
     trainer.train()
     models = trainer.model, trainer.slow
     return [digest(each.parameters()) for each in models], trainer.tokens, epochs.begun

@@ -1,5 +1,6 @@
 """Jobs whose ranks are not all alike, or whose models are wrapped. Each returns its own weights."""
 
+import io
 import os
 import time
 from datetime import timedelta
@@ -7,14 +8,16 @@ from datetime import timedelta
 import callbox
 
 from .. import BATCH, X, Y, digest, flat, rows
+from ..devices import BACKEND, DEVICE, IS_CPU
 
 
-def layers(seed=0, width=8):
+def layers(seed=0, width=8, device=DEVICE):
     import torch
     from torch import nn
 
     torch.manual_seed(seed)
-    return nn.Sequential(nn.Linear(10, width), nn.BatchNorm1d(width), nn.Linear(width, 10))
+    parts = nn.Linear(10, width), nn.BatchNorm1d(width), nn.Linear(width, 10)
+    return nn.Sequential(*parts).to(device)
 
 
 def loop(job, model, learn, epochs=2, **parts):
@@ -23,7 +26,7 @@ def loop(job, model, learn, epochs=2, **parts):
 
     optimizer = torch.optim.AdamW(model.parameters(), 0.05, foreach=False)
     state = callbox.torch.State(model, optimizer, **parts)
-    data = torch.tensor(X)[job.rank :: job.ranks].chunk(4)
+    data = torch.tensor(X, device=DEVICE)[job.rank :: job.ranks].chunk(4)
     with callbox.Run(job.dir, job.plugins, state, sync_every=1, **job.options) as run:
         for epoch in run.epochs(epochs):
             for batch in run.batches(data):
@@ -40,34 +43,89 @@ def loop(job, model, learn, epochs=2, **parts):
     return digest(each.full_tensor() if hasattr(each, "placements") else each for each in weights)
 
 
-def pipeline(job):
+def stage_of(job):
     """With "alike", the stages have the same shapes and even start from the same weights."""
+    stage = layers(0, 8 if job.variant == "alike" else 8 + job.rank)
+    return stage.append(layers(1)) if job.rank and job.variant != "alike" else stage
+
+
+def pass_through_stages(job, stage, batch):
+    """Leaves the gradients of a pipeline of two stages."""
     import torch
     from torch import distributed
 
+    passed = torch.empty_like(batch)
+    if job.rank == 0:
+        hidden = stage(batch)
+        distributed.send(hidden.detach(), 1)
+        distributed.recv(passed, 1)
+        hidden.backward(passed)
+    else:
+        distributed.recv(passed, 0)
+        (stage(passed.requires_grad_()) - batch).square().mean().backward()
+        distributed.send(passed.grad, 0)
+
+
+def pipeline(job):
+    from torch import distributed
+
     if job.ranks > 1:
-        distributed.init_process_group("gloo")
-    stage = layers(0, 8 if job.variant == "alike" else 8 + job.rank)
+        distributed.init_process_group(BACKEND)
+    stage = stage_of(job)
+    return loop(job, stage, lambda batch, step: pass_through_stages(job, stage, batch))
 
-    def learn(batch, step):
-        passed = torch.empty_like(batch)
-        if job.rank == 0:
-            hidden = stage(batch)
-            distributed.send(hidden.detach(), 1)
-            distributed.recv(passed, 1)
-            hidden.backward(passed)
-        else:
-            distributed.recv(passed, 0)
-            (stage(passed.requires_grad_()) - batch).square().mean().backward()
-            distributed.send(passed.grad, 0)
 
-    return loop(job, stage, learn)
+def pipeline_under_lightning(job):
+    import lightning.pytorch as pl
+    import torch
+
+    class Stages(pl.strategies.DDPStrategy):
+        def configure_ddp(self):
+            """The ranks have no weight in common."""
+
+    class Module(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.stage, self.automatic_optimization = stage_of(job), False
+
+        def training_step(self, batch):
+            job.tick()
+            pass_through_stages(job, self.stage, batch["x"])
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+            self.lr_schedulers().step()
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.AdamW(self.parameters(), 0.05 / (1 + job.rank))
+            return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
+
+    module = train_with_lightning(job, Module(), Stages() if job.ranks > 1 else "auto")
+    return digest(module.state_dict().values())
+
+
+def pipeline_under_transformers(job):
+    import torch
+    import transformers as hf
+
+    class Stages(hf.Trainer):
+        def create_accelerator_and_postprocess(self):
+            super().create_accelerator_and_postprocess()
+            # The ranks have no weight in common, so there is nothing for DDP to do.
+            self.accelerator.prepare_model = lambda model, **_: model
+
+        def training_step(self, model, inputs, *_):
+            pass_through_stages(job, model.train(), inputs["x"])
+            return torch.zeros((), device=self.args.device)
+
+    stage = stage_of(job)
+    train_with_transformers(job, stage, rows(X, Y), Stages, remove_unused_columns=False)
+    return digest(stage.state_dict().values())
 
 
 def own_buffers(job):
     import torch
 
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group(BACKEND)
     model = torch.nn.parallel.DistributedDataParallel(layers(), broadcast_buffers=False)
     return loop(job, model, lambda batch, step: model(batch).square().mean().backward())
 
@@ -78,8 +136,8 @@ def fsdp(job):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import init_device_mesh
 
-    distributed.init_process_group("gloo")
-    model, mesh = layers(), init_device_mesh("cpu", (job.ranks,))
+    distributed.init_process_group(BACKEND)
+    model, mesh = layers(), init_device_mesh(DEVICE, (job.ranks,))
     fully_shard(model[0], mesh=mesh)
     fully_shard(model, mesh=mesh)
 
@@ -96,8 +154,8 @@ def sharded_stages(job):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import init_device_mesh
 
-    torch.distributed.init_process_group("gloo")
-    mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("stages", "data"))
+    torch.distributed.init_process_group(BACKEND)
+    mesh = init_device_mesh(DEVICE, (2, 1), mesh_dim_names=("stages", "data"))
     model = fully_shard(layers(seed=job.rank), mesh=mesh["data"])
     return loop(job, model, lambda batch, step: model(batch).square().mean().backward())
 
@@ -106,21 +164,79 @@ def wrapped_parts(job):
     """Returns its outputs on the training rows."""
     import torch
 
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group(BACKEND)
     model = layers()
     model[0] = torch.compile(torch.nn.parallel.DistributedDataParallel(model[0]))
+    model[1] = torch.nn.parallel.DistributedDataParallel(model[1])
     model[2] = torch.nn.parallel.DistributedDataParallel(torch.compile(model[2]))
-    model[1].requires_grad_(False)
     with torch.compiler.set_stance("force_eager"):
         loop(job, model, lambda batch, step: model(batch).square().mean().backward())
-        return flat([model.eval()(torch.tensor(X)).detach()])
+        return flat([model.eval()(torch.tensor(X, device=DEVICE)).detach()])
+
+
+def compiled_shards(job):
+    """Returns its outputs on the training rows."""
+    import torch
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import init_device_mesh
+
+    torch.distributed.init_process_group(BACKEND)
+    model, mesh = layers(), init_device_mesh(DEVICE, (job.ranks,))
+    model[0] = fully_shard(torch.compile(model[0]), mesh=mesh)
+    model = torch.compile(fully_shard(model, mesh=mesh))
+    with torch.compiler.set_stance("force_eager"):
+        loop(job, model, lambda batch, step: model(batch).square().mean().backward())
+        return flat([model.eval()(torch.tensor(X, device=DEVICE)).detach()])
+
+
+def compiled_under_lightning(job):
+    """Returns its outputs, and those of the best and the last exported model as they load."""
+    import lightning.pytorch as pl
+    import peft
+    import torch
+
+    def adapted():
+        return peft.get_peft_model(layers(device="cpu"), peft.LoraConfig(target_modules=["0"]))
+
+    class Module(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = torch.compile(adapted())
+
+        def training_step(self, batch):
+            job.tick()
+            return self.net(batch["x"]).square().mean()
+
+        def on_train_epoch_end(self):
+            self.log("val_loss", 1 / (1 + self.current_epoch))
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), 0.05)
+
+    with torch.compiler.set_stance("force_eager"):
+        train_with_lightning(job, torch.compile(module := Module()))
+        folder, plain = callbox.read(job.dir), torch.nn.ModuleDict({"net": adapted()})
+        best = Module.load_from_checkpoint(folder.best_model / "model.ckpt", "cpu")
+        plain.load_state_dict(torch.load(folder.exports[-1] / "model.pt", "cpu"))
+        return [flat([m.net.eval()(torch.tensor(X)).detach()]) for m in (module, best, plain)]
+
+
+def collective_in_forward(job):
+    """As a contrastive loss or a layer of experts has."""
+    import torch
+
+    torch.distributed.init_process_group(BACKEND)
+    inner = layers()
+    inner.register_forward_pre_hook(lambda _, inputs: torch.distributed.all_reduce(inputs[0] + 0))
+    model = torch.nn.parallel.DistributedDataParallel(inner)
+    return loop(job, model, lambda batch, step: model(batch).square().mean().backward())
 
 
 def slow_leader(job):
     """Here 1 s stands for gloo's default of 30 minutes."""
     from torch import distributed
 
-    distributed.init_process_group("gloo", timeout=timedelta(seconds=100))
+    distributed.init_process_group(BACKEND, timeout=timedelta(seconds=100))
     distributed.distributed_c10d.default_pg_timeout = timedelta(seconds=1)
     if job.variant == "unreachable":
         os.environ["GLOO_SOCKET_IFNAME"] = "no-such-interface"
@@ -162,39 +278,48 @@ def experts_under_lightning(job):
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters(), 0.05)
 
+    return digest(train_with_lightning(job, Module()).parameters())
+
+
+def train_with_lightning(job, module, strategy="ddp"):
+    import lightning.pytorch as pl
+    import torch
+
     os.environ["TORCHELASTIC_RUN_ID"] = "test"
-    job.options["sync_every"] = 1
+    job.options.setdefault("sync_every", 1)
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-    callbacks, module = job.callbacks(callbox.lightning.Callback), Module()
-    trainer = pl.Trainer(
-        accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, callbacks=callbacks, **quiet
-    )
+    where = {"accelerator": DEVICE, "devices": job.ranks, "strategy": strategy}
+    callbacks = job.callbacks(callbox.lightning.Callback)
+    trainer = pl.Trainer(max_epochs=2, callbacks=callbacks, **where, **quiet)
     trainer.fit(module, torch.utils.data.DataLoader(rows(X, Y), BATCH // 2))
-    return digest(module.parameters())
+    return module
 
 
-def train_with_transformers(job, model, data, **arguments):
+def train_with_transformers(job, model, data, kind=None, **arguments):
     import transformers as hf
 
     class Ticks(hf.TrainerCallback):
         def on_step_begin(self, *_, **__):
             job.tick()
 
-    job.options["sync_every"] = 1
+    job.options.setdefault("sync_every", 1)
     arguments = hf.TrainingArguments(
         f"output-{job.port}",
         num_train_epochs=2,
         per_device_train_batch_size=BATCH // job.ranks,
         learning_rate=0.01,
         save_strategy="no",
-        use_cpu=True,
-        ddp_backend="gloo" if job.ranks > 1 else None,
+        use_cpu=IS_CPU,
+        ddp_backend=BACKEND if job.ranks > 1 else None,
         report_to="none",
         disable_tqdm=True,
         **arguments,
     )
     callbacks = [Ticks(), *job.callbacks(callbox.transformers.Callback)]
-    hf.Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks).train()
+    kind = kind or hf.Trainer
+    trainer = kind(model, arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks)
+    trainer.train()
+    return trainer
 
 
 def experts_under_transformers(job):
@@ -219,9 +344,9 @@ def allow_fsdp_on_the_cpu(ranks):
     from torch.distributed import fsdp
     from torch.distributed.tensor import init_device_mesh
 
-    distributed.init_process_group("gloo")
+    distributed.init_process_group(BACKEND)
     state, plugins = accelerate.state.AcceleratorState, []
-    make, shard, mesh = state.__init__, fsdp.fully_shard, init_device_mesh("cpu", (ranks,))
+    make, shard, mesh = state.__init__, fsdp.fully_shard, init_device_mesh(DEVICE, (ranks,))
 
     def make_with_fsdp(self, *arguments, **keywords):
         make(self, *arguments, **keywords)
@@ -240,7 +365,7 @@ def compiled_llama(job):
     import transformers as hf
 
     def logits(model):
-        return flat([model.eval()(texts[:2]).logits.detach()])
+        return flat([model.cpu().eval()(texts[:2]).logits.detach()])
 
     def load(folder):
         if "lora" in job.variant:
@@ -252,7 +377,8 @@ def compiled_llama(job):
     if "lora" in job.variant:
         model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj", "up_proj"]))
     if "fsdp" in job.variant:
-        allow_fsdp_on_the_cpu(job.ranks)
+        if IS_CPU:
+            allow_fsdp_on_the_cpu(job.ranks)
         arguments = {"fsdp": True, "torch_compile": True, "torch_compile_backend": "eager"}
     else:
         blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
@@ -273,7 +399,7 @@ def compiled_llama(job):
     return [logits(plain), *loaded]
 
 
-def mixed_precision(job):
+def mixed_precision_under_lightning(job):
     """Returns what the model gives in validation, where Lightning has autocast on."""
     import lightning.pytorch as pl
     import torch
@@ -298,9 +424,46 @@ def mixed_precision(job):
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
     callbacks, module = job.callbacks(callbox.lightning.Callback), Module()
     loader = torch.utils.data.DataLoader(rows(X[:4], Y[:4]), 4)
-    trainer = pl.Trainer(precision="bf16-mixed", max_epochs=1, callbacks=callbacks, **quiet)
+    options = {"accelerator": DEVICE, "precision": "bf16-mixed", **quiet}
+    trainer = pl.Trainer(max_epochs=1, callbacks=callbacks, **options)
     trainer.fit(module, loader, loader)
     return module.seen
+
+
+def mixed_precision(job):
+    """Returns what the model gives under the loop's autocast."""
+    import torch
+
+    model, x = layers(), torch.tensor(X[:4], device=DEVICE)
+    job.options["validation_data"] = X[:4], Y[:4]
+
+    def learn(batch, step):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = model(batch).square().mean()
+        loss.backward()
+
+    loop(job, model, learn)
+    torch.save(model, io.BytesIO())  # No hook is left on it.
+    with torch.autocast(DEVICE, torch.bfloat16):
+        return model.eval()(x).float().tolist()
+
+
+def mixed_precision_under_transformers(job):
+    """Returns what the Trainer itself predicts."""
+    import torch
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = layers()
+
+        def forward(self, x, labels):
+            logits = self.layers(x)
+            return {"loss": (logits[:, 0] - labels).square().mean(), "logits": logits}
+
+    data = rows(X[:4], Y[:4])
+    predictions = train_with_transformers(job, Model(), data, bf16=True).predict(data).predictions
+    return predictions.tolist()
 
 
 def slow_steps(job):
@@ -309,7 +472,7 @@ def slow_steps(job):
 
     import callbox.torch
 
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group(BACKEND)
     state = callbox.torch.State(torch.nn.Linear(2, 2))
     with callbox.Run(job.dir, job.plugins, state, **job.options) as run:
         for _ in run.steps(30):
