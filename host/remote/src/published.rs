@@ -152,7 +152,7 @@ impl PublishedOutputs {
             }
         }
         let objects = &self.record.objects;
-        let gone: Vec<_> =
+        let mut gone: Vec<_> =
             objects.keys().filter(|name| !wanted.contains_key(name.as_str())).cloned().collect();
         wanted.retain(|name, (file, digest)| {
             objects.get(*name).is_none_or(|sent| sent.as_ref() != Some(digest))
@@ -162,7 +162,10 @@ impl PublishedOutputs {
             return Ok(());
         }
 
-        wanted.keys().try_for_each(|name| self.keep_foreign(name, reporter))?;
+        for name in wanted.keys() {
+            let moved = self.keep_foreign(name, reporter)?;
+            gone.extend(moved.into_iter().filter(|name| !wanted.contains_key(name.as_str())));
+        }
         let changing = wanted.keys().map(|name| (*name).to_owned()).chain(gone.clone());
         self.record.objects.extend(changing.map(|name| (name, None)));
         self.save_record()?;
@@ -232,11 +235,12 @@ impl PublishedOutputs {
     }
 
     /// Before this run first writes `name`, moves aside what is in its way: an object of that name,
-    /// together with the rest of its folder, which would otherwise mix with the new model.
-    fn keep_foreign(&mut self, name: &str, reporter: &Reporter) -> Result {
+    /// together with the rest of its folder, which would otherwise mix with the new model. Returns
+    /// their names, under which the caller is to replace or delete them.
+    fn keep_foreign(&mut self, name: &str, reporter: &Reporter) -> Result<Vec<String>> {
         let foreign = &self.record.foreign;
         if !foreign.contains(name) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let folder = Path::new(name).parent().filter(|folder| *folder != Path::new(""));
         let is_in_the_way =
@@ -247,16 +251,16 @@ impl PublishedOutputs {
         };
         let number = (1..).find(is_free).unwrap_or_default();
         self.copy_aside(&moved, number)?;
-        // They are the run's now, so the next update deletes those that it does not replace.
-        for name in moved {
-            self.record.foreign.remove(&name);
-            self.record.objects.insert(name, None);
+        // They are the run's now, so a later update deletes them if this one is cut short.
+        for name in &moved {
+            self.record.foreign.remove(name);
+            self.record.objects.insert(name.clone(), None);
         }
         let (url, kept) = (self.store.url(), in_store::kept(number, name));
         reporter.warn(&printable(&format!(
             "{url}/{name} is in the way, and was not written by this run; it is kept as {url}/{kept}"
         )));
-        Ok(())
+        Ok(moved)
     }
 
     /// Each store has its own limit on the size of a copy, and a large one may outlast a request. So
