@@ -162,7 +162,9 @@ def plugins(events=(), facts=()):
     in_events = [each for each in uses if each not in ("use_models", "use_data")]
     return {
         "all": entry([*uses, "questions"], [*in_events, "questions"]),
-        "every-rank": entry(["questions"], ["questions"], ["data", "calls"], every_rank=True),
+        # If it asked for facts, rank 1 would join a collective that one of those began on rank 0.
+        "every-rank": entry(["questions"], [], ["data", "calls"], every_rank=True)
+        | {"names_of_facts": []},
         "weights": entry(["use_weights"], []),
         "save-as": entry(["save_as"], []),
         "models-in-events": entry([], ["use_models"]),

@@ -64,6 +64,9 @@ def pytest_ignore_collect(collection_path, config):
     is_quick = config.option.needs == "nothing"
     if is_quick and collection_path.suffix == ".py" and _imported_by(collection_path):
         return True
+    is_test_file = collection_path.match("test_*.py")
+    if config.option.device and is_test_file and "on_gpus" not in collection_path.read_text():
+        return True
     return None
 
 

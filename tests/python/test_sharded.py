@@ -186,7 +186,7 @@ def test_what_rank_zero_cannot_do_alone_is_an_error_and_no_hang(launcher, dir, s
     [
         ("loop", "fsdp noisy"),
         ("lightning", "fsdp noisy"),
-        ("transformers", "fsdp"),
+        pytest.param("transformers", "fsdp", marks=slow),
         pytest.param("loop", "tp", marks=slow),
         pytest.param("lightning", "zero", marks=slow),
     ],
