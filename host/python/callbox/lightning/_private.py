@@ -22,12 +22,13 @@ CHOOSE_CHECKPOINT = "_parse_ckpt_path"
 
 _FIT_LOOP = """_combined_loader _combined_loader_states_to_load _data_fetcher _data_source
 _last_train_dl_reload_epoch _restarting _resuming_from_checkpoint"""
+_METRICS = "_callback_metrics _logged_metrics _progress_bar_metrics"
 
 
 def check(trainer: Any) -> None:
     require, loop = LIGHTNING.require, trainer.fit_loop
     require(trainer, "_checkpoint_connector", "_logger_connector", "_signal_connector")
-    require(trainer._logger_connector, "_first_loop_iter", "_callback_metrics", "_logged_metrics")
+    require(trainer._logger_connector, "_first_loop_iter", *_METRICS.split())
     require(loop, LOADERS_MADE, *_FIT_LOOP.split())
     require(type(loop), "_can_stop_early", "_should_reload_train_dl")
     require(loop.epoch_loop, "_batches_that_stepped", "_num_ready_batches_reached", "_results")
@@ -129,9 +130,9 @@ def shown_metrics(trainer: Any) -> Any:
 
 
 def metrics_without_reducing(trainer: Any, name: str) -> Any:
-    """The Trainer's `callback_metrics` or `logged_metrics`, for one rank to read alone.
+    """One of the Trainer's dicts of metrics, such as `callback_metrics`, for one rank alone.
 
-    Outside a batch, reading either property reduces the epoch's values over the ranks.
+    Outside a batch, reading the property reduces the epoch's values over the ranks.
     """
     connector = trainer._logger_connector
     may_reduce = trainer.world_size > 1 and connector._first_loop_iter is None

@@ -47,7 +47,7 @@ class Relay:
         run, event = self._run, f"lightning.{hook}"
         if hook.endswith("epoch_end") and trainer.world_size > 1:
             # The first read reduces them over the ranks, so rank 0 must not be alone in it.
-            _ = trainer.callback_metrics, trainer.logged_metrics
+            _ = trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics
         # After a resume inside an epoch, Lightning begins that epoch again.
         if not run.wants_event(event) or (hook == "on_train_epoch_start" and run.batch):
             return

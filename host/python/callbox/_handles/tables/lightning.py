@@ -81,12 +81,18 @@ def _log_dict(session: Session, module: Any, dictionary: Any, *flags: Any, **opt
         _log(session, module, name, value, *flags, **options)
 
 
+def _metrics(session: Session, trainer: Any, name: str) -> Any:
+    from ...lightning._private import metrics_without_reducing
+
+    return metrics_without_reducing(trainer, name)
+
+
 def _show_metrics(session: Session, trainer: Any, metrics: Any) -> None:
     """Takes the place of a write to `callback_metrics`, with the same rule as `log`."""
     logged.check_numbers(session, metrics)
     for name, value in metrics.items():
         if _claim(session, trainer, name):
-            trainer.callback_metrics[name] = value
+            _metrics(session, trainer, "callback_metrics")[name] = value
 
 
 def _log_metrics(session: Session, logger: Any, metrics: Any, step: int | None = None) -> None:
@@ -183,7 +189,7 @@ TABLE = Table(
             [
                 read("", ANY, run=_read_added),
                 read("", f"{_NUMBERS} {_SETTINGS} {_OBJECTS}"),
-                read("", "callback_metrics logged_metrics progress_bar_metrics"),
+                read("", "callback_metrics logged_metrics progress_bar_metrics", run=_metrics),
                 call("", "show_metrics", "metrics", run=_show_metrics, is_output=True),
                 read("", "optimizers", "hyperparameters"),
                 read("", _LOADERS, run=_loaders),
