@@ -4,7 +4,10 @@ Each grant has a method `use_<grant>`, and each topic a method `ask_<topic>`: te
 checks that. They leave training as it was, and test_sharded.py runs them on two sharded ranks.
 """
 
+import contextlib
+
 from callbox_plugin import AnswerError, Plugin, Tensor
+from callbox_plugin._handles import Refusal
 
 REFUSED = {"weights", "save-as", "models-in-events"}
 """The plugins that a sharded model must disable, since the other ranks could not join in."""
@@ -71,6 +74,21 @@ class Abilities(Plugin):
     def use_calls(self):
         self.try_to_ask("call")
 
+    def use_compute(self):
+        import torch
+
+        assert torch.ones(3).sum().item() == 3
+        with contextlib.suppress(Refusal):
+            self.objects.model.state_dict()
+        with contextlib.suppress(Refusal):
+            next(iter(self.objects.model.parameters())).norm().item()
+        with contextlib.suppress(Refusal):
+            self.objects.model(torch.ones(2, 10))
+
+    def use_attributes(self):
+        with contextlib.suppress(Refusal):
+            self.objects.model.phase = 1
+
     def save_as(self):
         self.models.save_as("model")
 
@@ -95,6 +113,12 @@ class Abilities(Plugin):
     def ask_fact(self):
         for name in self.names_of_facts:
             self.facts.get(name)
+
+    def ask_handles(self):
+        assert self.objects.model.training in (True, False)
+        if self.framework == "lightning" and self.names_of_facts:
+            trainer = self.objects.trainer
+            self.shown = [*trainer.callback_metrics, *trainer.progress_bar_metrics]
 
     def questions(self):
         for topic in named("ask_"):

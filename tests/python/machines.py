@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stores import wait_for
+from toy import wait_for
 
 INTERFACE = "link0"
 SERVE_BUCKET = """

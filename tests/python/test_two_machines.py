@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from machines import INTERFACE, bucket_among, two_machines
-from stores import wait_for
+from toy import wait_for
 
 pytestmark = pytest.mark.needs("server")
 JOB = Path(__file__).with_name("two_machines_job.py")

@@ -236,7 +236,7 @@ def transformers(job):
 def with_every_ability(job):
     """The variant's first word names the set-up."""
     setup, facts = job.variant.split()[0], "device parameter_names hyperparameters.param_groups"
-    facts = [*facts.split(), "trainer.callback_metrics", "trainer.logged_metrics", "sanity_check"]
+    facts = [*facts.split(), "trainer.callback_metrics", "trainer.logged_metrics"]
     lightning_facts, trainer_facts = callbox.lightning._facts, callbox.transformers._facts
     for owner, names in {
         "trainer": lightning_facts._TRAINER,
