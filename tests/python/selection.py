@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 FRAMEWORKS = {
     *("accelerate", "datasets", "flax", "jax", "keras", "lightgbm", "lightning", "mlflow"),
     *("optax", "optuna", "peft", "pytorch_lightning", "ray", "tensorboard", "tensorflow"),
-    *("torch", "torchdata", "transformers", "wandb", "xgboost"),
+    *("torch", "torchdata", "transformers", "wandb", "xgboost", "matplotlib"),
 }
 """The packages that take too long to import for the quick set."""
 

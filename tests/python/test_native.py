@@ -136,7 +136,7 @@ def test_what_only_shows_at_run_time_is_refused_there_and_cannot_be_hidden(dir, 
                 except Exception:
                     pass
     """
-    with pytest.raises(callbox.PluginError, match=r"train.py, line 7: `model.layers` is not offer"):
+    with pytest.raises(callbox.PluginError, match=r"line 7: .*`model.layers` is not offered"):
         train(dir, use(source))
 
 

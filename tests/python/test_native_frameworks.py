@@ -6,6 +6,7 @@ import signal
 import zipfile
 from pathlib import Path
 
+import h5py
 import pytest
 
 import callbox
@@ -218,3 +219,26 @@ def test_lightgbm(train, tmp_path):
     outside, killed = compare(train, tmp_path, callbacks, [3, 6], epochs=60)
     assert 0 < outside.result["best"][0] < 57 and len(outside.prints) == 1
     assert killed.attempt().result == outside.result
+
+
+@under("keras")
+def test_keras_base_classes_and_libraries(train, tmp_path):
+    callbacks = {name: {} for name in ("Halving", "Table", "Keeper", "Patient", "Chart", "Swap")}
+    file = FILES / "real_keras.py"
+    outside, killed = compare(train, tmp_path, callbacks, [4], file, epochs=6)
+    assert {"curve.png", "table.csv", "kept/1.weights.h5"} <= outside.files().keys()
+    assert "Epoch 5: early stopping" in outside.prints
+    swapped = "Swap/models/zero.weights.h5"
+    with h5py.File(killed.dir / swapped) as saved:
+        assert not saved["layers/dense/vars/0"][()].any()
+
+
+@under("keras", "lightning", "transformers")
+def test_hooks_outside_training(train, tmp_path):
+    name, file = f"For{train.name.title()}", FILES / f"real_after_{train.name}.py"
+    job = {"variant": "tests", "epochs": 1}
+    outside = Outcome(train, tmp_path / "outside", file, {name: {}}, None, **job).attempt()
+    inside = Outcome(train, tmp_path / "inside", file, {name: {}}, BACKUP, **job).attempt()
+    lines = outside.files()["hooks.txt"]
+    assert inside.files()["hooks.txt"] == lines and b"predict" in b" ".join(lines[-2:])
+    assert callbox.read(inside.dir).condition == "finished"

@@ -135,12 +135,8 @@ def test_the_grants_that_the_source_shows(framework, body, grants):
 @pytest.mark.parametrize(
     ("framework", "body", "what", "instead"),
     [
-        ("keras", "keras.ops.mean(1)", "`keras.ops.mean`", "NumPy"),
-        ("keras", "self.model(1)", "calling `model`", "self.model.predict"),
-        ("keras", "self.model.layers[0].trainable = 0", "`model.layers`", "get_weights"),
-        ("keras", "self.model.optimizer.beta_1 = 0", "setting `model.optimizer.beta_1`", "rate"),
-        ("keras", "self.model.predict(1, steps=2)", "`predict` with `steps`", "leave"),
-        ("keras", "import seaborn", "`seaborn`", "self.media.image"),
+        ("keras", "keras.ops.fft(1)", "`keras.ops.fft`", "NumPy"),
+        ("keras", "import seaborn", "`seaborn`", "matplotlib.pyplot"),
         ("keras", "from my_project import score", "`my_project`", "sandbox.packages"),
         ("keras", "import os; os.environ.get('RATE')", "`os.environ.get`", "argument"),
         ("lightning", "torch.save(1, 'a')", "`torch.save`", "trainer.save_checkpoint"),
@@ -203,11 +199,9 @@ def test_a_value_that_only_the_script_has_is_never_guessed(rest, problem):
 @pytest.mark.parametrize(
     ("framework", "hook", "instead"),
     [
-        ("keras", "on_predict_end", "callbox runs only in `fit`"),
         ("keras", "on_epoch_ends", "Keras has `on_epoch_end`"),
         ("lightning", "on_save_checkpoint", "keep the state in attributes"),
-        ("lightning", "on_epoch_end", "Lightning has `on_train_epoch_end`"),
-        ("transformers", "on_predict", "callbox runs only in `train`"),
+        ("lightning", "on_epoch_end", "Lightning has `on_test_epoch_end` or `on_train_epoch_end`"),
     ],
 )
 def test_a_hook_that_never_comes_is_refused_unless_it_is_empty(framework, hook, instead):
@@ -216,9 +210,9 @@ def test_a_hook_that_never_comes_is_refused_unless_it_is_empty(framework, hook, 
     assert load(source + "pass")
 
 
-def test_a_framework_callback_as_the_base_class_is_refused():
-    message = refusal("from keras.callbacks import EarlyStopping\nclass Mine(EarlyStopping): pass")
-    assert "line 2: `keras.callbacks.EarlyStopping` is not offered" in message
+def test_a_base_class_that_cannot_run_in_the_sandbox_is_refused():
+    message = refusal("from keras.callbacks import TensorBoard\nclass Mine(TensorBoard): pass")
+    assert "line 2: `keras.callbacks.TensorBoard` is not offered" in message
     assert "callbox plugins" in message
 
 

@@ -31,6 +31,9 @@ pub struct Description {
     pub reference: Option<String>,
     /// The hooks that it subscribes to, each with its interval.
     pub hooks: IndexMap<&'static str, u64>,
+    /// The named events that it watches.
+    #[serde(skip)]
+    pub events: Vec<String>,
     /// The grants that it needs. From [`check`], those that it would have.
     pub grants: Vec<String>,
     /// Its settings.
@@ -164,6 +167,7 @@ fn describe(name: &str, profile: &Profile, grants: Grants) -> Description {
         sha256: profile.digest.clone(),
         reference: profile.pulled.as_ref().map(|pulled| pulled.reference.to_string()),
         hooks: hooks.filter(|(_, every)| *every > 0).collect(),
+        events: profile.declared.events.iter().cloned().collect(),
         grants: grant_names(grants),
         settings: profile.declared.settings.clone(),
     }

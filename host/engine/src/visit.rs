@@ -35,13 +35,8 @@ pub fn restore(plugins: &mut Plugins, states: &Map) -> Result {
     })
 }
 
-/// Refuses what would need the run's records of models, checkpoints or trackers.
-pub fn check(request: &Request) -> Result {
+/// Whether a request would need the run's records of models, checkpoints or trackers.
+pub fn needs_training(request: &Request) -> bool {
     use Request::{Checkpoint, Hold, Model, Restore, Track};
-    match request {
-        Checkpoint | Hold | Restore | Model(..) | Track(..) => {
-            Err(Error::Usage("that is possible only during training".into()))
-        }
-        _ => Ok(()),
-    }
+    matches!(request, Checkpoint | Hold | Restore | Model(..) | Track(..))
 }

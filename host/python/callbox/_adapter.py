@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import functools
+import os
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from . import _native
+from ._answers import Answers
 from ._attempt import Attempt
-from ._errors import UsageError
+from ._errors import InUseError, UsageError
 from ._framework import Framework
+from ._log import warn
+from ._run import config
+from ._visit import Visit
 
 if TYPE_CHECKING:
     from ._protocols import Trainer
@@ -29,6 +36,9 @@ class Adapter:
         super().__init__()
         self._dir, self._plugins, self._options = dir, plugins, options
         self._attempt: Attempt | None = None
+        self._visit: Visit | None = None
+        """The open run of a test or a prediction, if one is going on."""
+        self._watched: set[str] | None = None
         self._had_finished = False
         """Whether an attempt before the current one trained its run to the end."""
 
@@ -42,6 +52,8 @@ class Adapter:
     def open_attempt(self, trainer: Trainer) -> Attempt:
         """Opens the run, which loads the trainer if there is a checkpoint."""
         self.close_attempt()
+        if isinstance(self._attempt, Visit) and _has_state(self._attempt):
+            warn("training starts the plugins anew, without what they noted in the hooks before it")
         self._had_finished = self._has_finished()
         self._attempt = Attempt(
             self.framework,
@@ -56,17 +68,62 @@ class Adapter:
     def close_attempt(self, error: BaseException | None = None) -> None:
         """Abandons the attempt, if one is still open, and tells its plugins of any `error` that
         has ended training. Its run can be resumed."""
+        self.close_visit(error)
         if self._attempt is not None and error is not None:
             self._attempt.fail(error)
         elif self._attempt is not None:
             self._attempt.abandon()
 
+    def open_visit(self, events: Iterable[str], answerer: object) -> Attempt | None:
+        """Opens the run for events outside training, if any plugin watches one of them.
+
+        `answerer` has the methods that answer plugins, such as `fact` and `real_objects`.
+        """
+        self.close_visit()
+        if self.watched().isdisjoint(events):
+            return None
+        given = self._dir, self._plugins, answerer, self._attempt, self._options
+        try:
+            self._visit = Visit(self.framework, *given)
+        except (UsageError, InUseError) as error:
+            warn(f"the plugins get no hooks here: {error}")
+        return self._visit
+
+    def close_visit(self, error: BaseException | None = None) -> None:
+        """Afterwards `run.state()` has what the plugins have noted in the visit."""
+        visit, self._visit = self._visit, None
+        if visit is None or visit.closed:
+            return
+        if error is not None:
+            visit.fail(error)
+            return
+        visit.train_end()
+        self._attempt = self._attempt or visit
+        self._attempt._later_states = {**self._attempt._later_states, **_native.Run.state(visit)}
+
+    def watched(self) -> set[str]:
+        """The hooks and the events that the plugins want, also before any run is open."""
+        if self._watched is None:
+            answers, plugins = Answers(None, None), self._plugins
+            if not isinstance(plugins, str | os.PathLike):
+                plugins = answers.hand_over(plugins)
+            keys = config(self._dir, plugins, work_dir=self._options.get("work_dir"))
+            # A metric may yet say which way it improves, and there is no model to ask.
+            offer = weakref.ref(answers.offer)
+            self._watched = set(_native.hooks(*keys, offer, declares_directions=True))
+        return self._watched
+
     def __getstate__(self) -> dict[str, Any]:
         # Estimators are cloned and pickled along with their callbacks.
-        return {**vars(self), "_attempt": None, "_had_finished": self._has_finished()}
+        closed = dict.fromkeys(["_attempt", "_visit"])
+        return {**vars(self), **closed, "_had_finished": self._has_finished()}
 
     def _has_finished(self) -> bool:
         return self._had_finished or bool(self._attempt and self._attempt.has_finished)
+
+
+def _has_state(visit: Visit) -> bool:
+    return any(not name.startswith("__") for each in visit.state().values() for name in each)
 
 
 def relayed(hooks: Iterable[str]) -> Callable[[Kind], Kind]:
@@ -75,9 +132,10 @@ def relayed(hooks: Iterable[str]) -> Callable[[Kind], Kind]:
     def with_relay(name: str, own: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(own)
         def hook(self: Any, *arguments: object, **keywords: object) -> None:
-            if self._attempt is not None and self._attempt.is_in_plugin:
+            run = self._visit or self._attempt
+            if run is not None and run.is_in_plugin:
                 return
-            if self._relay and self.run.wants_events:
+            if self._relay and run.wants_events:
                 self._relay.announce(name, *arguments, **keywords)
             own(self, *arguments, **keywords)
 

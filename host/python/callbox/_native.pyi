@@ -5,7 +5,10 @@ from typing import Any
 
 def main(arguments: list[str]) -> int: ...
 def hooks(
-    file: str | PathLike[str] | None, keys: dict[str, object], declares_directions: bool = False
+    file: str | PathLike[str] | None,
+    keys: dict[str, object],
+    offer: object = None,
+    declares_directions: bool = False,
 ) -> list[str]: ...
 def is_whole(dir: Path, path: Path) -> bool: ...
 def read(

@@ -64,6 +64,8 @@ class Run(_native.Run):
 
     _ends_only_whole_epochs = False
     """Whether the loop never calls `epoch_end` for an epoch that it has cut short."""
+    _later_states: Mapping[str, dict[str, Any]] = {}
+    """The states of the plugins that have had a framework's hooks since the run closed."""
 
     def __init__(
         self,
@@ -124,6 +126,9 @@ class Run(_native.Run):
             group = _torch_group(dir or plugins)
         if launch.is_named:
             facts["fit"] = _rank_zeros(str(facts["fit"]), group)
+
+        self._fit_name = facts.get("fit")
+        """What `{fit}` stands for in its folders."""
 
         file, keys = config(dir, plugins, resume=resume, key=key, **keys)
         extra_state, carrier = _find_extra_state(bound, launch.exclude, fit, group)
@@ -217,7 +222,7 @@ class Run(_native.Run):
 
     def state(self, *, arrays: bool = False) -> dict[str, dict[str, Any]]:
         """Each plugin's state, by its name. With `arrays`, stored arrays come as NumPy's."""
-        states = super().state()
+        states = {**super().state(), **self._later_states}
         return with_arrays(states) if arrays else states
 
     def epochs(self, count: int) -> Iterator[int]:

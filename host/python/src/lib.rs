@@ -108,21 +108,21 @@ fn without_secrets(name: &str, text: String) -> Option<String> {
     Some(callbox::without_secrets(name, text.into())?.as_str()?.into())
 }
 
-/// Checks a config, and returns the hooks that its plugins subscribe to.
+/// Checks a config, and returns the hooks and the events that its plugins subscribe to. `offer` is a
+/// weak reference to the objects among their settings.
 #[pyfunction]
-#[pyo3(signature = (file, keys, declares_directions = false))]
+#[pyo3(signature = (file, keys, offer = None, declares_directions = false))]
 fn hooks(
     py: Python<'_>,
     file: Option<PathBuf>,
     keys: &Bound<'_, PyDict>,
+    offer: Option<Py<PyAny>>,
     declares_directions: bool,
-) -> PyResult<Vec<&'static str>> {
+) -> PyResult<Vec<String>> {
     let (keys, mut options) = (values::to_map(keys, "")?, options::options(py)?);
     options.declares_directions = declares_directions;
+    options.objects = Some(std::sync::Arc::new(objects::PyObjects(offer)));
     let plugins = py.detach(|| callbox::check(&options::config(file, keys)?, &options));
-    Ok(plugins
-        .map_err(errors::raise)?
-        .into_iter()
-        .flat_map(|each| each.hooks.into_keys())
-        .collect())
+    let wanted = |it: callbox::Description| it.hooks.into_keys().map(String::from).chain(it.events);
+    Ok(plugins.map_err(errors::raise)?.into_iter().flat_map(wanted).collect())
 }

@@ -11,7 +11,7 @@ import time
 
 from . import VAL_Y, Job, candidates, native
 from .devices import take_device
-from .setups import classifiers, healing, raising, ranks
+from .setups import classifiers, healing, lent_keras, raising, ranks
 
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
@@ -41,6 +41,8 @@ def attempt(job, results):
             results.send({"result": candidates.run(sys.argv[1], job), "ticks": job.ticks})
         elif job.setup == "healing":
             results.send({"weights": getattr(healing, sys.argv[1])(job)})
+        elif job.setup == "lend_keras":
+            results.send({"result": lent_keras.lend_keras(job)})
         elif job.setup == "raising":
             raising.train(sys.argv[1], module, job)
         elif job.setup.startswith("ranks."):

@@ -50,6 +50,9 @@ def under_keras(job):
     ticker = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: job.tick())
     every = [ticker, *callbacks(job, callbox.keras.Callback)]
     history = model.fit(X, Y, BATCH, job.epochs, 0, every, validation_data=(VAL_X, VAL_Y)).history
+    if job.variant == "tests":
+        model.evaluate(VAL_X, VAL_Y, 64, 0, callbacks=every)
+        model.predict(VAL_X, 64, 0, callbacks=every)
     return {"weights": digest(model.get_weights()), "metrics": sorted(history)}
 
 
@@ -85,6 +88,11 @@ def under_lightning(job):
             self.log("val_loss", loss, sync_dist=True)
             return {"loss": loss, "inputs": batch[0]}
 
+        test_step = validation_step
+
+        def predict_step(self, batch):
+            return self(batch[0])
+
         def on_validation_epoch_end(self):
             self.all_gather(torch.ones(3))
 
@@ -111,6 +119,9 @@ def under_lightning(job):
     os.environ["TORCHELASTIC_RUN_ID"] = "test"
     module = Module()
     trainer.fit(module, loader(X, Y, BATCH), loader(VAL_X, VAL_Y, 64))
+    if job.variant == "tests":
+        trainer.test(module, loader(VAL_X, VAL_Y, 64), verbose=False)
+        trainer.predict(module, loader(VAL_X, VAL_Y, 64))
     return {"weights": digest(module.parameters())}
 
 
@@ -157,6 +168,9 @@ def under_transformers(job):
     trainer = transformers.Trainer(Model(), arguments, **data, callbacks=every)
     trainer.remove_callback(transformers.PrinterCallback)
     trainer.train()
+    if job.variant == "tests":
+        trainer.evaluate()
+        trainer.predict(data["eval_dataset"])
     return {"weights": digest(trainer.model.parameters())}
 
 

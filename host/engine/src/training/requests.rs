@@ -53,8 +53,10 @@ fn route(
 ) -> Result<(), Halt> {
     let Training { setup, plugins, outputs, model, ranks, checkpointer, folder, .. } = training;
     let (name, position) = (plugin.name(), schedule.position());
-    if setup.is_visit() {
-        visit::check(request)?;
+    if setup.is_visit() && visit::needs_training(request) {
+        let warning = format!("[{name}] it asked to {request}, which is done only during training");
+        setup.reporter.warn(&warning);
+        return Ok(());
     }
     if model.must_share_weights_after(request) {
         ranks.request_new_weights(hook)?;

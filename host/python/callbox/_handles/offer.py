@@ -26,6 +26,8 @@ class Offer:
         self._exposed: dict[tuple[str, int, str], Callable[..., object]] = {}
         self._attributes: dict[tuple[str, str], object] = {}
         """The owner of each attribute that has been set, by the owner's place and its name."""
+        self._variables: dict[str, Any] = {}
+        """The variables among the settings that have been assigned, by their places."""
 
     def hand(self, plugin: str, place: str, thing: object) -> None:
         """Lends one plugin an object that is among its settings."""
@@ -60,11 +62,14 @@ class Offer:
     def note_attribute(self, place: str, owner: object, name: str) -> None:
         self._attributes[place, name] = owner
 
+    def note_variable(self, place: str, variable: object) -> None:
+        self._variables[place] = variable
+
     def has_set(self, owner: object, name: str) -> bool:
         return any(each is owner and key[1] == name for key, each in self._attributes.items())
 
     def has_state(self) -> bool:
-        return bool(self._attributes)
+        return bool(self._attributes or self._variables)
 
     def save(self, path: Path) -> None:
         from .._stored import write_pickle
@@ -72,7 +77,8 @@ class Offer:
         # Training may have changed one since, so this takes the values of the moment.
         owners = self._attributes.items()
         values = {key: getattr(owner, key[1]) for key, owner in owners if hasattr(owner, key[1])}
-        write_pickle(path, {"values": values})
+        variables = {place: each.numpy() for place, each in self._variables.items()}
+        write_pickle(path, {"values": values, "variables": variables})
 
     def load(self, path: Path) -> None:
         from .._stored import read_pickle
@@ -80,7 +86,12 @@ class Offer:
         places: dict[str, object] = {}
         for plugin in ["", *self._handed]:
             places |= self.places(plugin)
-        for (place, name), value in read_pickle(path)["values"].items():
+        saved = read_pickle(path)
+        for place, value in saved["variables"].items():
+            if place in places:
+                self.note_variable(place, places[place])
+                self._variables[place].assign(value)
+        for (place, name), value in saved["values"].items():
             if place in places:
                 setattr(places[place], name, value)
                 self.note_attribute(place, places[place], name)

@@ -11,7 +11,8 @@ import keras
 
 from .. import _random
 from .._errors import UsageError
-from .._facts import attribute_fact, plain_entries
+from .._facts import plain_entries
+from .._handles.rules import Computed, Guarded
 from .._validation import NO_DATA, as_inputs, batches_of, gather
 from . import _optimizers, _private
 from ._gradients import GradientNorms
@@ -29,6 +30,8 @@ class ModelAnswers:
         self._validation = fit.get("val_x"), fit.get("val_y"), fit.get("validation_steps")
         self._batch_size = fit.get("validation_batch_size") or fit.get("batch_size")
         self._gradients: GradientNorms | None = None
+        self.arguments: dict[str, Any] = {}
+        """Those of the hook that is being announced."""
         self.ending: tuple[int, dict[str, Any]] | None = None
         """The epoch that is ending, if one is, and its logs."""
 
@@ -44,14 +47,13 @@ class ModelAnswers:
         self._validation = None, None, None
 
     def fact(self, name: str) -> object:
-        model, (owner, _, attribute) = self._trainer.model, name.partition(".")
-        if name == "params":
-            return plain_entries(self._params)
-        if name == "model.optimizer.iterations":
-            return int(keras.ops.convert_to_numpy(model.optimizer.iterations))
-        if owner == "model":
-            return attribute_fact(model, attribute, "name input_shape output_shape stop_training")
-        return None
+        return plain_entries(self._params) if name == "params" else None
+
+    def real_objects(self) -> dict[str, object]:
+        return real_objects(self._trainer.model, self.arguments)
+
+    def note_write(self, weight: object) -> None:
+        self._trainer.validated = None
 
     def save_as(self, path: str, weights_only: bool) -> None:
         model = self._trainer.model
@@ -141,6 +143,29 @@ class ModelAnswers:
                 seed.assign(value)
             for part, mode in modes:
                 vars(part)["training"] = mode
+
+
+class VisitAnswers:
+    """For the hooks of an `evaluate` or a `predict` outside `fit`."""
+
+    def __init__(self, callback: Any) -> None:
+        self._callback = callback
+        self.arguments: dict[str, Any] = {}
+
+    def fact(self, name: str) -> object:
+        return plain_entries(self._callback.params) if name == "params" else None
+
+    def real_objects(self) -> dict[str, object]:
+        return real_objects(self._callback.model, self.arguments)
+
+
+def real_objects(model: Any, arguments: Mapping[str, Any]) -> dict[str, object]:
+    logs = {name: Guarded(each, "predict") for name, each in (arguments.get("logs") or {}).items()}
+    return {
+        "model": model,
+        "optimizers": _optimizers.find(model),
+        "arguments": Computed(lambda _: {**arguments, "logs": logs}),
+    }
 
 
 def dropout_seeds(model: Any) -> list[Any]:

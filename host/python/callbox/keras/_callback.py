@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import os
+import functools
 from typing import TYPE_CHECKING, Any
 
 import keras
 
-from .. import _native
 from .._adapter import Adapter
-from .._answers import Answers
-from .._run import config
 from . import _private
+from ._answers import VisitAnswers
 from ._model import ModelTrainer
 
 if TYPE_CHECKING:
     from .._run import Plugins, StrPath
 
 Logs = dict[str, Any] | None
+_BATCH_HOOKS = [
+    f"on_{stage}_batch_{edge}" for stage in ("test", "predict") for edge in ("begin", "end")
+]
 
 
 class Callback(Adapter, keras.callbacks.Callback):
@@ -45,10 +46,14 @@ class Callback(Adapter, keras.callbacks.Callback):
         super().__init__(dir, plugins, **options)
         self._signatures, self._save_options = signatures, save_options
         self._may_swap = False
-        self._reports_steps = _wants_steps(dir, plugins, options.get("work_dir"))
+        self._answers: Any = None
+        watched = self.watched()
+        self._reports_steps = any(hook.startswith("iteration") for hook in watched)
+        # Merely having a hook for a batch's end turns off Keras's asynchronous dispatch.
         if self._reports_steps:
-            # Merely having this hook turns off Keras's asynchronous dispatch.
             self.on_train_batch_end = self._end_batch
+        for hook in (each for each in _BATCH_HOOKS if f"keras.{each}" in watched):
+            setattr(self, hook, functools.partial(self._announce_batch, hook))
 
     def on_train_begin(self, logs: Logs = None) -> None:
         listed = _private.calling_list()
@@ -70,10 +75,20 @@ class Callback(Adapter, keras.callbacks.Callback):
     def on_test_begin(self, logs: Logs = None) -> None:
         if self._may_swap and self._is_fitting():
             self._trainer.validated = self._trainer.weights()
+        self._visit_unless_fitting("test")
         self._announce("on_test_begin", logs)
 
     def on_test_end(self, logs: Logs = None) -> None:
         self._announce("on_test_end", logs)
+        self.close_visit()
+
+    def on_predict_begin(self, logs: Logs = None) -> None:
+        self._visit_unless_fitting("predict")
+        self._announce("on_predict_begin", logs)
+
+    def on_predict_end(self, logs: Logs = None) -> None:
+        self._announce("on_predict_end", logs)
+        self.close_visit()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         _private.start_from_epoch(self.model, None)
@@ -113,7 +128,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         self.run.train_end()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_trainer": None}
+        return {**super().__getstate__(), "_trainer": None, "_answers": None}
 
     def _start(self, others: list[Any]) -> None:
         _private.check(self.model)
@@ -121,6 +136,7 @@ class Callback(Adapter, keras.callbacks.Callback):
         fit = _private.fit_variables()
         _private.refuse_bad_validation_data(fit)
         self._trainer = self._make_trainer(fit, others)
+        self._answers = self._trainer.answerer()
         run = self.open_attempt(self._trainer)
         with run.guarded():
             self._begin(fit)
@@ -156,11 +172,25 @@ class Callback(Adapter, keras.callbacks.Callback):
         if self.run.should_stop:
             self.model.stop_training = True
 
+    def _visit_unless_fitting(self, stage: str) -> None:
+        if not self._is_fitting():
+            self._answers = VisitAnswers(self)
+            parts = "begin", "batch_begin", "batch_end", "end"
+            self.open_visit([f"keras.on_{stage}_{part}" for part in parts], self._answers)
+
+    def _announce_batch(self, hook: str, batch: int, logs: Logs = None) -> None:
+        self._answers.arguments = {"batch": batch, "logs": logs}
+        try:
+            self._announce(hook, logs)
+        finally:
+            self._answers.arguments = {}
+
     def _announce(self, hook: str, logs: Logs) -> None:
-        """Tells plugins of a hook of `fit` that has no counterpart in callbox."""
-        if self._is_fitting() and self.run.wants_events:
+        """Tells plugins of a hook that has no counterpart in callbox."""
+        run = self._attempt if self._is_fitting() else self._visit
+        if run and run.wants_events:
             values = {name: float(value) for name, value in _scalars(logs).items()}
-            added = self.run.announce(f"keras.{hook}", values)
+            added = run.announce(f"keras.{hook}", values)
             if logs is not None:
                 logs.update({name: added[name] for name in added if name not in logs})
 
@@ -174,14 +204,6 @@ class Callback(Adapter, keras.callbacks.Callback):
         """Stands in for the number of steps, where Keras does not know it."""
         optimizer = None if self.params.get("steps") else self.model.optimizer
         return int(keras.ops.convert_to_numpy(optimizer.iterations)) if optimizer else 0
-
-
-def _wants_steps(dir: StrPath | None, plugins: Plugins, work_dir: object) -> bool:
-    if not isinstance(plugins, str | os.PathLike):
-        plugins = Answers(None, None).hand_over(plugins)
-    # A metric may yet say which way it improves, and there is no model to ask until `fit`.
-    hooks = _native.hooks(*config(dir, plugins, work_dir=work_dir), declares_directions=True)
-    return any(hook.startswith("iteration") for hook in hooks)
 
 
 def _may_swap_weights(callback: object) -> bool:

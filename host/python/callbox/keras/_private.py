@@ -168,6 +168,17 @@ def learned_weights(owner: Any) -> list[Any]:
     return list(owner._trainable_variables)
 
 
+def unlearned_weights(layer: Any) -> list[Any]:
+    """Those that a layer updates by itself, such as moving averages."""
+    return list(layer._non_trainable_variables)
+
+
+def rate_variable(optimizer: Any) -> Any:
+    """None if the optimizer was given a schedule."""
+    rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
 def set_trainable(weight: Any, is_trainable: bool) -> None:
     weight.trainable = is_trainable
     if keras.backend.backend() == "tensorflow":

@@ -101,3 +101,14 @@ class TrainingAnswers(NetworkAnswers):
 
 def _defines(module: object, method: str) -> bool:
     return not getattr(module, method).__qualname__.startswith("LightningModule.")
+
+
+class VisitAnswers:
+    """For the hooks of a `validate`, a `test` or a `predict`."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self.objects = trainer, Objects(trainer)
+        self.fact = Facts(trainer).fact
+
+    def real_objects(self) -> dict[str, object]:
+        return {"model": self._trainer.lightning_module, **self.objects.roots()}

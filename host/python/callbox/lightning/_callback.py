@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 from .._adapter import Adapter, relayed
 from .._framework import Patch
 from . import _private
+from ._answers import VisitAnswers
 from ._best import BestModel
 from ._private import is_a
-from ._relay import HOOKS, Relay
+from ._relay import HOOKS, HOOKS_BY_STAGE, Relay
 from ._training import Training
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Callback(Adapter, _Base):
         elif self._best:
             self._best.remove()
             self._best = None
+        if stage != "fit" and trainer.is_global_zero and not _private.is_tuning(trainer):
+            self._begin_visit(trainer, stage)
         if stage != "fit" or trainer.fast_dev_run or _private.is_tuning(trainer):
             return
         _private.check(trainer)
@@ -164,6 +167,8 @@ class Callback(Adapter, _Base):
             self._best = BestModel.find(self._training, self.run.dir)
 
     def teardown(self, trainer: Any, pl_module: object, stage: str) -> None:
+        if self._visit:
+            self._visit.announce("lightning.teardown", {"stage": _word(stage)})
         self._release()
 
     def on_exception(self, trainer: Any, pl_module: object, exception: BaseException) -> None:
@@ -173,6 +178,13 @@ class Callback(Adapter, _Base):
     def __getstate__(self) -> dict[str, Any]:
         live = "_training", "_answers", "_relay", "_opener", "_best"
         return {**super().__getstate__(), **dict.fromkeys(live)}
+
+    def _begin_visit(self, trainer: Any, stage: str) -> None:
+        answers = VisitAnswers(trainer)
+        events = [f"lightning.{hook}" for hook in HOOKS_BY_STAGE[_word(stage)]]
+        if visit := self.open_visit(events, answers):
+            self._relay = Relay(visit, answers.objects)
+            visit.announce("lightning.setup", {"stage": _word(stage)})
 
     def _open_run(
         self, trainer: Any, read: Callable[..., None], path: object = None, **options: Any
@@ -250,6 +262,11 @@ class Callback(Adapter, _Base):
             self._opener.remove()
         self._training = self._relay = self._opener = None
         self.close_attempt()
+
+
+def _word(stage: Any) -> str:
+    """Lightning gives a member of an enum."""
+    return str(getattr(stage, "value", stage))
 
 
 def _epochs(trainer: Any) -> int | None:

@@ -33,6 +33,13 @@ HOOKS = {
     "on_validation_batch_start": "batch batch_idx dataloader_idx",
     "on_validation_batch_end": "outputs batch batch_idx dataloader_idx",
 }
+_OF_VALIDATION = {hook: given for hook, given in HOOKS.items() if "validation" in hook}
+HOOKS_BY_STAGE = {
+    stage: {hook.replace("validation", word): given for hook, given in _OF_VALIDATION.items()}
+    for stage, word in [("validate", "validation"), ("test", "test"), ("predict", "predict")]
+}
+"""Those of the Trainer's other methods than `fit`."""
+HOOKS |= HOOKS_BY_STAGE["test"] | HOOKS_BY_STAGE["predict"]
 
 
 class Relay:

@@ -23,12 +23,11 @@ _ADDED = "callbox"
 _GIVEN = "model processing_class optimizer lr_scheduler train_dataloader eval_dataloader"
 
 
-class TrainingAnswers(NetworkAnswers):
-    def __init__(self, live: Live, base: FrozenBase, trainer: Any) -> None:
-        super().__init__(live, base)
+class Objects:
+    """What a Trainer offers plugins, also outside training."""
+
+    def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
-        self._has_optimizers = False
-        self._unclipped: Any = None
         self.is_in_save = False
         """Whether `on_save` is being announced, the one time that plugins get the checkpoint."""
 
@@ -39,7 +38,7 @@ class TrainingAnswers(NetworkAnswers):
         trainer = self._trainer
         given = {name: getattr(trainer.callback_handler, name) for name in _GIVEN.split()}
         given.update(args=trainer.args, state=trainer.state, control=trainer.control)
-        roots = {**given, **super().real_objects(), "trainer": trainer}
+        roots = {**given, "trainer": trainer}
         roots["arguments"] = Computed(lambda _: given)
         if self.is_in_save:
             folder = Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
@@ -47,6 +46,21 @@ class TrainingAnswers(NetworkAnswers):
                 Folder(folder, trainer.model), "transformers.CheckpointFolder"
             )
         return roots
+
+
+class TrainingAnswers(NetworkAnswers):
+    def __init__(self, live: Live, base: FrozenBase, trainer: Any) -> None:
+        super().__init__(live, base)
+        self._trainer = trainer
+        self._has_optimizers = False
+        self._unclipped: Any = None
+        self.objects = Objects(trainer)
+
+    def fact(self, name: str) -> object:
+        return self.objects.fact(name)
+
+    def real_objects(self) -> dict[str, object]:
+        return {**self.objects.real_objects(), **super().real_objects()}
 
     def save_as(self, path: str, weights_only: bool) -> None:
         self._trainer.model.save_pretrained(path)

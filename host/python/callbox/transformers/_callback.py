@@ -12,9 +12,9 @@ from .._errors import UsageError
 from .._log import warn_inexact
 from ..torch._reader import Tracked
 from . import _private
-from ._answers import added_names
+from ._answers import Objects, added_names
 from ._metrics import Metrics
-from ._relay import HOOKS, Relay
+from ._relay import EVALUATION_HOOKS, HOOKS, Relay
 from ._training import Training
 
 
@@ -43,6 +43,8 @@ class Callback(Adapter, transformers.TrainerCallback):
             self._trainer = trainer
             # No hook comes before the Trainer reads a checkpoint.
             self.framework.patch_for_good(trainer, _private.TRAINING_LOOP, self._train)
+            for method in ("evaluate", "predict"):
+                self.framework.patch_for_good(trainer, method, self._evaluate)
 
     def on_init_end(self, args: object, state: object, control: object, **_: object) -> None:
         if trainer := _private.trainer_being_made():
@@ -62,7 +64,7 @@ class Callback(Adapter, transformers.TrainerCallback):
             run.declare_directions({name: bool(args.greater_is_better)})
         run.plan(state.num_train_epochs, self._is_done)
         run.begin()
-        self._relay = Relay(self._trainer, run, self._answers)
+        self._relay = Relay(self._trainer, run, self._answers.objects)
 
     def on_step_begin(self, args: object, state: object, control: object, **_: object) -> None:
         self._loss: Any = None
@@ -125,6 +127,26 @@ class Callback(Adapter, transformers.TrainerCallback):
         finally:
             trainer.args.eval_on_start, self._relay = evaluates_on_start, None
             run.abandon()
+
+    def _evaluate(self, evaluate: Callable[..., Any], *arguments: object, **keywords: Any) -> Any:
+        """No hook comes before an evaluation outside training."""
+        trainer = getattr(evaluate, "__self__", self._trainer)
+        objects = Objects(trainer)
+        is_open = self._visit or (self._attempt and not self._attempt.closed)
+        is_wanted = self in trainer.callback_handler.callbacks and trainer.is_world_process_zero()
+        events = [f"transformers.{hook}" for hook in EVALUATION_HOOKS]
+        if is_open or not is_wanted or not (visit := self.open_visit(events, objects)):
+            return evaluate(*arguments, **keywords)
+        self._relay = Relay(trainer, visit, objects)
+        try:
+            result = evaluate(*arguments, **keywords)
+        except BaseException as error:
+            self.close_visit(error)
+            raise
+        finally:
+            self._relay = None
+        self.close_visit()
+        return result
 
     def _patch(self, trainer: Any) -> None:
         """No hook comes after an epoch's evaluation, or between one step's and the next batch."""

@@ -9,19 +9,21 @@ from .._log import warn
 
 if TYPE_CHECKING:
     from .._attempt import Attempt
-    from ._answers import TrainingAnswers
+    from ._answers import Objects
 
 
 HOOKS = (
     *("on_epoch_begin", "on_epoch_end", "on_step_begin", "on_step_end", "on_substep_end"),
     *("on_pre_optimizer_step", "on_optimizer_step", "on_prediction_step"),
-    *("on_log", "on_evaluate", "on_save"),
+    *("on_log", "on_evaluate", "on_predict", "on_save"),
 )
+EVALUATION_HOOKS = "on_prediction_step", "on_log", "on_evaluate", "on_predict"
+"""Those that `evaluate` and `predict` call."""
 
 
 class Relay:
-    def __init__(self, trainer: Any, run: Attempt, answers: TrainingAnswers) -> None:
-        self._trainer, self._run, self._answers = trainer, run, answers
+    def __init__(self, trainer: Any, run: Attempt, objects: Objects) -> None:
+        self._trainer, self._run, self._objects = trainer, run, objects
         self._refused: set[str] = set()
 
     def announce(self, hook: str, *_: object, **keywords: Any) -> None:
@@ -31,11 +33,11 @@ class Relay:
         if is_spurious or not run.wants_event(event):
             return
         metrics = keywords.get("logs", keywords.get("metrics", {}))
-        self._answers.is_in_save = hook == "on_save"
+        self._objects.is_in_save = hook == "on_save"
         try:
             added = run.announce(event, plain_entries(metrics))
         finally:
-            self._answers.is_in_save = False
+            self._objects.is_in_save = False
         for name, value in added.items():
             if name not in metrics:
                 metrics[name] = value

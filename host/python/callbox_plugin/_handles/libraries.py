@@ -4,16 +4,20 @@ that run from their installed source, and a few things that must be made in the 
 import builtins
 import functools
 import importlib.machinery
+import re
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
-from . import bars, modes, sources, wire
+from . import bars, modes, pictures, sources, wire
 from .handle import ask, is_a
 from .wire import Refusal
 
 ABSENT = object()
+
+_MADE_HERE: dict[str, Any] = {**modes.NAMES, **pictures.NAMES}
+_KERAS_IN_TENSORFLOW = re.compile(r"^tensorflow(\.python|\.compat\.v[12])?\.keras\b")
 
 _described: dict[str, tuple[Any, ...]] = {}
 
@@ -60,10 +64,11 @@ class Importer:
 
     def find(self, path: str, is_for_source: bool = False) -> Any:
         """A framework's own source may also use the helpers that a plugin is not offered."""
+        path = _KERAS_IN_TENSORFLOW.sub("keras", path)
         if (found := self._stand_in_at(path)) is not ABSENT:
             return Module(path, self, is_for_source) if found is Module else found
-        if path in modes.NAMES:
-            return modes.NAMES[path]
+        if path in _MADE_HERE:
+            return _MADE_HERE[path]
         if path in bars.PATHS:
             return bars.find(path, self._sources)
         try:

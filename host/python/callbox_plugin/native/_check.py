@@ -24,7 +24,7 @@ Kinds = dict[str, Any]
 
 _KEYWORDS = object()
 """The kind of a hook's `**kwargs`."""
-_WRITERS = {"makedirs", "mkdir", "touch", "write_bytes", "write_text"}
+_WRITERS = {"makedirs", "mkdir", "savefig", "touch", "write_bytes", "write_text"}
 _LISTERS = {"glob", "iglob", "iterdir", "listdir", "rglob", "scandir", "walk"}
 _READERS = {"copy2", "copyfile", "copytree", "getsize", "make_archive", "move", "rename", "st_size"}
 _FILE_CALLS = {"open", "rmtree", "remove", "unlink", *_LISTERS}
@@ -242,6 +242,8 @@ class Flow:
         arguments = [self._kind_of(each, variables) for each in call.args]
         keywords = {each.arg or "": self._kind_of(each.value, variables) for each in call.keywords}
         owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+        if name == "setattr" and arguments and _is_a(arguments[0], Offered):
+            self._write_by_name(arguments[0], call)
         if name in _WRITERS or (name == "open" and _is_for_writing(call)):
             self._found.grants.add("files")
         if isinstance(owner, ast.Name) and variables.get(owner.id) is _KEYWORDS and call.args:
@@ -249,7 +251,7 @@ class Flow:
         if _is_a(callee, Offered):
             raise callee._refusal("__call__")
         if inspect.isfunction(callee):
-            _check_arguments(callee, call)
+            self._check_arguments(callee, call)
             return self._result(callee)
         if name in ("list", "iter", "reversed", "next") and arguments and not owner:
             return self._item(arguments[0]) if name == "next" else arguments[0]
@@ -257,6 +259,31 @@ class Flow:
             for function in (each for each in self._functions if each.name == name):
                 self._follow(function, _bind(function, arguments, keywords))
         return None
+
+    def _check_arguments(self, method: Any, call: ast.Call) -> None:
+        """An option that the stand-in lacks would otherwise fail only when the call is reached."""
+        parameters = inspect.signature(method).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return
+        # The real method may have it, unless it is one that saves.
+        is_real = "models" not in getattr(method, "grants", ())
+        for name in (each.arg for each in call.keywords if each.arg not in (None, *parameters)):
+            what = f"`{_called_name(call)}` with `{name}`"
+            with self._found.at(call):
+                raise (NotOfferedElsewhere if is_real else NotOffered)(
+                    what, "leave that argument out"
+                )
+
+    def _write_by_name(self, owner: Any, call: ast.Call) -> None:
+        """For `setattr`, whose attribute the source may not show."""
+        if isinstance(name := call.args[1], ast.Constant):
+            self._write(
+                owner, ast.copy_location(ast.Attribute(call.args[0], str(name.value)), call)
+            )
+        elif owner._is_lent or owner._root:
+            raise NotOfferedElsewhere(
+                f"`setattr` on `{owner._name}`", owner._otherwise, "attributes"
+            )
 
     def _assign(self, target: ast.AST, kind: Any, variables: Kinds) -> None:
         if isinstance(target, ast.Name):
@@ -300,15 +327,6 @@ def _bind(function: ast.FunctionDef, arguments: list[Any], keywords: Kinds) -> K
     by_name = {*names, *(each.arg for each in function.args.kwonlyargs)} & keywords.keys()
     variables = dict(zip(names, arguments, strict=False)) | {n: keywords[n] for n in by_name}
     return {name: kind for name, kind in variables.items() if kind}
-
-
-def _check_arguments(method: Any, call: ast.Call) -> None:
-    """An option that the stand-in lacks would otherwise fail only when the call is reached."""
-    parameters = inspect.signature(method).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return
-    for name in (each.arg for each in call.keywords if each.arg and each.arg not in parameters):
-        raise NotOffered(f"`{_called_name(call)}` with `{name}`", "leave that argument out")
 
 
 def _called_name(call: ast.Call) -> str:

@@ -18,8 +18,8 @@ from .._settings import Setting
 from ._check import Findings
 from ._offered import Now, host, now
 from ._refusals import Problem, explained, refusal
-from ._saved import let_it_rotate
-from ._stand_in import StandIn
+from ._saved import let_it_rotate, make_folders_on_demand
+from ._stand_in import EVENT, StandIn
 
 _KEPT = "__stand_in__"
 _CONTAINERS = (list, dict, set)
@@ -62,7 +62,8 @@ class CallbackDriver(Driver):
             _declare(setting)
         if any(each.kind == each.VAR_KEYWORD for each in self._parameters.values()):
             call("manifest.any-setting")
-        self._subscribe({kind.hooks[name].under_own_framework for name in hooks})
+        sources = {kind.hooks[name].under_own_framework for name in hooks}
+        self._subscribe({EVENT if "." in source else source for source in sources})
         for grant in self._source.found.needed_grants():
             call("manifest.need", grant)
 
@@ -73,6 +74,8 @@ class CallbackDriver(Driver):
             call("manifest.need", grant)
         if "models" in found.grants:
             let_it_rotate()
+        if "files" in found.grants:
+            make_folders_on_demand()
         with explained(self._source.file_name):
             super().configure()
         kind, callback = self._stand_in_kind, self._callback
@@ -83,7 +86,9 @@ class CallbackDriver(Driver):
         self._check_parameters()
         sources = {stand_in.source_of(name) for name in stand_in.defined} | {*stand_in.follows()}
         events = {source for source in sources if source and "." in source}
-        for event in sorted(events):
+        # Keras's adapter asks for these before it is known which framework will train.
+        own = {stand_in.event_of(name) for name in stand_in.defined} - {""}
+        for event in sorted(events | own):
             host.watch_event(event)
         hooks = {source for source in sources - events if source}
         self._subscribe({"train-begin", *hooks, *(["event"] if events else [])})

@@ -1,14 +1,16 @@
-"""Keras's `Callback`, and its `self.model`."""
+"""Keras's `Callback`, and what stands in for its `self.model` under another framework."""
 
 import copy
 import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from .._handles import Handle, invoke, root
 from .._host import call
+from . import _real_keras
 from ._offered import Fact, Logs, Offered, fact, host, needs, now, request, stop_flag
+from ._real_keras import Saving, refuse_if_weights_wait, set_weights_later
 from ._refusals import NotOffered
-from ._saved import save
 from ._scalars import Variable
 from ._stand_in import EVENT, Hook, StandIn, base_class
 
@@ -22,15 +24,15 @@ _HOOKS = {
     "on_train_batch_end": Hook("batch logs", "iteration-end", "iteration-end"),
     "on_batch_end": Hook("batch logs", "iteration-end", "iteration-end"),
     "on_test_begin": Hook("logs", EVENT, "evaluation-end"),
+    "on_test_batch_begin": Hook("batch logs", EVENT, None),
+    "on_test_batch_end": Hook("batch logs", EVENT, None),
     "on_test_end": Hook("logs", EVENT, "evaluation-end"),
     "on_epoch_end": Hook("epoch logs", "epoch-end", "epoch-end"),
     "on_train_end": Hook("logs", "train-end", "train-end"),
-}
-_NEVER = {
-    "on_test_batch_begin on_test_batch_end": "use `on_test_end`, which has the metrics",
-    "on_predict_begin on_predict_end on_predict_batch_begin on_predict_batch_end": (
-        "callbox runs only in `fit`, so keep this hook in a callback outside the sandbox"
-    ),
+    "on_predict_begin": Hook("logs", EVENT, None),
+    "on_predict_batch_begin": Hook("batch logs", EVENT, None),
+    "on_predict_batch_end": Hook("batch logs", EVENT, None),
+    "on_predict_end": Hook("logs", EVENT, None),
 }
 # Keras ends an epoch that a stop has cut short, and callbox does not.
 _CUT_EPOCH = "keras.on_epoch_end"
@@ -52,6 +54,8 @@ class Rate(Variable):
 
 class Optimizer(Offered):
     _name = "model.optimizer"
+    _is_lent = True
+    _grants: ClassVar[Mapping[str, str]] = {"": "hyperparameters"}
     _otherwise = "only its `learning_rate` and `iterations` are"
 
     @property
@@ -65,22 +69,12 @@ class Optimizer(Offered):
         _set_rate(rate)
 
     lr = learning_rate
-    iterations = Fact(lambda: Variable.whole(host.step), Variable.whole)
+    iterations = Fact(lambda: Variable.whole(host.step))
 
 
-def _shape(sides: Any) -> Any:
-    """A model with several inputs has a list of shapes, or a dict."""
-    if sides is None:
-        raise AttributeError("the model has not been built from an `Input`, so it has no shapes")
-    if isinstance(sides, dict):
-        return {name: _shape(each) for name, each in sides.items()}
-    return (
-        [_shape(each) for each in sides] if sides and isinstance(sides[0], list) else tuple(sides)
-    )
-
-
-class Model(Offered):
-    _name = "model"
+class Model(Offered, Saving):
+    _name = _root = "model"
+    _grants: ClassVar[Mapping[str, str]] = {"__call__": "predict"}
     _instead: ClassVar[Mapping[str, str]] = {
         "__call__": "use `self.model.predict(x)`, which gives NumPy arrays",
         "evaluate test_on_batch": "compute the score from `self.model.predict(x)`",
@@ -91,10 +85,7 @@ class Model(Offered):
         ),
     }
 
-    stop_training = stop_flag("stop_training", lambda: fact("model.stop_training"))
-    name = Fact()
-    input_shape = Fact(convert=_shape)
-    output_shape = Fact(convert=_shape)
+    stop_training = stop_flag("stop_training")
 
     @property
     def optimizer(self) -> Optimizer:
@@ -104,11 +95,7 @@ class Model(Offered):
     def predict(self, x: Any, batch_size: object = None, verbose: object = None) -> Any:
         if "numpy" not in sys.modules:
             raise NotOffered("`predict` without NumPy", 'add "numpy" to `sandbox.packages`')
-        if "weights" in now.known:
-            raise NotOffered(
-                "`predict` after `set_weights` in one hook",
-                "weights are set when the hook returns, so predict in a later one",
-            )
+        refuse_if_weights_wait("predict")
         return host.model.predict(x)
 
     predict_on_batch = predict
@@ -117,24 +104,9 @@ class Model(Offered):
     def get_weights(self) -> list[Any]:
         return copy.deepcopy(now.known.get("weights")) or host.model.get_weights()
 
-    @request("weights")
+    @needs("weights")
     def set_weights(self, weights: list[Any]) -> None:
-        now.known["weights"] = copy.deepcopy(list(weights))
-        host.model.set_weights(now.known["weights"])
-
-    @needs("models")
-    def save(self, filepath: str, overwrite: bool = True) -> None:
-        _save(filepath, overwrite, weights_only=False)
-
-    @needs("models")
-    def save_weights(self, filepath: str, overwrite: bool = True) -> None:
-        _save(filepath, overwrite, weights_only=True)
-
-
-def _save(path: str, overwrite: bool, *, weights_only: bool) -> None:
-    if not overwrite:
-        raise NotOffered("`overwrite=False`, which asks at the terminal,", "leave it out")
-    save(path, weights_only)
+        set_weights_later(weights)
 
 
 class _Given:
@@ -150,7 +122,7 @@ class _Given:
         pass
 
 
-class Callback(base_class("Callback", _HOOKS, _NEVER)):  # type: ignore[misc]
+class Callback(base_class("Callback", _HOOKS, {})):  # type: ignore[misc]
     model = _Given(Model)
     params = _Given(lambda: fact("params") if now.is_own_framework else host.params)
 
@@ -162,7 +134,9 @@ class Callback(base_class("Callback", _HOOKS, _NEVER)):  # type: ignore[misc]
 
 
 def get_value(variable: Any) -> Any:
-    return variable.numpy() if isinstance(variable, Variable) else variable
+    if isinstance(variable, Handle):
+        return invoke(variable, "__array__")[()] if "numpy" in sys.modules else float(variable)
+    return variable.numpy() if hasattr(variable, "numpy") else variable
 
 
 @needs("hyperparameters")
@@ -175,7 +149,6 @@ class Keras(StandIn):
     base = Callback
     hooks = _HOOKS
     epoch_start = "on_epoch_begin"
-    never = _NEVER
     kinds: ClassVar[Mapping[str, Any]] = {"self.model": Model, "model": Model, "logs": Logs}
 
     def __init__(self, callback: Any, defined: set[str], words: set[str]) -> None:
@@ -200,6 +173,8 @@ class Keras(StandIn):
     def argument(self, name: str, values: Mapping[str, Any]) -> Any:
         if name == "epoch":
             return host.epoch
+        if name == "batch" and "_train_" not in now.hook:
+            return root("arguments")["batch"]
         if name == "batch":
             return call("run.batch") - now.hook.endswith("_end")
         if name == "params":
@@ -208,12 +183,15 @@ class Keras(StandIn):
             return super().argument(name, values)
         if now.hook.endswith("_begin"):
             return self.logs({})
+        if now.hook == "on_predict_batch_end":
+            return dict(root("arguments")["logs"])
         if now.hook == "on_test_end" and not now.is_own_framework:
             return self.logs({name.removeprefix("val_"): value for name, value in values.items()})
-        return self.logs(self._last_logs or values)
+        return self.logs(self._last_logs or values if now.hook == "on_train_end" else values)
 
 
 MODULES = {
+    **_real_keras.MODULES,
     "keras.callbacks.Callback": Callback,
     "keras.callbacks.callback.Callback": Callback,
     "keras.backend.eval": get_value,

@@ -1,11 +1,13 @@
 """Lightning's `Callback`, and the `trainer` and `pl_module` that its hooks get."""
 
+import builtins
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
 from .._handles import root
 from .._host import call
+from .._plugin import FAILURE
 from . import _real_lightning
 from ._offered import Fact, Hyperparameter, Offered, either, host, needs, now, stop_flag, withheld
 from ._real_lightning import Settings as Settings
@@ -36,20 +38,21 @@ _HOOKS = {
     "on_validation_epoch_end": Hook(_BOTH, EVENT, "evaluation-end"),
     "on_validation_end": Hook(_BOTH, EVENT, "evaluation-end"),
     "on_train_epoch_end": Hook(_BOTH, EVENT, "epoch-end"),
+    "on_exception": Hook(f"{_BOTH} exception", FAILURE, FAILURE),
     "on_train_end": Hook(_BOTH, "train-end", "train-end"),
     "on_fit_end": Hook(_BOTH, "train-end", "train-end"),
     "teardown": Hook(f"{_BOTH} * stage", "train-end", "train-end"),
 }
-_OUTSIDE_FIT = " ".join(
-    f"on_{stage}_{part}{edge}"
+_HOOKS |= {
+    name.replace("validation", stage): Hook(hook.parameters, EVENT, None)
+    for name, hook in _HOOKS.items()
     for stage in ("test", "predict")
-    for part in ("", "epoch_", "batch_")
-    for edge in ("start", "end")
-)
+    if "validation" in name
+}
+_STAGE_HOOKS = {"lightning.setup": "setup", "lightning.teardown": "teardown"}
+"""Outside `fit` these come as events."""
 _NEVER = {
-    _OUTSIDE_FIT: "callbox runs only in `fit`, so keep this hook in a callback outside the sandbox",
     "on_save_checkpoint on_load_checkpoint": "keep the state in attributes, which are all saved",
-    "on_exception": AS_A_PLUGIN + "`on_terminate` for a preemption",
 }
 # Unless told otherwise, Lightning logs a value from these for the step, and others for the epoch.
 _STEP_HOOKS = ("on_train_batch", "on_before", "on_after")
@@ -174,6 +177,13 @@ def _on_rank_zero(function: Callable[..., Any], default: object = None) -> Calla
     return guarded
 
 
+def _exception(name: str) -> type[BaseException]:
+    """The built-in class of this name, or else a new one."""
+    kind = getattr(builtins, name, None)
+    is_built_in = isinstance(kind, type) and issubclass(kind, BaseException)
+    return kind if is_built_in and "Unicode" not in name else type(name, (Exception,), {})  # type: ignore[return-value]
+
+
 class Lightning(StandIn):
     title = "Lightning"
     base = base_class("Callback", _HOOKS, _NEVER)
@@ -188,12 +198,16 @@ class Lightning(StandIn):
     }
 
     def follows(self) -> list[str]:
-        if now.is_own_framework or not self.words & {"callback_metrics", "logged_metrics"}:
+        if now.is_own_framework:
+            return [event for event, hook in _STAGE_HOOKS.items() if hook in self.defined]
+        if not self.words & {"callback_metrics", "logged_metrics"}:
             return []
         return ["evaluation-end"]
 
     def observe(self, source: str, values: Mapping[str, Any]) -> None:
-        if not now.is_own_framework and self.follows():
+        if source in _STAGE_HOOKS:
+            self.call(_STAGE_HOOKS[source], values)
+        elif not now.is_own_framework and self.follows():
             now.kept.setdefault(_METRICS, {}).update(values)
 
     def call(self, hook: str, values: Mapping[str, Any]) -> None:
@@ -208,12 +222,16 @@ class Lightning(StandIn):
     def arguments(self, hook: str, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         arguments, keywords = super().arguments(hook, values)
         # Lightning passes `dataloader_idx` only if there are several loaders.
-        is_left_out = hook.startswith("on_validation_batch") and "dataloader_idx" not in values
+        is_left_out = (
+            "dataloader_idx" in self.hooks[hook].parameters and "dataloader_idx" not in values
+        )
         return arguments[:-1] if is_left_out else arguments, keywords
 
     def argument(self, name: str, values: Mapping[str, Any]) -> Any:
         if name == "stage":
-            return "fit"
+            return values.get("stage", "fit")
+        if name == "exception":
+            return _exception(values["error"])(*filter(None, [values.get("message")]))
         if now.is_own_framework and name in _FROM_THE_HOOK:
             if "arguments" not in now.known:
                 now.known["arguments"] = root("arguments")

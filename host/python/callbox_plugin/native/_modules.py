@@ -13,7 +13,6 @@ from .._handles.sources import is_installed
 from . import _keras, _lightgbm, _lightning, _torch, _transformers, _xgboost
 from ._offered import CALL_THE_SCRIPT
 from ._refusals import NotOffered, NotOfferedElsewhere
-from ._torch import AS_A_PLUGIN
 
 _OFFERED: dict[str, Any] = {
     **_keras.MODULES,
@@ -23,6 +22,7 @@ _OFFERED: dict[str, Any] = {
     **_transformers.MODULES,
     **_xgboost.MODULES,
     **{f"typing_extensions.{name}": getattr(typing, name) for name in typing.__all__},
+    "IPython.display.clear_output": lambda wait=False: None,
     "typing_extensions.override": lambda method: method,
 }
 _PACKAGES = {"tensorflow", *(path.partition(".")[0] for path in _OFFERED)}
@@ -35,7 +35,11 @@ _BASE_GRANTS = {
     "EarlyStopping": ["stop"],
     "EarlyStoppingCallback": ["stop"],
     "LearningRateMonitor": ["hyperparameters", "metrics"],
+    "CSVLogger": ["files"],
+    "LearningRateScheduler": ["hyperparameters", "metrics"],
     "ModelCheckpoint": ["models"],
+    "ReduceLROnPlateau": ["hyperparameters", "metrics"],
+    "TerminateOnNaN": ["stop"],
 }
 """The source of a framework's own callback is not read for the grants that it needs."""
 
@@ -43,7 +47,7 @@ _IN_NUMPY = "compute it with NumPy or `math`, or " + CALL_THE_SCRIPT
 _AS_A_SETTING = "take the value as an argument of `__init__`, and give it in the config"
 _INSTEAD = {
     r"(matplotlib|seaborn|pylab|plotly|PIL|cv2)": (
-        f"{AS_A_PLUGIN}`self.media.image(name, array)`, or {CALL_THE_SCRIPT}"
+        f"draw with the usual functions of `matplotlib.pyplot`, or {CALL_THE_SCRIPT}"
     ),
     r"(wandb|mlflow|tensorboardX?|neptune|comet_ml|tensorflow\.summary|.*\.tensorboard)": (
         "use callbox's own `wandb`, `mlflow` or `tensorboard` plugin, or " + CALL_THE_SCRIPT
@@ -52,10 +56,7 @@ _INSTEAD = {
     r"(.*\.callbacks?\.[A-Z]\w*|transformers\.\w+Callback)": (
         "derive from the framework's base class, or use one of `callbox plugins`"
     ),
-    r"(tensorflow|keras|jax)": (
-        "compute it with NumPy or `math`, from the metrics, `self.model.predict(x)` or "
-        "`self.model.get_weights()`, or " + CALL_THE_SCRIPT
-    ),
+    r"(tensorflow|keras|jax)": _IN_NUMPY,
     r"(pandas|polars)": "use `csv` or `json`, or " + CALL_THE_SCRIPT,
     r"(scipy|sklearn)": _IN_NUMPY,
     r"numpy": "install it for plugins with `make numpy`",

@@ -1,7 +1,10 @@
 """A callback's saves, which are the host's models and not files that it could touch."""
 
+import builtins
+import io
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +33,26 @@ def let_it_rotate() -> None:
     os.path.isdir = _also_for_models(os.path.isdir, _is_folder)
     os.remove = os.unlink = _also_for_models(os.remove, remove)
     shutil.rmtree = _also_for_models(shutil.rmtree, remove)
+
+
+def make_folders_on_demand() -> None:
+    """A folder that the script has, or that a save has made among the models, is not among the
+    plugin's files until one is written there."""
+    plain_open = io.open
+
+    def open_in_any_folder(file: Any, mode: str = "r", *others: Any, **options: Any) -> Any:
+        try:
+            return plain_open(file, mode, *others, **options)
+        except FileNotFoundError:
+            if "r" in mode or isinstance(file, int):
+                raise
+        os.makedirs(os.path.dirname(file) or ".", exist_ok=True)
+        return plain_open(file, mode, *others, **options)
+
+    # Like the built-in function, it must not become a method where a class holds it.
+    replacement = staticmethod(open_in_any_folder)
+    for names in (vars(io), vars(builtins), vars(sys.modules["plugin"])["__builtins__"]):
+        names["open"] = replacement
 
 
 def _also_for_models(for_files: Any, for_models: Callable[[Path], object]) -> Any:

@@ -104,7 +104,12 @@ class StandIn:
 
     def source_of(self, hook: str) -> str | None:
         source = self.hooks[hook].source()
-        return f"{self.title.lower()}.{hook}" if source == EVENT else source
+        return self.event_of(hook) if source == EVENT else source
+
+    def event_of(self, hook: str) -> str:
+        """The event that it comes with under its own framework, if it comes with one."""
+        is_event = self.hooks[hook].under_own_framework == EVENT
+        return f"{self.title.lower()}.{hook}" if is_event else ""
 
 
 def base_class(name: str, hooks: Mapping[str, Hook], never: Mapping[str, str]) -> Any:

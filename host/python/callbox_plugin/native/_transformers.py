@@ -30,14 +30,13 @@ _HOOKS = {
     "on_log": Hook(f"{_USUAL} logs", EVENT, "evaluation-end"),
     "on_prediction_step": Hook(_USUAL, EVENT, None),
     "on_evaluate": Hook(f"{_USUAL} metrics", EVENT, "evaluation-end"),
+    "on_predict": Hook(f"{_USUAL} metrics", EVENT, None),
     "on_save": Hook(_USUAL, EVENT, None),
     "on_epoch_end": Hook(_USUAL, EVENT, "epoch-end"),
     "on_train_end": Hook(_USUAL, "train-end", "train-end"),
 }
 _NEVER = {
-    "on_predict on_push_begin": (
-        "callbox runs only in `train`, so keep this hook in a callback outside the sandbox"
-    )
+    "on_push_begin": "keep this hook in a callback outside the sandbox",
 }
 _SAVE = "transformers.on_save"
 _STEP_OVER = "transformers.step_over"

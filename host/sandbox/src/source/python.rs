@@ -20,6 +20,17 @@ use crate::wasm::Script;
 const MAX_FILES: usize = 20_000;
 /// Native code cannot be loaded, and a package often has pure Python to use in its place.
 const COMPILED: [&str; 5] = ["pyc", "so", "pyd", "dylib", "dll"];
+const GIVE_ARRAYS: [&str; 5] = [".predict", ".get_weights(", ".numpy(", "_to_numpy(", "sklearn"];
+/// Keras's own callbacks whose source uses NumPy, as they appear in a list of base classes.
+const KERAS_BASES: [&str; 7] = [
+    "CSVLogger)",
+    "EarlyStopping)",
+    "LearningRateScheduler)",
+    "ModelCheckpoint)",
+    "Progbar",
+    "ReduceLROnPlateau)",
+    "TerminateOnNaN)",
+];
 
 pub fn is_python(path: &Path) -> bool {
     is_source(path) || path.is_dir()
@@ -97,7 +108,8 @@ fn wants_numpy(source: &[u8]) -> bool {
     let code = source.lines().map(|line| line.split('#').next().unwrap_or_default());
     code.flat_map(|line| line.split([';', ':', '\r'])).any(imports_it)
         || (!source.contains("callbox_plugin")
-            && [".predict", ".get_weights(", ".numpy("].iter().any(|call| source.contains(call)))
+            && (GIVE_ARRAYS.iter().any(|word| source.contains(word))
+                || source.contains("keras") && KERAS_BASES.iter().any(|it| source.contains(it))))
 }
 
 /// The top-level modules that `locate.py` finds, each with its file or folder.
