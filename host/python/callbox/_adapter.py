@@ -74,13 +74,17 @@ class Adapter:
         elif self._attempt is not None:
             self._attempt.abandon()
 
-    def open_visit(self, events: Iterable[str], answerer: object) -> Attempt | None:
+    def open_visit(self, events: Iterable[str], answerer: object, ranks: int = 1) -> Attempt | None:
         """Opens the run for events outside training, if any plugin watches one of them.
 
         `answerer` has the methods that answer plugins, such as `fact` and `real_objects`.
         """
         self.close_visit()
         if self.watched().isdisjoint(events):
+            return None
+        if ranks > 1:
+            # Reading a metric or running the model on one rank alone could wait for ever.
+            warn("with several ranks, the plugins get no hooks outside training")
             return None
         given = self._dir, self._plugins, answerer, self._attempt, self._options
         try:

@@ -182,7 +182,7 @@ class Callback(Adapter, _Base):
     def _begin_visit(self, trainer: Any, stage: str) -> None:
         answers = VisitAnswers(trainer)
         events = [f"lightning.{hook}" for hook in HOOKS_BY_STAGE[_word(stage)]]
-        if visit := self.open_visit(events, answers):
+        if visit := self.open_visit(events, answers, trainer.world_size):
             self._relay = Relay(visit, answers.objects)
             visit.announce("lightning.setup", {"stage": _word(stage)})
 

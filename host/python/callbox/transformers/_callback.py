@@ -135,7 +135,8 @@ class Callback(Adapter, transformers.TrainerCallback):
         is_open = self._visit or (self._attempt and not self._attempt.closed)
         is_wanted = self in trainer.callback_handler.callbacks and trainer.is_world_process_zero()
         events = [f"transformers.{hook}" for hook in EVALUATION_HOOKS]
-        if is_open or not is_wanted or not (visit := self.open_visit(events, objects)):
+        is_due = is_wanted and not is_open
+        if not (visit := is_due and self.open_visit(events, objects, trainer.args.world_size)):
             return evaluate(*arguments, **keywords)
         self._relay = Relay(trainer, visit, objects)
         try:
