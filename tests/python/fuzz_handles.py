@@ -5,6 +5,7 @@ is sent, a plugin without `weights`, `hyperparameters` and `attributes` must cha
 secret, run none of the user's methods, and get only an answer or its own end.
 """
 
+import contextlib
 import itertools
 import random
 import sys
@@ -57,7 +58,7 @@ class Attack:
             "optimizer": torch.optim.SGD(model.parameters(), 0.1),
             "loader": DataLoader(TensorDataset(batch), 2, shuffle=True),
         }
-        limits = {"compute_memory": 2**24, "memory": 2**20, "timeout": 2000, "compute_time": 2000}
+        limits = {"compute_memory": 2**24, "memory": 2**20}
         self.session = new_session(
             Offer(lambda: self.roots), "compute data predict samples", **limits
         )
@@ -73,21 +74,19 @@ class Attack:
     def run(self, count):
         """Returns how many of the operations were carried out."""
         before, done = self.state(), 0
-        try:
-            for name in self.roots:
-                self.send("root", name)
-            for _ in range(count):
-                done += self.send(*self.operation())
-        except PastLimit:
-            pass
-        self.session.end_call()
+        for name in self.roots:
+            self.send("root", name)
+        for _ in range(count):
+            done += self.send(*self.operation())
+        with contextlib.suppress(PastLimit):
+            self.session.end_call()
         assert self.state() == before
         return done
 
     def send(self, *operation):
         try:
             items = self.session.operate(*operation)
-        except Malformed:
+        except (Malformed, PastLimit):
             return False
         assert SECRET not in repr(items), operation
         self.handles += [it[1] for it in items if type(it) is tuple and it[0] == "object"]
@@ -95,23 +94,23 @@ class Attack:
 
     def operation(self):
         pick, chance = self.random.choice, self.random.random()
-        target, name = pick(self.handles), pick(NAMES)
+        target, name = pick(pick([self.handles, self.handles[1:5]])), pick(NAMES)
         if chance < 0.1:
-            return "get", target, name
+            return "get", target, pick([name, "data", "grad", "T", "first", "weight"])
         if chance < 0.14:
             return "set", target, name, self.value()
         if chance < 0.16:
             return pick([("save", target), ("load", self.value()), (name, self.value(), target)])
-        if chance < 0.55 and self.send("library", pick(FUNCTIONS)):
-            target, name = self.handles[-1], "__call__"
-        keywords = self.random.sample(KEYWORDS, pick([0, 0, 0, 1]))
-        values = [self.value() for _ in range(pick([0, 1, 1, 2, 2, 3]) + len(keywords))]
+        if chance < 0.45 and self.send("library", pick(FUNCTIONS)):
+            target, name = self.handles.pop(), "__call__"
+        keywords = self.random.sample(KEYWORDS, pick([0] * 7 + [1]))
+        values = [self.value() for _ in range(pick([0, 0, 1, 1, 1, 1, 2, 2, 3]) + len(keywords))]
         return "call", target, name, list(itertools.chain(*values)), keywords, []
 
     def value(self):
         pick, chance = self.random.choice, self.random.random()
         if chance < 0.55:
-            return [["object", pick(self.handles[:7] if chance < 0.4 else self.handles)]]
+            return [["object", pick(self.handles[1:5] if chance < 0.45 else self.handles)]]
         if chance < 0.88:
             return [pick(PLAIN)]
         if chance < 0.98:

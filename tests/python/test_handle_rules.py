@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from callbox._handles.rules import Guarded, PastLimit
 from callbox._handles.wire import Malformed
-from callbox_plugin._handles import Refusal, handle, invoke, read
+from callbox_plugin._handles import Refusal, bars, handle, invoke, read
 from fuzz_handles import attack
 from lending import GRANTS, Lending, disconnect
 
@@ -67,7 +67,7 @@ class World:
         with self.lend(grants, **options) as real:
             names = {"torch": self.torch, "real": real, "model": real.model, "np": np}
             names |= {"w": real.model.first.weight, "copy": copy, "invoke": invoke, "read": read}
-            exec(code, names)
+            exec(code, names := {**names, "handle": handle})
             return names.get("result")
 
 
@@ -147,8 +147,8 @@ def test_with_the_grant_a_write_is_made_once_and_never_on_one_rank_alone(world, 
     with pytest.raises(Refusal, match="this rank alone"):
         world.run(code, ALL, has_peers=True)
     with pytest.raises(Refusal, match="the save that this hook has asked for"):
-        world.run(f"from {handle.__name__} import restrict; restrict('SAVED'); {code}", ALL)
-    world.run(f"from {handle.__name__} import restrict; restrict('REPEAT'); {code}", ALL)
+        world.run(f"handle.restrict('SAVED'); {code}", ALL)
+    world.run(f"handle.restrict('REPEAT'); {code}", ALL)
     assert weights() == before
     world.run(code, ALL, has_peers=True, is_on_every_rank=True)
     assert weights() != before
@@ -162,13 +162,28 @@ model.norm.eval()
 result = [model(real.batch).tolist(), model(real.batch).tolist(), torch.rand(2).tolist()]
 torch.manual_seed(5)
 assert len([rows for (rows,) in real.loader]) == 3
-unfinished = torch.no_grad()
+unfinished = handle.ask("library", "torch.no_grad")[1]()
 unfinished.__enter__()
 """
     )
     assert draws[0] != draws[1]
     assert world.state() == before
     assert any("ends with the hook" in text for _, text in world.lending.notes)
+
+
+def test_only_a_generator_that_the_plugin_has_made_moves_on(world):
+    world.model.noise = world.generator
+    world.model.forward = lambda: torch.rand(1, generator=world.generator)
+    before = world.state()
+    with world.lend() as real:
+        own = world.torch.Generator().manual_seed(3)
+        first = world.torch.rand(1, generator=own).item()
+        assert real.model().item() != real.model().item()
+        with pytest.raises(Refusal):
+            real.model.noise.manual_seed(0)
+    with world.lending.hook():
+        assert world.torch.rand(1, generator=pickle.loads(pickle.dumps(own))).item() != first
+    assert world.state() == before
 
 
 def test_an_array_never_shares_a_weights_memory(world):
@@ -232,6 +247,7 @@ def test_no_grant_allows_what_is_on_no_list(world, code):
         ("real.batch[0]", "samples"),
         ("next(iter(real.loader))", "samples"),
         ("real.loader.dataset[0]", "samples"),
+        ("torch.utils.data.Subset(real.loader.dataset, [0])", "samples"),
         ("model.eval()(torch.ones(1, 4))", "predict"),
         ("real.optimizer.param_groups", "hyperparameters"),
         ("model.calls = 3", "attributes"),
@@ -332,6 +348,20 @@ def test_each_member_is_audited_once(world):
     world.run("for _ in range(3): torch.abs(w.grad).sum()")
     uses = [text for kind, text in world.lending.notes if kind == "use"]
     assert uses[-3:] == ["Parameter.grad", "torch.abs", "Tensor.sum"]
+
+
+def test_a_bar_is_drawn_under_the_plugins_name_and_counts_on_after_a_resume(world, capsys):
+    with world.lend(""):
+        bar = world.lending.library("tqdm.auto.tqdm")(total=4, desc="\x1b[2Jwork", mininterval=0)
+        bar.update(3)
+        saved = pickle.dumps(bar)
+    assert "[mine]  [2Jwork:  75%" in capsys.readouterr().err
+    del vars(bars)["tqdm"]
+    with world.lend(""):
+        bar = pickle.loads(saved)
+        bar.update()
+        bar.close()
+    assert "4/4" in capsys.readouterr().err
 
 
 def test_a_forged_handle_ends_the_plugin(world):

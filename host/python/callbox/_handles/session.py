@@ -137,11 +137,11 @@ class Session:
         """Undoes what must not outlast the plugin's call, and returns the notes that are new."""
         try:
             self._undo.close()
+            self._charge_kept_handles()
         finally:
             self.scratch.clear()
             self._restrictions.clear()
             self.budget.begin_call()
-        self._charge_kept_handles()
         notes, self._notes = self._notes, []
         return notes
 
@@ -252,7 +252,7 @@ class Session:
         return self._answer({**described, "methods": sorted(kind.methods)})
 
     def _get(self, handle: int, name: str) -> Items:
-        entry = self._entry(handle)
+        entry = self._entries.get(handle) or self._entry(handle)
         thing, row = entry.thing, entry.kind.reads.get(name)
         if row is None:
             if method := self.offer.exposed(self.name, thing, name):
@@ -287,7 +287,7 @@ class Session:
     ) -> Items:
         if released:
             self._release(released)
-        entry = self._entry(handle)
+        entry = self._entries.get(handle) or self._entry(handle)
         receiver, kind = entry.thing, entry.kind
         if type(receiver) is Function:
             return self._call_function(receiver, method, items, keywords)
@@ -301,7 +301,11 @@ class Session:
         if not known and self._admit(row, f"{kind.rules.name}.{method}", (receiver, *arguments)):
             kind.calls[method] = row
         function = None if row.run else getattr(receiver, method)
-        result = self._invoke(row, method, function, receiver, arguments, keywords)
+        # Most operations are a tensor's, which need none of the checks in `_invoke`.
+        if row.through and not (keywords or row.around or row.is_output) and row.positional is None:
+            result = row.through(self, function, receiver, arguments, {})
+        else:
+            result = self._invoke(row, method, function, receiver, arguments, keywords)
         if result is NotImplemented:
             raise NotImplementedError(method)
         if result is receiver:
@@ -335,7 +339,8 @@ class Session:
             return self._answer(self._functions[content])
         if label == "place":
             found = self.places().get(content, Missing())
-            if isinstance(found, Computed):
+            # A plain container would cross by value, past the grants of the rows that lead to it.
+            if isinstance(found, Computed) or type(found) in (dict, list, tuple):
                 raise Refused(f"`{content}` cannot be loaded")
             # A root has its guard with it, and a tensor among the parts is a weight or a buffer.
             is_part = "/" in content and catalog.rules_of(found).size
@@ -437,7 +442,7 @@ class Session:
         options = _take_keywords(row, name, arguments, keywords) if keywords else {}
         if row.positional is not None and len(arguments) > row.positional:
             raise Refused(f"`{name}` takes only {row.positional} arguments by position here")
-        if row.through and not row.around:
+        if row.through and not row.around and not row.is_output:
             return row.through(self, function, receiver, arguments, options)
         if row.is_output and self.is_repeating:
             return None

@@ -1,6 +1,5 @@
 """tqdm, from its installed source. A plugin has no terminal, so the trainer draws each line."""
 
-import functools
 import io
 from typing import Any
 
@@ -24,14 +23,22 @@ class _Nowhere(io.TextIOBase):
 
 
 def find(path: str, sources: Installed) -> Any:
-    kind = _bar_class(sources)
+    kind = globals().get("tqdm") or _define(sources)
     return (
         kind if path.endswith(".tqdm") else lambda *span, **options: kind(range(*span), **options)
     )
 
 
-@functools.cache
-def _bar_class(sources: Installed) -> Any:
+def __getattr__(name: str) -> Any:
+    """A checkpoint names the class, which a new attempt may not have needed yet."""
+    if name != "tqdm":
+        raise AttributeError(name)
+    from .libraries import Importer
+
+    return Importer().find("tqdm.tqdm")
+
+
+def _define(sources: Installed) -> Any:
     base = sources.member("tqdm.std.tqdm")
 
     class tqdm(base):  # type: ignore[misc,valid-type]

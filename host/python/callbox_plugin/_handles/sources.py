@@ -11,6 +11,7 @@ import builtins
 import functools
 import importlib
 import linecache
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -21,6 +22,21 @@ from .handle import ask
 
 _PREFIX = "installed."
 """Of the modules' names. A saved attribute names its class's module, which must be found again."""
+
+
+class _LittleNumPy(types.ModuleType):
+    """The frameworks' early stopping compares two numbers with NumPy. A plugin that does not import
+    NumPy itself runs in the interpreter that lacks it."""
+
+    greater, less, inf = operator.gt, operator.lt, float("inf")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise wire.Refusal(f'its base class uses `numpy.{name}`; add "numpy" to `sandbox.packages`')
+
+
+_LITTLE_NUMPY = _LittleNumPy("numpy")
 
 
 @functools.cache
@@ -61,7 +77,8 @@ class Installed:
         path = f"{module}.{member}" if member else module
         if type(found := self._find(path)) is not object:
             return found
-        real = importlib.import_module(module)
+        is_lacking = module == "numpy" and module not in sys.modules
+        real = _LITTLE_NUMPY if is_lacking else importlib.import_module(module)
         if member is None or hasattr(real, member):
             return getattr(real, member) if member else real
         return importlib.import_module(path)

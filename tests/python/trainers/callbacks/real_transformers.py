@@ -26,6 +26,10 @@ class Patient(EarlyStoppingCallback):
     def on_train_begin(self, args, state, control, **kwargs):
         print("waits for", self.early_stopping_patience)
 
+    def on_evaluate(self, args, state, control, metrics, **kwargs):
+        self.check_metric_value(args, state, control, metrics["eval_loss"])
+        print("has waited", self.early_stopping_patience_counter)
+
 
 class Bar(ProgressCallback):
     def on_log(self, args, state, control, logs=None, **kwargs):

@@ -22,12 +22,13 @@ TABLE = Table(
             "Dataset",
             [
                 *DATASET_ROWS,
-                read("", "column_names num_rows"),
+                read("", "column_names num_rows", is_open=True),
                 call("", "select", "samples", keywords="indices", run=_select),
                 call("", "shuffle", "samples", keywords="seed", run=_shuffle),
             ],
             is_passable=True,
             is_handed=True,
+            guard="samples",
         ),
         Kind("Column", DATASET_ROWS),
     ]

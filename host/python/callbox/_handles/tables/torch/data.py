@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy
 import torch
 from torch.utils.data import DataLoader
 
@@ -19,8 +20,9 @@ _SAMPLERS = "sampler", "batch_sampler"
 
 
 def as_dataset(rows: object) -> object:
-    """A data set may be a plain list, which must not be copied into the sandbox."""
-    return InRole(rows, "torch.Rows") if type(rows) in (list, tuple) else rows
+    """A data set may be a plain list or an array, which would cross whole and with no grant."""
+    is_plain = type(rows) in (list, tuple, dict) or isinstance(rows, torch.Tensor | numpy.ndarray)
+    return InRole(rows, "torch.Rows") if is_plain else rows
 
 
 def as_loader(batches: Any) -> object:
@@ -101,7 +103,11 @@ def _loader(_: Session, dataset: Any, batch_size: int = 1, **options: Any) -> ob
 
 
 _READ = call("", "__iter__", "samples", run=_read)
-DATASET_ROWS = [_READ, call("", "__len__"), call("", "__getitem__", "samples", run=_row)]
+DATASET_ROWS = [
+    _READ,
+    call("", "__len__", is_open=True),
+    call("", "__getitem__", "samples", run=_row),
+]
 LOADER_ROWS = [
     _READ,
     call("", "__len__"),
@@ -117,7 +123,7 @@ NAMES = [
 ]
 KINDS = [
     Kind("DataLoader", LOADER_ROWS, is_handed=True),
-    Kind("Dataset", DATASET_ROWS, is_passable=True, is_handed=True),
-    Kind("Rows", DATASET_ROWS, is_passable=True),
+    Kind("Dataset", DATASET_ROWS, is_passable=True, is_handed=True, guard="samples"),
+    Kind("Rows", DATASET_ROWS, is_passable=True, guard="samples"),
     Kind("Batches", [call("", "__next__", "samples", run=_next), call("", "__iter__")]),
 ]

@@ -7,6 +7,7 @@ says what it writes, and writing to any other storage needs the `weights` grant.
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from . import costs
 if TYPE_CHECKING:
     from ...session import Session
 
+_GENERATOR_BYTES = 8192
 _NORMS = ("batch_norm", "instance_norm")
 
 
@@ -59,6 +61,22 @@ def begin_write(session: Session, tensor: Any) -> bool:
     if is_due and (note_write := session.offer.note_write):
         note_write(tensor)
     return is_due
+
+
+def note_own_generator(session: Session, generator: Any) -> None:
+    """It goes by its address, since an operator gets a new Python object for it."""
+    own = session.memory.setdefault("generators", set())
+    own.add(generator._cdata)
+    session.charge(generator, _GENERATOR_BYTES)
+    weakref.finalize(generator, own.discard, generator._cdata)
+
+
+def _keep_generators(session: Session, values: list[Any]) -> None:
+    """A model may draw from a generator of its own, and not from the global one."""
+    for each in (value for value in values if isinstance(value, torch.Generator)):
+        is_own = each._cdata in session.memory.get("generators", ())
+        if not is_own and not session.may_change_training():
+            session.at_hook_end(each.set_state, each.get_state())
 
 
 def guarded(
@@ -138,6 +156,7 @@ class Guard(TorchDispatchMode):
             session.refuse_collective(f"`{function.name()}`")
         if operator.is_random:
             session.keep_random_state()
+            _keep_generators(session, [*args, *options.values()])
         written = operator.written(args, options)
         if not all([begin_write(session, each) for each in written]):  # noqa: C419
             return _without_writing(function, args, options, written)

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...._arrays import as_numpy
-from ...rules import ANY, Kind, Refused, call, classes, read, write
+from ...rules import ANY, InRole, Kind, Refused, call, classes, read, write
 from ...wire import Copy
-from .guard import adopt, begin_write, guarded, is_own, storage_of, tensors_in
+from .guard import adopt, begin_write, guarded, is_own, note_own_generator, storage_of, tensors_in
 
 if TYPE_CHECKING:
     from ...session import Session
@@ -133,7 +133,8 @@ def _whole(tensor: Any) -> Any:
 
 
 def _plain(_: Session, function: Any, tensor: Any, arguments: Any, options: Any) -> Any:
-    _whole(tensor)
+    if type(tensor) not in _DENSE:
+        _whole(tensor)
     return function()
 
 
@@ -192,6 +193,15 @@ def _seed(session: Session, seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def _generator(session: Session, device: Any = "cpu", state: bytes | None = None) -> InRole:
+    """A generator that the plugin has not made may be training's, so that class has no rows."""
+    generator = torch.Generator(device)
+    if state is not None:
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    note_own_generator(session, generator)
+    return InRole(generator, "torch.OwnGenerator")
+
+
 def _enter(session: Session, mode: Any) -> None:
     entered = session.scratch.setdefault("modes", [])
     if not entered:
@@ -213,8 +223,10 @@ def _leave_all(entered: list[Any]) -> None:
 
 
 def _kept_bytes(session: Session, tensor: Any) -> int:
-    is_counted = is_own(session, tensor) or _weight_behind(session, tensor)
-    return 0 if is_counted else tensor.numel() * tensor.element_size()
+    size: int = tensor.numel() * tensor.element_size()
+    # Looking for a weight walks the whole model, which a kept loss is not worth.
+    is_counted = is_own(session, tensor) or (size > 4096 and _weight_behind(session, tensor))
+    return 0 if is_counted else size
 
 
 def _weight_behind(session: Session, tensor: Any) -> str | None:
@@ -296,7 +308,7 @@ NAMES = [
     call("torch", "autocast", "compute", keywords="device_type dtype enabled"),
     call("torch.amp", "autocast", "compute", keywords="device_type dtype enabled"),
     call("torch", "manual_seed", "compute", run=_seed),
-    call("torch", "Generator", "compute", keywords="device"),
+    call("torch", "Generator", "compute", keywords="device", run=_generator),
     call("torch.linalg", "vector_norm", "compute", **_READING),
     call(
         "torch.linalg", "norm matrix_norm eigvalsh svd svdvals matrix_rank", "compute", **_GUARDED
@@ -359,13 +371,11 @@ KINDS = [
     Kind("iinfo", [read("", "bits max min")]),
     Kind("TorchVersion", [call("", "__str__ __repr__ __ge__ __gt__ __le__ __lt__ split")]),
     Kind(
-        "Generator",
+        "OwnGenerator",
         [call("", "manual_seed initial_seed")],
         is_passable=True,
         save=lambda _, it: [str(it.device), it.get_state().numpy().tobytes()],
-        load=lambda _, saved: torch.Generator(saved[0]).set_state(
-            torch.frombuffer(bytearray(saved[1]), dtype=torch.uint8)
-        ),
+        load=lambda session, saved: _generator(session, *saved),
     ),
     *(Kind(name, _MODE) for name in ("no_grad", "enable_grad", "inference_mode", "autocast")),
 ]

@@ -1,0 +1,66 @@
+"""A `Plugin` with handles, through the real sandbox."""
+
+import json
+
+import pytest
+import torch
+
+import callbox
+import callbox.torch
+
+SOURCE = """
+import torch
+from callbox_plugin import Plugin
+
+class Distance(Plugin):
+    def __init__(self, other):
+        self.other, self.total = other, torch.zeros(2)
+
+    def on_epoch_end(self, epoch, logs):
+        model = self.objects.model
+        with torch.no_grad():
+            self.total += (model.weight - self.other.weight).sum(1)
+        model.epochs_seen = getattr(model, "epochs_seen", 0) + 1
+        self.said = model.describe(epoch), self.total.tolist()
+"""
+GRANTS = ["attributes", "compute", "data"]
+
+
+class Model(torch.nn.Linear):
+    def describe(self, epoch):
+        return f"{self.epochs_seen} seen in epoch {epoch}"
+
+
+def train(tmp_path, source=SOURCE, leave_at=None, policy=None, **sandbox):
+    (tmp_path / "mine.py").write_text(source)
+    model, other = Model(3, 2), torch.nn.Linear(3, 2)
+    model.weight.data.fill_(2), other.weight.data.fill_(1)
+    sandbox = {"grant": GRANTS, "expose": [callbox.expose(model, "describe")], **sandbox}
+    mine = {"use": tmp_path / "mine.py", "other": other, "sandbox": sandbox}
+    plugins, state = {"mine": mine, "backup": {"use": "backup"}}, callbox.torch.State(model)
+    run = callbox.Run(tmp_path / "run", plugins, state, policy=policy, structure="the same")
+    for epoch in run.epochs(3):
+        if epoch == leave_at:
+            return run.abandon()
+    run.train_end()
+    return run
+
+
+@pytest.mark.parametrize("isolate", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_tensors_and_attributes_survive_a_resume(tmp_path, isolate):
+    train(tmp_path, leave_at=2, isolate=isolate)
+    run = train(tmp_path, isolate=isolate)
+    assert run.resumed_from == (2, 0)
+    assert run.state()["mine"]["said"] == {"__tuple__": ["3 seen in epoch 2", [9.0, 9.0]]}
+    audit = (run.dir / ".callbox/audit.jsonl").read_text().splitlines()
+    assert "use Tensor.__iadd__" in [json.loads(line).get("request") for line in audit]
+
+
+def test_a_limit_ends_the_plugin_and_a_policy_can_forbid_compute(tmp_path):
+    greedy = SOURCE.replace("model = self", "torch.ones(10**11); model = self")
+    with pytest.raises(callbox.PluginError) as caught:
+        train(tmp_path, greedy)
+    assert caught.value.limit == "compute_memory"
+    (tmp_path / "policy.toml").write_text('grants = ["attributes", "calls", "checkpoints", "data"]')
+    with pytest.raises(callbox.ConfigError, match="`compute` grant, which is not among"):
+        train(tmp_path, SOURCE.replace("import torch", ""), policy=tmp_path / "policy.toml")
