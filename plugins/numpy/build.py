@@ -18,7 +18,9 @@ import tomllib
 import ziglang
 from wheel.wheelfile import WheelFile
 
+import edits
 import int64
+import kernels
 
 VERSION = "2.4.6"
 SDIST_SHA256 = "f3a3570c4a2a16746ac2c31a7c7c7b0c186b95ce902e33db6f28094ed7387dda"
@@ -73,6 +75,7 @@ def main(out: Path) -> None:
         gather_headers(work)
         source = fetch_source(work)
         int64.apply(source / "numpy")
+        edits.make(kernels.EDITS, source / "numpy")
         build_runtime(work)
         files = build(source, work)
         write_wheel(files, source, out)
@@ -116,13 +119,16 @@ def fetch_source(work: Path) -> Path:
 
 
 def build_runtime(work: Path) -> None:
-    """What each module needs that componentize-py does not link in."""
+    """What each module needs that componentize-py does not link in, and our kernels."""
     builtins, ours = work / "compiler_rt.o", work / "runtime.o"
     options = "-target wasm32-wasi -fPIC -OReleaseFast -fstrip -fno-builtin -fno-compiler-rt -lc"
     source = ZIG.parent / "lib/compiler_rt.zig"
     run(ZIG, "build-obj", source, *options.split(), f"-femit-bin={builtins}")
     run(HERE / "compiler", "cc", "-c", HERE / "runtime.c", "-o", ours)
-    run(ZIG, "ar", "rcs", work / "runtime.a", builtins, ours)
+    objects = [work / f"{name}.o" for name in kernels.SOURCES]
+    for name, made in zip(kernels.SOURCES, objects, strict=True):
+        run(HERE / "compiler", "c++", "-std=c++17", "-c", HERE / name, "-o", made)
+    run(ZIG, "ar", "rcs", work / "runtime.a", builtins, ours, *objects)
 
 
 def build(source: Path, work: Path) -> dict[str, Path]:

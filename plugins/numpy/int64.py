@@ -5,19 +5,10 @@ counts would then overflow in silence. After these edits, everything that Python
 bits wide. Inside NumPy's C code an index keeps its 32 bits, and is converted on its way in and out.
 """
 
-import re
-import sys
 from pathlib import Path
-from typing import NamedTuple
 
-
-class Edit(NamedTuple):
-    file: str
-    pattern: str
-    replacement: str
-    matches: int = 1
-    """How often the pattern must match, so that another release of NumPy cannot be half edited."""
-
+import edits
+from edits import Edit
 
 ARRAYS = "_core/src/multiarray"
 UFUNCS = "_core/src/umath/ufunc_object.c"
@@ -99,11 +90,6 @@ RANDOM_INTEGERS = [
 
 def apply(package: Path) -> None:
     """Edits the folder `numpy` of an unpacked sdist."""
-    for edit in [*DEFAULT_INTEGER, *INDICES_OUT, *INDICES_IN, *RANDOM_INTEGERS]:
-        path = package / edit.file
-        text, count = re.subn(edit.pattern, edit.replacement, path.read_text("utf-8"))
-        if count != edit.matches:
-            sys.exit(f"{edit.file} has {count} matches for {edit.pattern}, not {edit.matches}")
-        path.write_text(text, "utf-8")
+    edits.make([*DEFAULT_INTEGER, *INDICES_OUT, *INDICES_IN, *RANDOM_INTEGERS], package)
     with open(package / ARRAYS / "methods.c", "a", encoding="utf-8") as methods:
         methods.write(Path(__file__).with_name("widen.c").read_text("utf-8"))

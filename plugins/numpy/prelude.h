@@ -18,3 +18,25 @@
 
 /* In widen.c. */
 struct _object *callbox_widen(struct _object *result);
+
+/* The kernels that kernels.py has NumPy call. `size` is that of an element, and steps are in bytes.
+ * One that returns 0 has left the work to NumPy. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(hidden)
+
+typedef struct {
+    char *data;
+    long row_step, column_step;
+} callbox_matrix;
+
+void callbox_exp(long size, char *in, long in_step, char *out, long out_step, long count);
+int callbox_matmul(long size, callbox_matrix left, callbox_matrix right, callbox_matrix out,
+                   long rows, long depth, long columns);
+int callbox_sort(long size, int is_float, void *start, long count);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif

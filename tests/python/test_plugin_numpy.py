@@ -59,6 +59,40 @@ def test_it_gives_the_results_of_native_numpy(dir, script):
             np.testing.assert_allclose(results[name], expected, tolerance, tolerance, err_msg=name)
 
 
+KERNELS = """
+    random, exact, close = np.random.default_rng(1), {}, {}
+    special = [np.nan, np.inf, -np.inf, 0, 5e-324, 87.5, -100, 709.5, -745, 1e30]
+    for kind in ("f4", "f8", "i4", "i8"):
+        for size in (255, 256, 5000):
+            wide = random.normal(size=size) * 1e8
+            near = 2.0**30 + random.integers(0, [3, size // 9, 2**20], (size, 3)).T / 2**20
+            ends = special if kind[0] == "f" else [np.iinfo(kind).min, np.iinfo(kind).max]
+            for at, values in enumerate([wide, *near, np.ones(size), np.full(size, ends[0])]):
+                mixed = random.permutation(np.append(values.astype(kind), np.array(ends, kind)))
+                exact[f"sort {kind} {size} {at}"] = np.append(np.sort(mixed), np.sort(values))
+    for kind, most in [("f4", 90), ("f8", 715)]:
+        x = np.append(random.uniform(-1, 1, (2, 3001)) * [[most], [1]], special).astype(kind)
+        close[kind] = x, np.exp(x), np.exp(x[::-1])[::-1], [np.exp(one) for one in x]
+        for m, n, p in [(1, 9, 40), (7, 4, 5), (131, 259, 9), (40, 600, 1)]:
+            a, b = (random.integers(-9, 9, shape).astype(kind) for shape in [(m, n), (n, p)])
+            products = a @ b, np.dot(a, b), (b.T @ a.T).T, a[:, ::-1] @ b[::-1], (a[None] @ b)[0]
+            exact[f"matmul {kind} {n}"] = products
+    """
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_its_own_kernels_give_the_right_results(dir, script):
+    train(dir, {"mine": script(hook(KERNELS + "np.savez('all', **exact, **close)"))}, [1])
+    exec(textwrap.dedent(KERNELS), names := {"np": np})
+    with np.load(dir / "mine/all.npz") as results:
+        for name, expected in names["exact"].items():
+            np.testing.assert_array_equal(results[name], expected, name)
+        for kind in names["close"]:
+            x, *ways = results[kind]
+            np.testing.assert_array_equal(ways, [ways[0]] * 3)
+            np.testing.assert_array_max_ulp(ways[0], np.exp(x.astype(np.longdouble)).astype(kind))
+
+
 INTEGERS = """
     yes, few = np.arange(100_000) % 3 > 0, np.array([3, 1, 2, 1])
     table, old = np.array([[5, 1, 7], [2, 9, 0]]), np.random.RandomState(3)
@@ -171,7 +205,7 @@ def test_each_plugin_draws_its_own_unseeded_numbers(dir, script):
 
 def test_an_array_obeys_the_memory_limit(dir, script):
     with pytest.raises(callbox.PluginError, match="`memory` limit"):
-        train(dir, {"mine": script(hook("np.ones(1 << 27)"))}, [1])
+        train(dir, {"mine": script(hook("np.ones(1 << 27)"), [], {"memory": "256MiB"})}, [1])
 
 
 def test_without_it_the_error_gives_the_command(tmp_path, dir, script, monkeypatch):
