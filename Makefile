@@ -89,7 +89,8 @@ rust-lint: | .venv/bin/uv
 	cd plugins && cargo clippy --locked --all-targets --quiet -- -D warnings
 	cargo clippy --locked --release --workspace --all-targets --all-features --quiet -- -D warnings
 
-plugins-check: build downloads
+plugins-check: build downloads | .venv/group-numpy
+	scripts/build-speedups --check
 	scripts/build-plugins --check
 	cd plugins && ../scripts/plugin-toolchain cargo test --locked --quiet --target-dir target
 
@@ -117,7 +118,8 @@ background-numpy: .venv/group-test downloads
 
 # Building
 
-plugins: build
+plugins: build | .venv/group-numpy
+	scripts/build-speedups
 	scripts/build-plugins
 
 numpy: dist/numpy-built

@@ -31,8 +31,8 @@ def per_call(statement: str, calls: int, **names: object) -> Callable[[], float]
     return lambda: timer.timeit(calls) / calls
 
 
-def event(run: object, calls: int) -> Callable[[], float]:
-    return per_call("run.iteration_end(metrics)", calls, run=run, metrics=METRICS)
+def event(run: object, calls: int, metrics: dict[str, float] = METRICS) -> Callable[[], float]:
+    return per_call("run.iteration_end(metrics)", calls, run=run, metrics=metrics)
 
 
 def from_rust(mode: str, folder: Path) -> list[float]:
@@ -59,6 +59,15 @@ with scratch(MEMORY) as root:
 
     (root / "last.py").write_text(PYTHON_PLUGIN)
     last = {"use": root / "last.py", "sandbox": {"isolate": False}}
+    many = METRICS | {f"class_{at}": 0.5 for at in range(45)}
     with callbox.Run(root / "c", {"last": last}) as run:
         ours, theirs = interleave(31, event(run, 2_000), peer)
-    faster("a Python plugin's iteration hook", ours, "Extism, an empty call", theirs, 3)
+        faster(
+            "a Python plugin's iteration hook, not isolated",
+            ours,
+            "Extism, an empty call",
+            theirs,
+            6,
+        )
+        ours, theirs = interleave(31, event(run, 2_000, many), event(run, 2_000))
+        slower("the same with 50 metrics", ours, "with 5", theirs, 11)

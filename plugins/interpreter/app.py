@@ -9,12 +9,12 @@ from typing import Any
 
 from wit_world.imports import log, script
 
+import _speedups
 import console
 import loader
 import local_time
 import numpy_setup
 import stdlib
-import stored
 import wit_host
 from callbox_plugin import _clocks, _host, _open_files
 from callbox_plugin._data import array
@@ -113,8 +113,8 @@ def as_array(tensor: Any) -> Any:
 
 
 EXPORTS = {name: export(name) for name in {name for name, _ in HOOKS.values()} - {"on-data"}}
-vars(_host)["fail"] = fail
-_host.functions.update(wit_host.functions(), **{"state.get": stored.get})
+vars(_host).update(fail=fail, speedups=_speedups)
+_host.functions.update(wit_host.functions())
 _open_files.track()
 local_time.track()
 stdlib.import_all()

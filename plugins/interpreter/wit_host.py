@@ -11,6 +11,7 @@ import pkgutil
 import struct
 import typing
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -19,11 +20,25 @@ import wit_world.imports
 from componentize_py_types import Err
 from wit_world.imports import types
 
+import _speedups
 from callbox_plugin._data import CODES, array
 from callbox_plugin._handles import wire
 from callbox_plugin._host import NOTHING
 
 _ERRORS = {types.Error_Denied: PermissionError, types.Error_Invalid: ValueError}
+
+_PACKED: dict[str, Callable[..., Any]] = {
+    "state.put": _speedups.put_state,
+    "state.get": _speedups.get_state,
+    "weights.set": _speedups.set_weights,
+    "weights.get": partial(_speedups.ask, "weight_values"),
+    "predictions.predict": partial(_speedups.ask, "predict"),
+    "predictions.validation": partial(_speedups.ask, "validation"),
+    "calls.call": lambda function, arguments, keywords: _speedups.ask(
+        "call", {"function": function, "arguments": arguments, "keywords": keywords}
+    ),
+}
+"""The functions whose values may be large go through the WIT's interface `packed`."""
 
 
 def functions() -> dict[str, Callable[..., Any]]:
@@ -38,7 +53,7 @@ def functions() -> dict[str, Callable[..., Any]]:
         for name, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__:
                 found[f"{interface.name}.{name}".replace("_", "-")] = _bind(function)
-    return found
+    return found | _PACKED
 
 
 def _bind(function: Callable[..., Any]) -> Callable[..., Any]:

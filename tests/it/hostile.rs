@@ -111,7 +111,7 @@ fn exhaustion() -> Vec<Case> {
         ),
         with(
             |f| f.configure = forever(&format!("(call $about {MEGABYTE})")),
-            plain("", "configure: it went past its `state`"),
+            hook("", json!({ "value_size": "16MiB" }), "configure: it went past its `value_size`"),
         ),
         hook(
             "(call $save (call $fresh) (i32.const 0) {})",

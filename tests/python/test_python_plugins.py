@@ -130,7 +130,7 @@ def test_it_subscribes_to_the_hooks_that_it_defines(script):
     ],
 )
 def test_failures_explain_themselves(dir, script, body, says):
-    assert says in failure(dir, script(hook(body)))
+    assert says in failure(dir, script(hook(body), sandbox={"memory": "256MiB"}))
 
 
 def test_mistakes_show_before_training(dir, script):

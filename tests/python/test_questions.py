@@ -222,14 +222,19 @@ OBJECTS = "{'$array': 'object', 'shape': [1], 'data': bytes(8)}"
         ("self.media.text('../../out', 'a')", "leaves the plugin's folder"),
         ("self.media.image('a', b'<svg onload=alert(1)>')", "must be a PNG"),
         ("self.media.image('a', [[1.5]])", "fractions up to 1"),
-        ("self.media.text('a', 'x' * (17 << 20))", "`state` limit"),
+        ("self.media.text('a', 'x' * (2 << 20))", "`value_size` limit"),
     ],
 )
 def test_a_misbehaving_plugin_fails_and_changes_nothing(dir, hook, body, words):
     functions = {"f": print, "large": lambda: bytes(129 << 20), "thing": lambda: object()}
     grants, line = [*EVERYTHING, "hyperparameters"], Line()
     with pytest.raises(callbox.PluginError, match=words):
-        train(dir, hook(body, grants, {"memory": "128MiB"}, **functions), LOSSES, trainer=line)
+        train(
+            dir,
+            hook(body, grants, {"memory": "128MiB", "value_size": "1MiB"}, **functions),
+            LOSSES,
+            trainer=line,
+        )
     assert (line.matrix.tolist(), line.told, line.calls) == ([[1], [1]], [], [])
 
 

@@ -38,9 +38,8 @@ def test_every_hook_has_a_method():
 
 def test_every_function_of_the_host_is_offered():
     everything = functions_in(*ROOT.glob("wit/*.wit"))
-    imported = {
-        name for name in everything if not name.startswith(("on-", "lifecycle.", "script."))
-    }
+    for_the_interpreter = ("on-", "lifecycle.", "script.", "packed.")
+    imported = {name for name in everything if not name.startswith(for_the_interpreter)}
     sdk = "".join(file.read_text() for file in ROOT.glob("host/python/callbox_plugin/_*.py"))
     used = set(re.findall(r'(?:call\(|ask\(|functions\[)\s*"([\w.-]+)"', sdk))
     handles = "".join(f.read_text() for f in ROOT.glob("host/python/callbox_plugin/_handles/*.py"))

@@ -49,6 +49,7 @@ use callbox_remote as remote;
 
 #[cfg(feature = "arrow")]
 pub use batch::{elements_to_arrow, tensor_from_arrow};
+pub use callbox_core::bytes::Bytes;
 pub use callbox_core::data::{Shared, Strings, Values};
 #[doc(hidden)]
 pub use callbox_core::process::Passing;
@@ -72,7 +73,7 @@ pub use inspect::{
 };
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, LogRecord, Milestone, MilestoneKind, Model, Overview,
-    PluginStatus, Rate, Reader, Series, Status, find_runs, logs,
+    PluginStatus, Rate, Reader, Series, Status, find_runs, logs, read_state,
 };
 pub use run::Run;
 pub use tracker::{Delivery, sync};

@@ -272,7 +272,9 @@ impl Run {
     /// Each plugin's state, by its name. It can still be read when the run has ended, and only
     /// then do other ranks see that of rank 0's plugins.
     pub fn state(&mut self) -> Result<IndexMap<String, Map>> {
-        self.0.states()
+        let mut states = self.0.states()?;
+        callbox_store::folder::large::unpack(&mut states);
+        Ok(states)
     }
 
     /// Whether any plugin subscribes to a hook. If none does, its event needs no metrics or data.

@@ -45,7 +45,7 @@ static STANDARD: &[Standard] = &[
     standard!("latest-model"),
     standard!("log", Memory = 4 * GIB, Disk = u64::MAX, Timeout = 60_000),
     standard!("guard"),
-    standard!("debug", Memory = 4 * GIB, Disk = 16 * GIB, Timeout = 60_000),
+    standard!("debug", Memory = 4 * GIB, Timeout = 60_000),
     standard!("tensorboard", Memory = 4 * GIB, Disk = u64::MAX, Timeout = 60_000),
     standard!("wandb", Disk = u64::MAX),
     standard!("mlflow", Disk = u64::MAX),

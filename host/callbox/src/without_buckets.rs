@@ -47,7 +47,7 @@ pub struct Writer {
 }
 
 impl View {
-    pub fn fetch(url: &Url, _is_wanted: fn(&Path) -> bool) -> Result<Self> {
+    pub fn fetch(url: &Url, _is_wanted: fn(&Path, u64) -> bool) -> Result<Self> {
         refuse(url)
     }
 

@@ -54,7 +54,7 @@ impl Array {
     /// `None` unless the value is an array whose data has the length that its shape calls for.
     pub fn from_value(value: &Value) -> Option<Self> {
         let (dtype, shape, data) = parts(value)?;
-        Some(Self { dtype: dtype.into(), shape, data: data.into() })
+        Some(Self { dtype: dtype.into(), shape, data: data.to_vec() })
     }
 
     #[doc(hidden)]
@@ -87,7 +87,7 @@ impl From<Array> for Value {
         Self::Map(Map::from([
             (TAG.into(), array.dtype.into()),
             ("shape".into(), Self::List(array.shape.into_iter().map(Self::from).collect())),
-            ("data".into(), Self::Bytes(array.data)),
+            ("data".into(), Self::Bytes(array.data.into())),
         ]))
     }
 }

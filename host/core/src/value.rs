@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 
+use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -29,7 +30,8 @@ pub enum Value {
     Unsigned(u64),
     Float(f64),
     Text(String),
-    Bytes(Vec<u8>),
+    /// Cloning them copies nothing.
+    Bytes(Bytes),
     List(Vec<Value>),
     Map(Map),
 }
@@ -248,7 +250,7 @@ enum Tagged {
     Unsigned(u64),
     Float(f64),
     Text(String),
-    Bytes(#[serde(with = "super::bytes")] Vec<u8>),
+    Bytes(#[serde(with = "super::bytes::attached")] Bytes),
     List(Vec<Value>),
     Map(Map),
 }
@@ -292,7 +294,7 @@ mod tests {
             1.into(),
             u64::MAX.into(),
             true.into(),
-            Value::Bytes(vec![0, 255]),
+            Value::Bytes(vec![0, 255].into()),
             lookalike.into(),
         ];
         items.extend(floats.map(Value::Float));

@@ -28,6 +28,7 @@ mod manifest;
 mod model;
 mod opening;
 mod origin;
+mod outlook;
 mod outputs;
 mod pace;
 mod pending;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use callbox_core::config::{OnError, grant_names};
+use callbox_core::config::{Limit, OnError, grant_names};
 use callbox_core::plugin::{
     Call, FileRead, Input, Note, Plugin, Profile, Question, Reply, Request,
 };
-use callbox_core::{Error, Halt, Level, Map, Position, Result, Usage};
+use callbox_core::{Error, Halt, Hook, Level, Map, Position, Result, Usage, Value};
 use callbox_store::folder::{Audit, PluginLog, RunFolder, Severity};
 use callbox_store::outputs::Auditor;
 
+use crate::outlook::{Outlook, share_done};
 use crate::plugin_info::PluginInfo;
 use crate::questions::admit;
 use crate::time_budget::TimeBudget;
@@ -27,6 +28,7 @@ pub struct LoadedPlugin {
     changes: u64,
     auditor: Auditor,
     log: PluginLog,
+    outlook: Outlook,
 }
 
 impl LoadedPlugin {
@@ -40,12 +42,14 @@ impl LoadedPlugin {
             instance: Some(instance),
             disabled: None,
             earlier_usage: Usage::default(),
+            outlook: Outlook::default(),
         }
     }
 
     /// Holds the plugin's place in a reload that cannot start it again. It has no instance.
     pub fn placeholder(&self) -> Self {
         Self {
+            outlook: Outlook::default(),
             auditor: Auditor::new(self.info.name(), &self.info.profile.limits),
             log: PluginLog::new(self.info.name(), &self.info.profile.limits),
             budget: None,
@@ -154,6 +158,40 @@ impl LoadedPlugin {
         });
         self.pass_on_notes(folder, input.position)?;
         state.transpose()
+    }
+
+    #[inline(always)]
+    pub fn is_due_a_look(&self, hook: Hook, step: u64) -> bool {
+        self.outlook.is_due(hook, step)
+    }
+
+    /// Warns of a limit that it is going to pass, and fails if its state is past its limit already.
+    /// `on_disk` is what it has used of the limits on its folder.
+    pub fn look_ahead(
+        &mut self,
+        hook: Hook,
+        on_disk: impl IntoIterator<Item = (Limit, u64)>,
+        input: &mut Box<Input>,
+        folder: &mut RunFolder,
+    ) -> Result<(), Halt> {
+        let Some(instance) = &mut self.instance else { return Ok(()) };
+        let (limits, (_, memory), mut state) = (&self.info.profile.limits, instance.usage(), None);
+        if self.outlook.begin(input.position.step, memory, limits) {
+            // No run resumes from this snapshot, so work that is in progress is no error.
+            input.is_resumable = false;
+            let taken = match &mut self.budget {
+                None => instance.snapshot(input),
+                Some(budget) => budget.spend(&mut **instance, |it| it.snapshot(input)),
+            };
+            state = Some((Limit::State, Value::Map(taken?).footprint() as u64));
+        }
+        let Some(done) = share_done(hook, input) else { return Ok(()) };
+        for (limit, used) in on_disk.into_iter().chain([(Limit::Memory, memory)]).chain(state) {
+            if let Some(warning) = self.outlook.note(limit, used, done, limits) {
+                folder.reporter.warn(&format!("plugin `{}` {warning}", self.info.name()));
+            }
+        }
+        Ok(())
     }
 
     pub fn restore(&mut self, state: &Map) -> Result {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use callbox_core::config::Grant;
+use callbox_core::config::{Grant, Limit};
 use callbox_core::plugin::{
     Call, Input, Media, Profile, Question, Reply, Request, WeightsOrigin, check_metric,
 };
@@ -249,6 +249,17 @@ impl Plugins {
     /// `None` if the plugin is disabled.
     pub fn snapshot(&mut self, id: Id, folder: &mut RunFolder) -> Result<Option<Map>, Halt> {
         self.loaded[id].snapshot(&mut self.input, folder)
+    }
+
+    /// See [`LoadedPlugin::look_ahead`].
+    pub fn look_ahead(
+        &mut self,
+        id: Id,
+        hook: Hook,
+        on_disk: impl IntoIterator<Item = (Limit, u64)>,
+        folder: &mut RunFolder,
+    ) -> Result<(), Halt> {
+        self.loaded[id].look_ahead(hook, on_disk, &mut self.input, folder)
     }
 
     /// Disables a plugin that has failed, if its config says so. Otherwise returns its error.

@@ -477,10 +477,20 @@ impl Training {
         self.model.describe(plugin, self.ranks.deferred(), input, trainer)?;
         let answer = |question| self.model.answer(question, trainer);
         let requests = self.plugins.call(id, call, &mut self.folder, answer)?;
-        if requests.is_empty() {
-            return Ok(());
+        if !requests.is_empty() {
+            requests::carry_out(self, id, call.hook(), requests, schedule, trainer)?;
         }
-        requests::carry_out(self, id, call.hook(), requests, schedule, trainer)
+        if self.plugins.all()[id].is_due_a_look(call.hook(), schedule.position().step) {
+            self.look_ahead(id, call.hook())?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn look_ahead(&mut self, id: Id, hook: Hook) -> Result {
+        let on_disk = self.outputs.folder_of(self.plugins.all()[id].info().name()).used();
+        let looked = self.plugins.look_ahead(id, hook, on_disk, &mut self.folder);
+        looked.or_else(|halt| self.fail(id, "snapshot", halt))
     }
 
     /// Disables a plugin that has failed, if its config says so, and undoes what it has done since

@@ -74,19 +74,19 @@ class Answers:
             )
         if topic == "weight_values":
             weights = self._method("get_weights")()
-            return to_host({name: weights[name] for name in argument})
+            return to_host({name: weights[name] for name in argument}, lends=True)
         if topic == "weights":
             return self._describe()
         if topic == "validation":
             predictions, labels = self._validate(argument)
-            return to_host({"predictions": predictions, "labels": labels})
+            return to_host({"predictions": predictions, "labels": labels}, lends=True)
         if topic == "gradient_norms":
             return {name: float(norm) for name, norm in self._method(topic)().items()}
         if topic == "save_as":
             self._method(topic)(os.fsdecode(argument[0]), argument[1])
             return None
         answer = self._method(topic)(from_host(argument))
-        return to_host(answer) if topic in ("predict", "fact") else None
+        return to_host(answer, lends=topic == "predict") if topic in ("predict", "fact") else None
 
     def hand_over(self, plugins: Any) -> Any:
         """A config's plugins, with a name in the place of each function of the script."""

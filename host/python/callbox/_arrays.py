@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ._native import Buffer
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -25,21 +27,25 @@ def as_numpy(values: Any) -> Any:
     )
 
 
-def to_host(value: Any, depth: int = _MAX_DEPTH) -> Any:
-    """What is not an array or a container is left for the native module to take or refuse."""
+def to_host(value: Any, depth: int = _MAX_DEPTH, *, lends: bool = False) -> Any:
+    """What is not an array or a container is left for the native module to take or refuse.
+
+    `lends` is for an answer, which reaches the plugin before training goes on, and needs no copy.
+    """
     if depth < 0:
         return value
     if isinstance(value, dict):
-        return {key: to_host(item, depth - 1) for key, item in value.items()}
+        return {key: to_host(item, depth - 1, lends=lends) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_host(item, depth - 1) for item in value]
+        return [to_host(item, depth - 1, lends=lends) for item in value]
     if not hasattr(value, "__array__"):
         return value
     array = as_numpy(value)
     is_number = type(value).__module__ == "numpy" and type(value).__name__ != "ndarray"
     if is_number or array.dtype.kind not in "biuf":
         return array.tolist()
-    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    little = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    data = Buffer(little.ravel().view("uint8")) if lends and array.size else little.tobytes()
     return {"$array": array.dtype.name, "shape": list(array.shape), "data": data}
 
 
@@ -54,4 +60,6 @@ def from_host(value: Any) -> Any:
     import numpy
 
     element = numpy.dtype(value["$array"]).newbyteorder("<")
-    return numpy.frombuffer(value["data"], element).reshape(value["shape"]).copy()
+    data = value["data"]
+    writable = numpy.asarray(data) if isinstance(data, Buffer) else bytearray(data)
+    return numpy.frombuffer(writable, element).reshape(value["shape"])

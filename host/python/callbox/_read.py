@@ -26,6 +26,9 @@ class RunFolder:
             return text if "://" in text else Path(text).expanduser()
 
         status, self._positions, self._series = _native.read(place(os.fspath(dir)))
+        self._place = place(os.fspath(dir))
+        if isinstance(self._place, Path):
+            self._place = self._place.absolute()
         self._plugins = status["plugins"]
         self.condition: str = status["condition"]
         """One of "running", "finished", "stopped", "failed" and "interrupted"."""
@@ -69,6 +72,9 @@ class RunFolder:
         With `arrays`, stored arrays come as NumPy's.
         """
         states = {plugin["name"]: plugin["state"] for plugin in self._plugins}
+        values = (value for state in states.values() for value in state.values())
+        if any(isinstance(value, dict) and "__large__" in value for value in values):
+            states = _native.read_state(self._place)
         return with_arrays(states) if arrays else states
 
     def __repr__(self) -> str:

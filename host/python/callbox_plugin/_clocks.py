@@ -51,9 +51,13 @@ class Clocks:
         self._since = time.time() - _SET_UP_SECONDS
         self._pauses: list[list[float]] = []
 
+    def span(self) -> tuple[float, float]:
+        """The range in which a number may be a reading of the wall clock."""
+        return self._since, time.time()
+
     def holds_reading(self, encoded: Any) -> bool:
         """Whether a stored value has a time in it that lies within the run."""
-        since, now = self._since, time.time()
+        since, now = self.span()
 
         def search(value: Any) -> bool:
             if type(value) is not dict:
@@ -90,12 +94,12 @@ class Clocks:
         downtime = sum(end - start for start, end in self._pauses if start >= seconds)
         if not downtime or seconds < self._since:
             return value
-        reading = _Seconds(value) if type(value) is float else _as_kind(_DateTime, value)
+        reading = Seconds(value) if type(value) is float else _as_kind(_DateTime, value)
         reading.downtime = downtime
         return reading
 
 
-class _Seconds(float):
+class Seconds(float):
     """A value of `time.time()` from an earlier attempt."""
 
     downtime = 0.0
@@ -125,7 +129,7 @@ class _DateTime(datetime):
         return repr(plain(self))
 
 
-READINGS = _Seconds, _DateTime
+READINGS = Seconds, _DateTime
 
 
 def plain(value: Any) -> Any:

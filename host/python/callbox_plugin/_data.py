@@ -26,7 +26,7 @@ class AnswerError(RuntimeError):
 
 
 def ask(question: str, *arguments: object) -> Any:
-    plain = [to_host(argument) for argument in arguments]
+    plain = [to_host(argument, lends=True) for argument in arguments]
     try:
         answer = call(question, *plain)
     except ValueError as refusal:
@@ -39,14 +39,17 @@ def array(shape: tuple[int, ...], values: list[Any], dtype: str | None = None) -
     return numpy.array(values, dtype).reshape(shape) if numpy else Tensor(shape, values)
 
 
-def to_host(value: Any) -> Any:
-    """Any value that `from_host` gives, or a plugin makes from those, as plain values."""
+def to_host(value: Any, *, lends: bool = False) -> Any:
+    """Any value that `from_host` gives, or a plugin makes from those, as plain values.
+
+    If it `lends`, a large array's data is a view, which only the WIT's `packed` functions take.
+    """
     if isinstance(value, Tensor):
         return _packed(value)
     if isinstance(value, list | tuple):
-        return [to_host(item) for item in value]
+        return [to_host(item, lends=lends) for item in value]
     if isinstance(value, Mapping):
-        return {key: to_host(item) for key, item in value.items()}
+        return {key: to_host(item, lends=lends) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(type(value), "_held_kinds") and hasattr(type(value), "__array__"):
@@ -56,8 +59,16 @@ def to_host(value: Any) -> Any:
     is_scalar = not isinstance(value, sys.modules["numpy"].ndarray)
     if is_scalar or value.dtype.name not in CODES:
         return value.tolist()
-    data = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
+    little = value.astype(value.dtype.newbyteorder("<"), copy=False)
+    data = bytes_of(little) if lends else little.tobytes()
     return {"$array": value.dtype.name, "shape": list(value.shape), "data": data}
+
+
+def bytes_of(array: Any, order: str = "C") -> bytes | memoryview:
+    """A large array's bytes are not copied, so they change with it."""
+    if array.nbytes < 4096 or type(array) is not sys.modules["numpy"].ndarray:
+        return bytes(array.tobytes(order))
+    return memoryview(array.ravel(order).view("uint8")).toreadonly()
 
 
 def from_host(value: Any, *, is_setting: bool = False) -> Any:
@@ -89,8 +100,8 @@ def _packed(tensor: Tensor) -> dict[str, Any]:
 
 def _unpacked(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
     if numpy := sys.modules.get("numpy"):
-        # The copy can be written to.
-        return numpy.frombuffer(data, dtype).reshape(shape).copy()
+        made = numpy.ndarray(shape, dtype, data)
+        return made if made.flags.writeable else made.copy()
     return Tensor(shape, list(struct.unpack(f"<{math.prod(shape)}{CODES[dtype]}", data)))
 
 

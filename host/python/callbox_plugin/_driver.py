@@ -79,6 +79,8 @@ class Driver:
                 raise SettingError(f"`{name}` must be {expects}, not {given[name]!r}")
         Plugin.model = Model()
         self.plugin = self._create(given)
+        # How a long list is stored depends on whether anything else refers to its rows.
+        del given
         self._state = State(Variables(self._stateful(), self.own_modules))
         if self._state.starts_unsavable:
             # Only then is it known whether checkpoints are on.

@@ -134,7 +134,7 @@ class Model(_Outside):
             arrays = dict(zip(names, arrays, strict=True))
         # NumPy's arithmetic turns a weight without axes, such as a counter, into a number.
         whole = {n: each[...] if hasattr(each, "dtype") else each for n, each in arrays.items()}
-        call("weights.set", to_host(whole))
+        call("weights.set", to_host(whole, lends=True))
 
     def freeze(self, *patterns: str) -> None:
         """Keeps the weights that match a pattern, such as "encoder.*", or all, from training.

@@ -60,11 +60,15 @@ def track() -> None:
 
 
 def flush() -> None:
-    files = [file for writer in writers if _is_open(file := writer())]
-    if len(files) < len(writers):
-        writers[:] = map(weakref.ref, files)
-    for file in files:
-        file.flush()
+    """It runs after every hook, so for a file that is open it does nothing else."""
+    for writer in writers:
+        try:
+            writer().flush()
+        except (AttributeError, ValueError):
+            if _is_open(writer()):
+                raise
+            writers[:] = [each for each in writers if _is_open(each())]
+            return flush()
 
 
 def move_to_ends() -> None:

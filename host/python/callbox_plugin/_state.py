@@ -10,7 +10,7 @@ from ._clocks import Clocks
 from ._host import call
 from ._saving import Place, UnsavableError, arrays, numbers
 from ._saving.decoder import Decoder
-from ._saving.encoder import Encoder
+from ._saving.encoder import Encoder, Stored
 from ._saving.names import Names
 from ._variables import Variables, is_attribute, order, shown
 
@@ -25,7 +25,7 @@ class StateError(ValueError):
 
 
 class _Encoded(NamedTuple):
-    values: dict[str, tuple[Any, list[Any]]]
+    values: dict[str, Stored]
     links: set[tuple[Place, Place]]
     unsavable: dict[str, UnsavableError]
 
@@ -36,17 +36,17 @@ class State:
         self._names, self._clocks = Names(variables.owner), Clocks()
         values, self._first_links, unsavable = self._encode(variables.read())
         self._names.is_learning = False
-        self._initial = {name: _fingerprint(value) for name, value in values.items()}
-        self._initial |= dict.fromkeys(unsavable, b"")
+        self._initial = {name: (each.bulk, _fingerprint(each)) for name, each in values.items()}
+        self._initial |= dict.fromkeys(unsavable, (0, b""))
         self.starts_unsavable = any(error.is_in_progress for error in unsavable.values())
         """Whether `__init__` has left something that a run with checkpoints must refuse."""
         self.is_final = False
         """Whether training has ended, so that no run will resume from a later snapshot."""
         # Once changed, always saved: changing back to the first value is a change as well. So is a
         # reading of the clock, since the next attempt's `__init__` would get another.
-        self._changed = {name for name in values if self._clocks.holds_reading(values[name][0])}
+        self._changed = {name for name in values if self._clocks.holds_reading(values[name].value)}
         self._warned: set[str] = set()
-        self._restored: dict[str, Any] = {}
+        self._restored: list[str] = []
 
     def snapshot(self) -> dict[str, Any]:
         live = self._variables.read()
@@ -54,28 +54,33 @@ class State:
         for name, error in unsavable.items():
             self._report(name, live[name], error)
         for name in values.keys() - self._changed:
-            if _fingerprint(values[name]) != self._initial.get(name):
+            bulk, fingerprint = self._initial.get(name, (None, b""))
+            if values[name].bulk != bulk or _fingerprint(values[name]) != fingerprint:
                 self._changed.add(name)
         self._note_links(links)
 
         state: dict[str, Any] = {name: _DELETED for name in self._initial if name not in live}
         saved = [name for name in live if name in self._changed and name in values]
-        state.update({name: values[name][0] for name in saved})
+        state.update({name: values[name].value for name in saved})
         beside = {
             _LINKS: sorted([*a, *b] for a, b in links if a[0] in self._changed),
-            _TYPES: {name: values[name][1] for name in saved if values[name][1]},
+            _TYPES: {name: types for name in saved if (types := values[name].number_types)},
             _CLOCKS: self._clocks.snapshot(list(state.values())),
         }
         return state | {key: value for key, value in beside.items() if value}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._restored = dict(state)
-        self._clocks.restore(self._restored.pop(_CLOCKS, {}))
-        self.restore_again()
+        """It uses `state` up."""
+        self._clocks.restore(state.pop(_CLOCKS, {}))
+        self._restored = list(state)
+        self._decode(state)
 
     def restore_again(self) -> None:
-        """Undoes what the plugin has done to its saved variables since `restore`."""
-        state = dict(self._restored)
+        """For the end of `train-begin`: undoes what it has done to the restored variables."""
+        names, self._restored = self._restored, []
+        self._decode({name: call("state.get", name) for name in names})
+
+    def _decode(self, state: dict[str, Any]) -> None:
         links = [((a, first), (b, later)) for a, first, b, later in state.pop(_LINKS, [])]
         types, decoder = state.pop(_TYPES, {}), Decoder(self._names, links, self._clocks)
         self._changed.update(state)
@@ -112,7 +117,7 @@ class State:
             call("log.warn", f"{shown(name)} {error}, so a resume will not restore it")
 
     def _encode(self, live: dict[str, Any], whole_arrays: set[int] | None = None) -> _Encoded:
-        encoder = Encoder(self._names, whole_arrays or ())
+        encoder = Encoder(self._names, self._clocks, whole_arrays or ())
         values, unsavable = {}, {}
         for name in sorted(live, key=order):
             try:
@@ -132,9 +137,9 @@ class State:
             self._changed.update(*split)
 
 
-def _fingerprint(encoded: Any) -> bytes:
+def _fingerprint(stored: Stored) -> bytes:
     """Unlike `==`, it tells 1 from 1.0 and True, and finds NaN equal to itself.
 
     Later versions of `marshal` also write down which objects are the same.
     """
-    return hashlib.blake2b(marshal.dumps(encoded, 2)).digest()
+    return hashlib.blake2b(marshal.dumps(tuple(stored), 2)).digest()

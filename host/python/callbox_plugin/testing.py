@@ -1,5 +1,6 @@
 """Runs a plugin in ordinary Python, against a fake host, for unit tests."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -158,9 +159,10 @@ class Harness(Generic[P]):
             "manifest.subscribe": self._every.__setitem__,
             "settings.names": self._settings.keys,
             "settings.get": self._settings.get,
-            "state.put": self._state.__setitem__,
+            "state.put": lambda name, value: self._state.update({name: _copied(value)}),
             "state.names": self._state.keys,
-            "state.get": self._state.get,
+            "state.get": lambda name: _copied(self._state.get(name)),
+            "script.deflate": zlib.compress,
             "run.batch": lambda: self._batch,
             "run.resumed": lambda: self._is_resumed,
             "run.name": lambda: "test",
@@ -226,7 +228,16 @@ class _Functions(dict[str, Callable[..., Any]]):
 
     def __missing__(self, function: str) -> Callable[..., None]:
         name = _SHORT_NAMES.get(function, function)
-        return lambda *arguments: self._requests.append((name, *arguments))
+        return lambda *arguments: self._requests.append((name, *map(_copied, arguments)))
+
+
+def _copied(value: Any) -> Any:
+    """The host keeps nothing that the plugin could still change."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_copied, value))
+    return bytes(value) if isinstance(value, memoryview) else value
 
 
 def _exists(paths: Mapping[str, object], name: str) -> bool:

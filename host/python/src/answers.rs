@@ -11,7 +11,7 @@ pub struct Answers(pub Option<Py<PyAny>>);
 impl Answers {
     pub fn ask(&self, name: &str, argument: &Value) -> Result<Value, TrainerError> {
         let answers = self.0.as_ref().ok_or(TrainerError::Unsupported)?;
-        Python::attach(|py| match answers.call1(py, (name, values::to_python(py, argument)?)) {
+        Python::attach(|py| match answers.call1(py, (name, values::hand_over(py, argument)?)) {
             Ok(answer) => Ok(values::to_value(answer.bind(py), "the answer")?),
             Err(error) if errors::is_a(py, &error, "callbox._answers", "Unsupported") => {
                 Err(TrainerError::Unsupported)

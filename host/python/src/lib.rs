@@ -1,6 +1,7 @@
 //! The native half of the `callbox` Python package. It translates, and holds no rules.
 
 mod answers;
+mod buffer;
 mod errors;
 mod group;
 mod objects;
@@ -22,8 +23,8 @@ use pyo3::types::{PyBytes, PyDict};
 mod native {
     #[pymodule_export]
     use super::{
-        hooks, is_whole, main, read, records::write_tfrecord, run::Run, sandbox, status,
-        without_secrets,
+        buffer::Buffer, hooks, is_whole, main, read, read_state, records::write_tfrecord, run::Run,
+        sandbox, status, without_secrets,
     };
 }
 
@@ -45,6 +46,14 @@ fn sandbox() {
 fn status(py: Python<'_>, dir: PathBuf) -> PyResult<Bound<'_, PyAny>> {
     let status = py.detach(|| callbox::Status::read(dir)).map_err(errors::raise)?;
     plain(py, serde_json::to_value(status))
+}
+
+/// Each plugin's stored state, with every large value.
+#[pyfunction]
+fn read_state(py: Python<'_>, dir: PathBuf) -> PyResult<Bound<'_, PyAny>> {
+    let states = py.detach(|| callbox::read_state(dir)).map_err(errors::raise)?;
+    let states = states.into_iter().map(|(name, state)| (name, state.into()));
+    values::to_python(py, &callbox::Value::Map(states.collect()))
 }
 
 /// A run's status, each evaluation's epoch and step, and each metric's rows and values. The numbers

@@ -128,7 +128,7 @@ impl Trainer for PyTrainer {
     }
 
     fn save_as(&mut self, path: &Path, weights_only: bool) -> Result<(), TrainerError> {
-        let path = Value::Bytes(path.as_os_str().as_encoded_bytes().into());
+        let path = Value::Bytes(path.as_os_str().as_encoded_bytes().to_vec().into());
         self.answers.ask("save_as", &Value::List(vec![path, weights_only.into()])).map(drop)
     }
 

@@ -5,9 +5,19 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
+use crate::buffer::Buffer;
 use crate::errors;
 
 pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+    build(py, value, false)
+}
+
+/// The same for what a plugin hands to the trainer, in which a large array's data is a [`Buffer`].
+pub fn hand_over<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+    build(py, value, true)
+}
+
+fn build<'py>(py: Python<'py>, value: &Value, lends: bool) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Null => Ok(py.None().into_bound(py)),
         Value::Bool(flag) => flag.into_bound_py_any(py),
@@ -18,14 +28,22 @@ pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyA
         Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
         Value::List(items) => items
             .iter()
-            .map(|item| to_python(py, item))
+            .map(|item| build(py, item, lends))
             .collect::<PyResult<Vec<_>>>()?
             .into_bound_py_any(py),
         Value::Map(entries) => {
             let dict = PyDict::new(py);
-            entries
-                .iter()
-                .try_for_each(|(key, value)| dict.set_item(key, to_python(py, value)?))?;
+            for (key, value) in entries {
+                if let Value::Bytes(data) = value
+                    && lends
+                    && entries.contains_key("$array")
+                    && let Some(buffer) = Buffer::of(data)
+                {
+                    dict.set_item(key, buffer)?;
+                } else {
+                    dict.set_item(key, build(py, value, lends)?)?;
+                }
+            }
             Ok(dict.into_any())
         }
     }
@@ -61,7 +79,9 @@ fn convert(object: &Bound<'_, PyAny>, place: &str, depth: usize) -> PyResult<Val
     } else if let Ok(text) = object.cast::<PyString>() {
         return text.to_str().map(Value::from).map_err(|_| refuse("is not valid Unicode".into()));
     } else if let Ok(bytes) = object.cast::<PyBytes>() {
-        return Ok(Value::Bytes(bytes.as_bytes().into()));
+        return Ok(Value::Bytes(bytes.as_bytes().to_vec().into()));
+    } else if let Ok(buffer) = object.cast::<Buffer>() {
+        return Ok(Value::Bytes(buffer.get().0.clone()));
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
         return object
             .try_iter()?

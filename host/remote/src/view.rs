@@ -35,8 +35,9 @@ pub struct Writer {
 }
 
 impl View {
-    /// `is_wanted` picks more files to fetch than the host's records, by their paths in the run.
-    pub fn fetch(url: &Url, is_wanted: fn(&Path) -> bool) -> Result<Self> {
+    /// `is_wanted` picks more files to fetch than the host's records, by their paths in the run and their
+    /// sizes.
+    pub fn fetch(url: &Url, is_wanted: fn(&Path, u64) -> bool) -> Result<Self> {
         for _ in 0..TRIES {
             let store = Store::connect(url, Default::default())?;
             let sizes = store.sizes(CHUNKS)?;
@@ -49,7 +50,8 @@ impl View {
             let folder = tempfile::tempdir().to("create", &std::env::temp_dir())?;
             let copy = |name: &str| {
                 let size = commits.chunks(name).iter().filter_map(|chunk| sizes.get(chunk)).sum();
-                let is_needed = in_commit().is_record(name.as_ref()) || is_wanted(name.as_ref());
+                let is_needed =
+                    in_commit().is_record(name.as_ref()) || is_wanted(name.as_ref(), size);
                 copy_file(&commits, name.as_ref(), (!is_needed).then_some(size), folder.path())
             };
             if parallel::map(commits.paths(), copy)?.into_iter().all(|is_whole| is_whole) {

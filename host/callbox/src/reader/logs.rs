@@ -33,7 +33,7 @@ pub struct LogRecord {
 
 /// The logs of one plugin of the run at a folder or URL, or of all, oldest line first.
 pub fn logs(place: impl AsRef<Path>, plugin: Option<&str>) -> Result<Vec<LogRecord>> {
-    let source = Source::open_with(place.as_ref(), Layout::is_log)?;
+    let source = Source::open_with(place.as_ref(), |path, _| Layout::is_log(path))?;
     let root = Layout::of_existing(source.layout.dir())?;
     let summarized = Summary::read(&root)?.into_iter().flat_map(|it| it.plugins.into_keys());
     let (mut known, mut records) = (BTreeSet::from_iter(summarized), Vec::new());

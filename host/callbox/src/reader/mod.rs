@@ -5,6 +5,7 @@ mod logs;
 mod overview;
 mod pace;
 mod places;
+mod state;
 mod status;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use std::time::SystemTime;
 use callbox_core::config::Url;
 use callbox_core::paths::real_path;
 use callbox_core::{Condition, Error, IoContext, Result};
+use callbox_store::folder::large::SHOWN_BYTES;
 use callbox_store::folder::{Audit, AuditLine, Layout, MetricLog, Resume, Sample, Summary};
 use callbox_store::storage::{JsonLines, Lease, Timed};
 
@@ -21,6 +23,7 @@ pub use history::{History, Milestone, MilestoneKind, Series};
 pub use logs::{LogRecord, logs};
 pub use overview::Overview;
 pub use pace::{CheckpointCost, Rate};
+pub use state::read_state;
 pub use status::{CheckpointInfo, Model, PluginStatus, Status};
 
 /// How far below a folder runs are looked for, as in `runs/<model>/<rate>/<seed>`.
@@ -103,11 +106,11 @@ struct Source {
 
 impl Source {
     fn open(place: &Path) -> Result<Self> {
-        Self::open_with(place, |_| false)
+        Self::open_with(place, |path, bytes| Layout::is_large_states(path) && bytes <= SHOWN_BYTES)
     }
 
-    /// Of a run in a bucket, this also fetches the files that `is_wanted` picks by their paths.
-    fn open_with(place: &Path, is_wanted: fn(&Path) -> bool) -> Result<Self> {
+    /// Of a run in a bucket, this also fetches the files that `is_wanted` picks by their paths and sizes.
+    fn open_with(place: &Path, is_wanted: fn(&Path, u64) -> bool) -> Result<Self> {
         let Some(url) = url_in(place)? else {
             let dir = real_path(place)?;
             if dir.is_file() {

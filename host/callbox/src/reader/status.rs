@@ -7,13 +7,14 @@ use callbox_core::{
 };
 use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{
-    Layout, Ledger, LedgerLine, ModelRecord, PluginSummary, Summary, current_models,
+    Layout, Ledger, LedgerLine, ModelRecord, PluginSummary, Summary, current_models, large,
 };
 use callbox_store::storage::{Past, StoredFolder};
 use serde::Serialize;
 
 use super::Source;
 use super::places::Places;
+use super::state::latest_states;
 
 /// A model in a plugin's folder.
 #[derive(Debug, Clone, Serialize)]
@@ -159,7 +160,8 @@ impl Status {
         let best = summary.plugins.values().find_map(|plugin| plugin.best.clone());
         let recorded = || Some(newest.as_ref()?.manifest.identity.hyperparameters.clone());
         let hyperparameters = summary.hyperparameters.or_else(recorded).unwrap_or_default();
-        let mut states = summary.states.or_else(|| Some(newest?.states)).unwrap_or_default();
+        let (mut states, large_file) = latest_states(summary.states, newest, layout);
+        large::load_shown(&mut states, &large_file);
 
         let ledger = Ledger::read(layout)?;
         let plugin = |(name, summary): (String, PluginSummary)| {

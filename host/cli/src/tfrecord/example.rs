@@ -31,7 +31,7 @@ pub fn bytes(bytes: &[u8]) -> Json {
     str::from_utf8(bytes)
         .ok()
         .filter(is_safe)
-        .map_or_else(|| json!(Value::Bytes(bytes.into())), Json::from)
+        .map_or_else(|| json!(Value::Bytes(bytes.to_vec().into())), Json::from)
 }
 
 fn values(feature: Feature) -> Vec<Json> {

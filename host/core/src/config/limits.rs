@@ -16,6 +16,7 @@ pub enum Limit {
     Files,
     Handles,
     State,
+    ValueSize,
     Requests,
     Questions,
     ComputeTime,
@@ -40,13 +41,15 @@ enum Unit {
 }
 
 /// Each limit with its key, unit and default, in the order of the enum.
-const TABLE: [(Limit, &str, Unit, u64); 20] = [
+const TABLE: [(Limit, &str, Unit, u64); 21] = [
     (Limit::Timeout, "timeout", Unit::Milliseconds, 10_000),
-    (Limit::Memory, "memory", Unit::Bytes, 256 * MIB),
-    (Limit::Disk, "disk", Unit::Bytes, GIB),
-    (Limit::Files, "files", Unit::Count, 10_000),
+    (Limit::Memory, "memory", Unit::Bytes, 3 * GIB),
+    (Limit::Disk, "disk", Unit::Bytes, 100 * GIB),
+    (Limit::Files, "files", Unit::Count, 10_000_000),
     (Limit::Handles, "handles", Unit::Count, 128),
-    (Limit::State, "state", Unit::Bytes, 16 * MIB),
+    // A resume needs room for the state twice.
+    (Limit::State, "state", Unit::Bytes, 1536 * MIB),
+    (Limit::ValueSize, "value_size", Unit::Bytes, 64 * MIB),
     (Limit::Requests, "requests", Unit::Count, 10_000),
     (Limit::Questions, "questions", Unit::Count, 1_000),
     (Limit::ComputeTime, "compute_time", Unit::Milliseconds, 3_600_000),

@@ -96,7 +96,7 @@ impl Media {
         match self {
             Self::Image(png) => {
                 let (width, height) = dimensions(png).unwrap_or_default();
-                values.insert("png".into(), Value::Bytes(png.clone()));
+                values.insert("png".into(), Value::Bytes(png.clone().into()));
                 values.insert("width".into(), u64::from(width).into());
                 values.insert("height".into(), u64::from(height).into());
             }

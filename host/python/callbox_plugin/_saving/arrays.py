@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
+from .._data import bytes_of
+
 
 def is_plain(value: Any) -> bool:
     """Whether it is an array whose bytes, shape and type are all there is to it."""
@@ -15,12 +17,13 @@ def is_plain(value: Any) -> bool:
 
 def pack(array: Any) -> dict[str, Any]:
     order = "F" if array.flags.fnc else "C"
-    return _layout(array) | {"order": order, "data": array.tobytes(order)}
+    return _layout(array) | {"order": order, "data": bytes_of(array, order)}
 
 
 def unpack(parts: dict[str, Any]) -> Any:
+    """It takes the data out of `parts`, so that a large state is never in memory twice."""
     numpy = importlib.import_module("numpy")
-    array = numpy.ndarray(parts["shape"], parts["dtype"], parts["data"], order=parts["order"])
+    array = numpy.ndarray(parts["shape"], parts["dtype"], parts.pop("data"), order=parts["order"])
     return array.copy(parts["order"])
 
 

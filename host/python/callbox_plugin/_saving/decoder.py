@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _open_files
 from .._clocks import Clocks
-from . import FACTORIES, UNNUMBERED, Place, arrays
+from . import FACTORIES, UNNUMBERED, Place, arrays, packed
 from .names import Names
 
 _TREES = (list, dict)
@@ -19,7 +19,7 @@ class Decoder:
     """Decodes the attributes of one snapshot, which must come in the encoder's order."""
 
     def __init__(self, names: Names, links: list[tuple[Place, Place]], clocks: Clocks) -> None:
-        self._names, self._revive = names, clocks.revive
+        self._names, self._clocks, self._revive = names, clocks, clocks.revive
         self._firsts = {later: first for first, later in links}
         self._linked: dict[Place, Any] = {first: None for first, _ in links}
         self._files: list[Any] = []
@@ -72,10 +72,16 @@ class Decoder:
                 made.update(self._decode(parts[1]))
             case "deque":
                 made = keep(collections.deque(maxlen=parts[1]))
-                made.extend(self._items(parts[0]))
+                made.extend(self._sequence(parts[0]))
             case "set":
                 made = keep(set())
-                made.update(self._items(parts))
+                made.update(self._sequence(parts))
+            case "packed" if parts["type"] == "dict":
+                made = keep({})
+                made.update(self._unpacked(parts))
+            case "packed":
+                made = keep([])
+                made += self._unpacked(parts)
             case "bytearray":
                 made = bytearray(parts)
             case "Random":
@@ -115,6 +121,12 @@ class Decoder:
         for key, item in map(self._items, pairs):
             mapping[key] = item
         return mapping
+
+    def _sequence(self, items: Any) -> Any:
+        return self._unpacked(items[packed.TAG]) if type(items) is dict else self._items(items)
+
+    def _unpacked(self, parts: dict[str, Any]) -> Any:
+        return packed.unpack(parts, self._items, self._names, self._clocks)
 
     def _items(self, items: Any) -> list[Any]:
         return list(map(self._decode, items))

@@ -14,15 +14,16 @@ import random
 import re
 import sys
 import types
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 from .. import _clocks, _open_files
-from . import FACTORIES, Place, UnsavableError, arrays
+from . import FACTORIES, Place, UnsavableError, arrays, packed
 from .names import Names
 from .numbers import Typed, as_plain, as_typed_tensor, strip
 
 _MAX_DEPTH = 32
+_MOST_COPIED_BYTES = 8 << 20
 _CONTAINERS = {
     *(list, dict, set, bytearray, random.Random),
     *(collections.OrderedDict, collections.Counter, collections.defaultdict, collections.deque),
@@ -44,26 +45,34 @@ _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting sk
 _NEW = vars(copyreg)["__newobj__"]
 
 
+class Stored(NamedTuple):
+    value: Any
+    number_types: list[list[Any]]
+    """Empty if all its numbers are plain."""
+    bulk: int
+    """The bytes of its arrays and packed containers."""
+
+
 class Encoder:
     """Encodes the attributes of one snapshot, which must come in the same order every time."""
 
-    def __init__(self, names: Names, whole_arrays: Iterable[int] = ()) -> None:
+    def __init__(
+        self, names: Names, clocks: _clocks.Clocks, whole_arrays: Iterable[int] = ()
+    ) -> None:
         """A view of one of `whole_arrays`, which are ids, is stored as a view."""
         self.links: list[tuple[Place, Place]] = []
         """The first place of an object, and a later one."""
         self._names, self._whole_arrays = names, set(whole_arrays)
+        self._packer, self._bulk = packed.Packer(names, clocks), 0
         # Holding the objects keeps their ids from being used again.
         self._met: dict[int, tuple[Place, Any]] = {}
         self._copies: dict[int, tuple[Any, int]] = {}
         self._unborn: set[int] = set()
         self._attribute, self._count, self._has_types = "", 0, False
 
-    def attribute(self, name: str, value: object, copies: bool) -> tuple[Any, list[list[Any]]]:
-        """The stored value, and the types of its numbers unless all are plain.
-
-        With `copies`, a container that was stored before is stored again, for people to read.
-        """
-        self._attribute, self._count, self._has_types = name, 0, False
+    def attribute(self, name: str, value: object, copies: bool) -> Stored:
+        """With `copies`, a small container that was stored before is stored again, for people."""
+        self._attribute, self._count, self._has_types, self._bulk = name, 0, False, 0
         if not copies:
             self._copies.clear()
         met, links = len(self._met), len(self.links)
@@ -75,7 +84,8 @@ class Encoder:
             del self.links[links:]
             self._unborn.clear()
             raise
-        return strip(encoded) if self._has_types else (encoded, [])
+        encoded, number_types = strip(encoded) if self._has_types else (encoded, [])
+        return Stored(encoded, number_types, self._bulk)
 
     def arrays(self) -> list[Any]:
         met = self._met.values() if "numpy" in sys.modules else ()
@@ -132,9 +142,9 @@ class Encoder:
                     raise
                 raise _in_progress(value) from None
         self._met[key] = place, value
-        had_types, self._has_types = self._has_types, False
+        had_types, self._has_types, bulk = self._has_types, False, self._bulk
         encoded = self._container(value, depth)
-        if not self._has_types:
+        if not self._has_types and self._bulk - bulk < _MOST_COPIED_BYTES:
             self._copies[key] = encoded, depth
         self._has_types |= had_types
         return encoded
@@ -142,7 +152,9 @@ class Encoder:
     def _container(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is list:
-            return self._items(value, depth)
+            return self._sequence(value, depth)
+        if kind is dict and (long := self._packed(value, depth)):
+            return long
         if kind is dict and all(type(key) is str and key[:2] != "__" for key in value):
             encode = self._encode
             return {encode(key, depth): encode(item, depth - 1) for key, item in value.items()}
@@ -153,16 +165,19 @@ class Encoder:
         elif isinstance(value, dict):
             parts = self._pairs(value.items(), depth - 1)
         elif kind is collections.deque:
-            parts = [self._items(value, depth - 2), value.maxlen]
+            parts = [self._sequence(value, depth - 2), value.maxlen]
         elif kind is random.Random:
             parts = self._encode(value.getstate(), depth - 1)
+        elif kind is set:
+            parts = self._sequence(sorted(value, key=repr), depth - 1)
         else:
-            parts = self._items(sorted(value, key=repr) if kind is set else value, depth - 1)
+            parts = list(value) if len(value) < 1024 else bytes(value)
         return {f"__{kind.__name__}__": parts}
 
     def _other(self, value: Any, depth: int) -> Any:
         if arrays.is_plain(value):
             if id(value.base) not in self._whole_arrays:
+                self._bulk += value.nbytes
                 return {"__ndarray__": arrays.pack(value)}
             base = self._encode(value.base, depth - 2)
             return {"__view__": arrays.pack_view(value) | {"base": base}}
@@ -208,6 +223,16 @@ class Encoder:
         if state is not None:
             parts["state"] = self._encode(state, depth - 2)
         return {"__object__": parts}
+
+    def _sequence(self, items: Collection[Any], depth: int) -> Any:
+        return self._packed(items, depth) or self._items(items, depth)
+
+    def _packed(self, container: Collection[Any], depth: int) -> dict[str, Any] | None:
+        parts = self._packer.pack(container, lambda others: self._items(others, depth - 2))
+        if not parts:
+            return None
+        self._bulk += len(parts["data"])
+        return {packed.TAG: parts}
 
     def _items(self, items: Iterable[Any], depth: int) -> list[Any]:
         encode = self._encode

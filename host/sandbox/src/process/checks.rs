@@ -130,7 +130,7 @@ impl Checks {
             ),
             Request::Set(name, _) => {
                 require(name.len() <= MAX_NAME_BYTES, "a hyperparameter's name is too long")?;
-                self.check_size(Limit::State, bytes)
+                self.check_size(Limit::ValueSize, bytes)
             }
             Request::Collect { name, .. } => {
                 if SAMPLE_COLLECTIONS.contains(&name.as_str()) {
@@ -145,9 +145,9 @@ impl Checks {
             }
             Request::Track(_, values) => {
                 require(matches!(values, Value::Map(_)), "the tracker takes a mapping")?;
-                self.check_size(Limit::State, bytes)
+                self.check_size(Limit::ValueSize, bytes)
             }
-            Request::Show(..) => self.check_size(Limit::State, bytes),
+            Request::Show(..) => self.check_size(Limit::ValueSize, bytes),
             _ => Ok(()),
         }
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::FromRawFd;
+use std::os::unix::process::parent_id;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use callbox_core::plugin::view::{Files, Look, Seen, Unseen, View};
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::confine::{confine, cut_ties};
 use super::messages::{Bytes, GREETING, Job, Order, PARENT_VARIABLE, Report};
 use super::pipe::{Pipe, PipeError};
+use super::window::Window;
 use crate::inputs::{Inputs, NoInput};
 use crate::wasm::confined::{Compiler, Runtime};
 use crate::wasm::{Guest, Prepared};
@@ -40,10 +42,15 @@ pub fn serve_if_sandbox() {
             let compiler = ties.and_then(|()| confine(memory, Compiler::start));
             compile(&parent, &parent.report_confinement(compiler))
         }
-        Job::Run { memory, mapped } => {
+        Job::Run { memory, mapped, window } => {
+            let window = window.map(|descriptor| Window::open(parent_id(), descriptor).ok());
             let mapping = mapped.map(|file| file.map());
             let runtime = ties.and_then(|()| confine(memory, Runtime::start));
             let runtime = parent.report_confinement(runtime);
+            if let Some(window) = window {
+                parent.send(&window.is_some());
+                parent.pipe().use_window(window);
+            }
             let prepared = match mapping {
                 Some(Ok(mapping)) => runtime.load_mapped(mapping),
                 Some(Err(error)) => Err(format!("cannot map its code: {error}")),

@@ -110,7 +110,7 @@ fn deny_system_calls() -> Result<(), seccompiler::Error> {
     };
     let harmless = MAP_FIXED | MAP_NORESERVE | MAP_STACK;
     allow_if(SYS_mmap, 3, !harmless, &[MAP_PRIVATE | MAP_ANONYMOUS])?;
-    allow_if(SYS_madvise, 2, !0, &[MADV_DONTNEED, MADV_FREE])?;
+    allow_if(SYS_madvise, 2, !0, &[MADV_DONTNEED, MADV_FREE, MADV_HUGEPAGE])?;
     let private = [FUTEX_WAIT, FUTEX_WAKE, FUTEX_WAIT_BITSET].map(|op| op | FUTEX_PRIVATE_FLAG);
     allow_if(SYS_futex, 1, !FUTEX_CLOCK_REALTIME, &private)?;
     // `abort` signals its own thread.

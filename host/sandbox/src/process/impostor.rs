@@ -61,6 +61,7 @@ impl Impostor {
         let mut limits = Limits::default();
         limits.set(Limit::Memory, 1 << 20);
         limits.set(Limit::State, 1 << 10);
+        limits.set(Limit::ValueSize, 1 << 10);
         let setup =
             Setup::new(&config, false, limits, None, &Policy::default(), &Options::default());
 
@@ -73,7 +74,8 @@ impl Impostor {
             input.read_to_end(&mut heard).unwrap();
             heard
         });
-        let link = Link::new(stream, None, &Job::Run { memory: 0, mapped: None }, limits);
+        let link =
+            Link::new(stream, None, &Job::Run { memory: 0, mapped: None, window: None }, limits);
         let inputs =
             Box::new(InputFiles::new(&config, &Policy::default(), &Default::default(), 1 << 20));
         Self { parent: Isolated::new(link, &setup, inputs), listener }

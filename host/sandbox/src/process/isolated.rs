@@ -1,5 +1,6 @@
 //! The parent's stand-in for a guest that runs in a child.
 
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use callbox_core::config::{Limit, Limits};
@@ -12,6 +13,7 @@ use super::checks::{Checks, with_slack};
 use super::compiler::compile;
 use super::link::{Link, STARTING};
 use super::messages::{Bytes, Job, Order, Report, nonsense};
+use super::window::Window;
 use crate::access::Access;
 use crate::inputs::Inputs;
 use crate::wasm::confined::{CacheEntry, NativeCode};
@@ -147,7 +149,8 @@ impl Isolated {
         self.link.put(&order);
         self.carry_out(order, answerer)?;
         // It may declare up to the limit while it describes itself, and again as it is configured.
-        let declared = self.given(with_slack(self.limits[Limit::State].saturating_mul(2)))?;
+        let budget = with_slack(self.limits[Limit::ValueSize].saturating_mul(2));
+        let (declared, _) = self.link.take(budget, Limit::ValueSize)?;
         self.checks.declare(declared).map_err(|halt| self.link.kill(halt))
     }
 
@@ -232,7 +235,10 @@ fn load(code: NativeCode, plugin: &str, limits: Limits, options: &Options) -> Re
         NativeCode::Bytes(bytes) => (None, Some(bytes)),
     };
     let memory = memory.saturating_add(bytes.as_ref().map_or(0, |bytes| 2 * bytes.len() as u64));
-    let mut link = Link::open(&Job::Run { memory, mapped }, plugin, limits, options)?;
+    let shared = Window::create().ok();
+    let window = shared.as_ref().map(|(_, file)| file.as_raw_fd());
+    let mut link = Link::open(&Job::Run { memory, mapped, window }, plugin, limits, options)?;
+    shared.map_or(Ok(()), |(window, _file)| link.share(window))?;
     if let Some(bytes) = bytes {
         link.send_raw(&bytes)?;
     }

@@ -12,6 +12,7 @@ use super::launch::{Process, REMEDY, command_line};
 use super::messages::{GREETING, Job, Report, nonsense};
 use super::pipe::{Pipe, PipeError};
 use super::stream::Stream;
+use super::window::Window;
 
 /// How long a program may take to start, perhaps from a cold network file system.
 pub const STARTING: Duration = Duration::from_secs(60);
@@ -75,6 +76,13 @@ impl Link {
             Job::Run { .. } => (Limit::Timeout, Limit::Memory),
         };
         Self { pipe: Pipe::new(stream), process, is_lost: false, limits, time_limit, memory_limit }
+    }
+
+    /// Hears whether the child has opened the window that its job named, and if so uses it too.
+    pub fn share(&mut self, window: Window) -> Result<(), Halt> {
+        let (is_open, _) = self.take::<bool>(64, self.memory_limit)?;
+        self.pipe.use_window(is_open.then_some(window));
+        Ok(())
     }
 
     /// Starts the clock for an order.

@@ -26,7 +26,9 @@ pub enum Job {
     /// Takes a component, and gives its native code. Both are raw.
     Compile { memory: u64 },
     /// Loads the code, which it takes raw unless it is to map it. Then it awaits orders.
-    Run { memory: u64, mapped: Option<CodeFile> },
+    ///
+    /// If `window` is one of the parent's descriptors, it first says whether it could open that.
+    Run { memory: u64, mapped: Option<CodeFile>, window: Option<i32> },
 }
 
 /// An order's arguments follow it as messages of their own, so that they can be sent borrowed.

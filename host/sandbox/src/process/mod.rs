@@ -26,6 +26,7 @@ mod pipe;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod window;
 
 pub use child::serve_if_sandbox;
 pub use isolated::Isolated;

@@ -1,10 +1,18 @@
 //! Messages over a stream. Each is its length in eight bytes, and then its postcard encoding.
+//!
+//! The long byte strings of its values are attachments. If there are any, a list of their lengths
+//! comes first, as a message whose header is marked, and their contents come last.
 
+use std::collections::VecDeque;
 use std::io::{self, BufReader, Read, Write};
 
+use callbox_core::bytes::{Bytes, attached, buffers};
 use postcard::de_flavors::{Flavor, Slice};
 use serde::{Deserialize, Serialize};
 
+use super::window::Window;
+
+const LISTS_ATTACHMENTS: u64 = 1 << 63;
 const HEADER_BYTES: usize = 8;
 
 /// What a tag, a number or a length counts for against a budget. It takes one byte in a message
@@ -25,70 +33,156 @@ pub enum PipeError {
 }
 
 pub struct Pipe<S> {
-    stream: BufReader<S>,
+    stream: Duplex<S>,
+    /// Without one, attachments go through the stream.
+    window: Option<Window>,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
+    /// The attachments of outgoing messages, each set with where its message ends.
+    attachments: Vec<(usize, VecDeque<Bytes>)>,
 }
 
 impl<S: Read + Write> Pipe<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream: BufReader::new(stream), incoming: Vec::new(), outgoing: Vec::new() }
+        let (incoming, outgoing, attachments) = Default::default();
+        Self {
+            stream: Duplex(BufReader::new(stream)),
+            window: None,
+            incoming,
+            outgoing,
+            attachments,
+        }
     }
 
     pub fn stream(&mut self) -> &mut S {
-        self.stream.get_mut()
+        self.stream.0.get_mut()
     }
 
-    /// Adds a message to those that the next [`Self::flush`] sends, all in one system call.
+    /// Both ends must do this between the same two messages.
+    pub fn use_window(&mut self, window: Option<Window>) {
+        self.window = window;
+    }
+
+    /// Adds a message to those that the next [`Self::flush`] sends. Unless they have attachments,
+    /// that takes one system call.
     pub fn put(&mut self, message: &(impl Serialize + ?Sized)) {
-        let start = self.outgoing.len();
-        self.outgoing.extend([0; HEADER_BYTES]);
-        postcard::serialize_with_flavor(message, Append(&mut self.outgoing))
-            .expect("every message is plain data of a known length");
-        let len = (self.outgoing.len() - start - HEADER_BYTES) as u64;
-        self.outgoing[start..][..HEADER_BYTES].copy_from_slice(&len.to_le_bytes());
+        let (start, mut attachments) = (self.outgoing.len(), VecDeque::new());
+        attached::with(&mut attachments, || frame(message, 0, &mut self.outgoing));
+        if !attachments.is_empty() {
+            let (lengths, mut list) = (Vec::from_iter(attachments.iter().map(Bytes::len)), vec![]);
+            frame(&lengths, LISTS_ATTACHMENTS, &mut list);
+            self.outgoing.splice(start..start, list);
+            self.attachments.push((self.outgoing.len(), attachments));
+        }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        let sent = self.stream.get_mut().write_all(&self.outgoing);
+        let sent = self.send_outgoing();
         empty(&mut self.outgoing);
         sent
+    }
+
+    fn send_outgoing(&mut self) -> io::Result<()> {
+        let mut start = 0;
+        for (end, attachments) in self.attachments.drain(..) {
+            self.stream.write_all(&self.outgoing[std::mem::replace(&mut start, end)..end])?;
+            let mut strings = attachments.iter().map(|bytes| &bytes[..]);
+            match &mut self.window {
+                Some(window) => window.send(strings, &mut self.stream)?,
+                None => strings.try_for_each(|string| self.stream.write_all(string))?,
+            }
+        }
+        self.stream.write_all(&self.outgoing[start..])
     }
 
     /// Sends bytes as they are, without the copy that encoding them would take.
     pub fn send_raw(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.outgoing.extend((bytes.len() as u64).to_le_bytes());
         self.flush()?;
-        self.stream.get_mut().write_all(bytes)
+        self.stream.write_all(bytes)
     }
 
     pub fn take_raw(&mut self, budget: u64) -> Result<Vec<u8>, PipeError> {
-        self.receive(budget)?;
+        let len = self.header()?;
+        self.receive(len, budget)?;
         Ok(std::mem::take(&mut self.incoming))
     }
 
     /// The next message, and what it has used of `budget`.
     pub fn take<T: for<'a> Deserialize<'a>>(&mut self, budget: u64) -> Result<(T, u64), PipeError> {
-        self.receive(budget)?;
-        let message = decode(&self.incoming, budget);
+        let (mut len, mut lengths) = (self.header()?, Vec::<usize>::new());
+        if len & LISTS_ATTACHMENTS != 0 {
+            self.receive(len ^ LISTS_ATTACHMENTS, budget)?;
+            (lengths, len) = (decode(&self.incoming, budget)?.0, self.header()?);
+        }
+        let beside = lengths.iter().fold(0, |total: u64, &len| total.saturating_add(len as u64));
+        let budget = budget.checked_sub(beside).ok_or(PipeError::TooLarge)?;
+        self.receive(len, budget)?;
+        let mut attachments = self.receive_attachments(&lengths)?;
+        let decoded = attached::with(&mut attachments, || decode(&self.incoming, budget));
         empty(&mut self.incoming);
-        message
+        let (message, used) = decoded?;
+        if attachments.is_empty() { Ok((message, used + beside)) } else { Err(PipeError::Garbled) }
     }
 
-    fn receive(&mut self, budget: u64) -> Result<(), PipeError> {
+    fn header(&mut self) -> io::Result<u64> {
         let mut header = [0; HEADER_BYTES];
-        self.stream.read_exact(&mut header)?;
-        let len = u64::from_le_bytes(header);
+        self.stream.read_exact(&mut header).map(|()| u64::from_le_bytes(header))
+    }
+
+    fn receive(&mut self, len: u64, budget: u64) -> Result<(), PipeError> {
         if len > budget {
             return Err(PipeError::TooLarge);
         }
         self.incoming.clear();
         self.incoming.try_reserve_exact(len as usize).map_err(|_| PipeError::TooLarge)?;
-        if self.stream.by_ref().take(len).read_to_end(&mut self.incoming)? as u64 != len {
+        if self.stream.0.by_ref().take(len).read_to_end(&mut self.incoming)? as u64 != len {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         Ok(())
     }
+
+    fn receive_attachments(&mut self, lengths: &[usize]) -> Result<VecDeque<Bytes>, PipeError> {
+        if lengths.is_empty() {
+            return Ok(VecDeque::new());
+        }
+        let mut buffers = buffers(lengths.iter().copied()).ok_or(PipeError::TooLarge)?;
+        let mut spaces = buffers.iter_mut().map(|buffer| &mut buffer[..]);
+        match &mut self.window {
+            Some(window) => window.receive(spaces, &mut self.stream)?,
+            None => spaces.try_for_each(|space| self.stream.read_exact(space))?,
+        }
+        Ok(buffers.into_iter().map(Bytes::from).collect())
+    }
+}
+
+/// A stream whose reads are buffered.
+struct Duplex<S>(BufReader<S>);
+
+impl<S: Read> Read for Duplex<S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl<S: Write> Write for Duplex<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.get_mut().flush()
+    }
+}
+
+/// Adds a message, whose header has its length and any `mark`.
+fn frame(message: &(impl Serialize + ?Sized), mark: u64, to: &mut Vec<u8>) {
+    let start = to.len();
+    to.extend([0; HEADER_BYTES]);
+    postcard::serialize_with_flavor(message, Append(to))
+        .expect("every message is plain data of a known length");
+    let len = (to.len() - start - HEADER_BYTES) as u64;
+    to[start..][..HEADER_BYTES].copy_from_slice(&(len | mark).to_le_bytes());
 }
 
 fn empty(buffer: &mut Vec<u8>) {
@@ -175,7 +269,9 @@ impl<'a> Flavor<'a> for Metered<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{PipeError, decode};
+    use std::os::unix::net::UnixStream;
+
+    use super::{Pipe, PipeError, Window, decode};
     use callbox_core::{Map, Value};
 
     fn cross(value: &Value, budget: u64) -> Result<Value, PipeError> {
@@ -186,10 +282,36 @@ mod tests {
     fn a_value_crosses_bit_for_bit_and_costs_no_more_than_it_does_in_a_guest() {
         let mut items = vec![i64::MIN.into(), u64::MAX.into(), true.into(), Value::Null];
         items.extend([-0.0, 5e-324, f64::NEG_INFINITY, -f64::NAN].map(Value::Float));
-        items.push(Map::from([("$bytes".into(), Value::Bytes(vec![0; 999]))]).into());
+        items.push(Map::from([("$bytes".into(), Value::Bytes(vec![0; 999].into()))]).into());
         items.push(Value::List(items.clone()));
         for value in items {
             assert_eq!(cross(&value, value.footprint() as u64).unwrap(), value);
+        }
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn long_bytes_cross_beside_their_message_and_count_against_its_budget() {
+        use std::os::fd::AsRawFd;
+
+        let string = |len| Value::Bytes((0..len).map(|at: u32| (at % 251) as u8).collect());
+        let value = Value::List([0, 5, 40_001, 5_300_000, 0].map(string).into());
+        let size = value.footprint() as u64;
+        for has_window in [true, false] {
+            let (near, far) = UnixStream::pair().unwrap();
+            let (mut sender, mut receiver) = (Pipe::new(near), Pipe::new(far));
+            let (window, file) = Window::create().unwrap();
+            sender.use_window(Some(window).filter(|_| has_window));
+            let window = Window::open(std::process::id(), file.as_raw_fd()).unwrap();
+            receiver.use_window(Some(window).filter(|_| has_window));
+            [&value, &true.into(), &value, &value].iter().for_each(|each| sender.put(each));
+            let sending = std::thread::spawn(move || sender.flush());
+            for expected in [&value, &true.into(), &value] {
+                assert!(receiver.take::<Value>(size).unwrap().0 == *expected);
+            }
+            assert!(matches!(receiver.take::<Value>(5_000_000), Err(PipeError::TooLarge)));
+            drop(receiver);
+            assert!(sending.join().unwrap().is_err());
         }
     }
 

@@ -71,7 +71,7 @@ fn a_request_needs_its_grant() {
 #[test]
 fn paths_sizes_and_text_are_checked_again() {
     let request = Report::Request;
-    let large = || Value::Bytes(vec![0; 100_000]);
+    let large = || Value::Bytes(vec![0; 100_000].into());
     for (report, times, says) in [
         (publish("../x", 0), 1, "cannot be read"),
         (publish("/x", 0), 1, "cannot be read"),
@@ -83,7 +83,7 @@ fn paths_sizes_and_text_are_checked_again() {
         (publish("f", 2 << 20), 1, "`memory` limit"),
         (publish("f", 1 << 19), 5, "`memory` limit"),
         (request(Request::Checkpoint), 10_001, "`requests` limit"),
-        (request(Request::Set("rate".into(), large())), 1, "`state` limit"),
+        (request(Request::Set("rate".into(), large())), 1, "`value_size` limit"),
         (request(Request::Set("x".repeat(257), 1.into())), 1, "name is too long"),
         (request(Request::Track(TrackerCall::Log, 1.into())), 1, "takes a mapping"),
         (request(collect("weights")), 17, "that collection"),

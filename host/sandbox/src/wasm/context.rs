@@ -50,7 +50,10 @@ pub struct Context {
     pub hook: Hook,
     /// Whether a hook has asked if the plugin was resumed.
     pub knows_of_resume: bool,
+    /// What the snapshot at hand has put.
     pub state: Map,
+    /// The state to go on from, until the guest has no more use for it.
+    pub restored: Map,
     /// The bytes that the guest has handed over in this call.
     pub received: u64,
     /// What has been denied, so that each is noted once.
@@ -86,6 +89,7 @@ impl Context {
             hook: Hook::TrainBegin,
             knows_of_resume: false,
             state: Map::new(),
+            restored: Map::new(),
             received: 0,
             denied: Vec::new(),
             column_data: Vec::new(),

@@ -139,7 +139,11 @@ impl Guest {
         input: &mut Box<Input>,
         answerer: &mut dyn Answerer,
     ) -> Result<(), Halt> {
-        self.with_input(input, |guest| guest.run_hook(call, answerer))
+        let result = self.with_input(input, |guest| guest.run_hook(call, answerer));
+        if let Call::Plain(Hook::TrainBegin) = call {
+            self.context_mut().restored = Map::new();
+        }
+        result
     }
 
     pub fn snapshot(
@@ -154,10 +158,12 @@ impl Guest {
     }
 
     pub fn restore(&mut self, state: Map, answerer: &mut dyn Answerer) -> Result<(), Halt> {
-        self.context_mut().state = state;
+        self.context_mut().restored = state;
         self.context_mut().facts.resumed = true;
         self.invoke(Phase::Restore, answerer, "lifecycle", "restore", ())?;
-        self.context_mut().state = Map::new();
+        if self.hooks[Hook::TrainBegin as usize].is_none() {
+            self.context_mut().restored = Map::new();
+        }
         Ok(())
     }
 

@@ -20,6 +20,10 @@ const BUILDING: &str = "building the interpreter";
 /// The Python SDK's folder among the interpreter's sources.
 const SDK: &str = "callbox_plugin";
 
+/// The C module that `scripts/build-speedups` makes, and the name by which componentize-py finds it.
+const SPEEDUPS: &[u8] = include_bytes!("../../speedups.wasm");
+const SPEEDUPS_FILE: &str = "_speedups.cpython-314-wasm32-wasi.so";
+
 /// The text of each file that the interpreter is made from, by its path.
 type Sources = BTreeMap<PathBuf, String>;
 
@@ -41,6 +45,7 @@ pub fn interpreter(
     let sources = sources(built_in, options)?;
     let mut inputs: String =
         sources.iter().map(|(path, text)| format!("{}{text}", path.display())).collect();
+    inputs += &sha256(SPEEDUPS);
     if let Some(digest) = numpy.as_ref().map(|numpy| numpy.join("digest")) {
         inputs += &fs::read_to_string(&digest).to("read", &digest)?;
     }
@@ -157,6 +162,7 @@ fn build(
         path.parent().map(fs::create_dir_all).transpose()?;
         fs::write(path, source)?;
     }
+    fs::write(scratch.path().join(SPEEDUPS_FILE), SPEEDUPS)?;
     let errors = tempfile::NamedTempFile::new()?;
     let mut command = command(tool);
     command.args("-d wit -w full-interpreter componentize app -p . -o out.wasm".split(' '));

@@ -14,7 +14,8 @@ pub fn config() -> Config {
         .max_wasm_stack(GUEST_STACK_BYTES)
         // The default reserves 4 GiB of address space a memory.
         .memory_reservation(16 << 20)
-        .memory_reservation_for_growth(32 << 20)
+        // A memory that outgrows its reservation is copied, so a large one must do that seldom.
+        .memory_reservation_for_growth(256 << 20)
         .memory_guard_size(64 << 10)
         .wasm_memory64(false)
         .relaxed_simd_deterministic(true)

@@ -7,8 +7,8 @@ use callbox_core::config::{Limit, Limits};
 use callbox_core::{Halt, Result, to_json};
 
 use super::{Checkpoint, Part, Rotation, Staging};
-use crate::folder::in_checkpoint::{self, MANIFEST, STATES, SUMS};
-use crate::folder::{Manifest, States};
+use crate::folder::in_checkpoint::{self, LARGE_STATES, MANIFEST, STATES, SUMS};
+use crate::folder::{Manifest, States, large};
 use crate::storage::{Slot, Sums, create_parent};
 
 /// All that a checkpoint holds. It borrows nothing from the run, so another thread may write it.
@@ -38,7 +38,8 @@ impl Capture {
     pub fn write(mut self) -> Result<Written> {
         let (mut sums, part) = self.files.write()?;
         self.files.folder().child(MANIFEST)?.write(&to_json(&self.manifest))?;
-        self.files.folder().child(STATES)?.write(&to_json(&self.states))?;
+        let small = large::write(&self.states, &self.files.folder().child(LARGE_STATES)?)?;
+        self.files.folder().child(STATES)?.write(&to_json(&small))?;
         sums.seal(self.files.folder())?;
         let written = Written { capture: self, sums, part };
         written.write_sums()?;

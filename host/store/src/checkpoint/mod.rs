@@ -23,7 +23,8 @@ use rotation::Rotation;
 pub use staging::{Part, Staging};
 pub use stored::Checkpoint;
 
-use crate::folder::{Layout, Manifest, RunFolder, Summary, in_checkpoint};
+use crate::folder::in_checkpoint::{self, LARGE_STATES};
+use crate::folder::{Layout, Manifest, RunFolder, Summary, large};
 use crate::older;
 use crate::storage::{Journal, Lease, Slot};
 
@@ -62,6 +63,9 @@ impl Checkpoints {
         reporter: &Reporter,
     ) -> Result {
         (self.last, self.newest) = select::select(&self.rotation, ranks, reporter)?;
+        if let Some(newest) = self.newest.as_mut().filter(|it| it.sums.contains(LARGE_STATES)) {
+            large::load(&mut newest.states, &newest.path.join(LARGE_STATES))?;
+        }
         if let Some((newest, summary)) = self.newest.as_mut().zip(summary) {
             older::fill_in_sources(&mut newest.manifest, summary);
         }

@@ -14,6 +14,7 @@ pub struct Checkpoint {
     pub number: u64,
     pub path: PathBuf,
     pub manifest: Manifest,
+    /// Until training resumes from it, a large value is only a reference to where it is stored.
     pub states: States,
     pub sums: Sums,
     /// The name on disk of each plugin that has been renamed since.

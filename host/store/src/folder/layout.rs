@@ -26,6 +26,8 @@ const REWOUND: &str = "rewound.";
 pub mod in_checkpoint {
     pub const MANIFEST: &str = "manifest.json";
     pub const STATES: &str = "callbacks.json";
+    /// The values that are too large for that, if there are any.
+    pub const LARGE_STATES: &str = "callbacks.bin";
     pub const SUMS: &str = "checksums.json";
     /// What the trainer's `save` wrote.
     pub const TRAINER: &str = "trainer";
@@ -88,6 +90,11 @@ impl Layout {
 
     pub fn summary(&self) -> PathBuf {
         self.host().join("run.json")
+    }
+
+    /// The values of the state after `train-end` that are too large for the summary.
+    pub fn large_states(&self) -> PathBuf {
+        self.host().join(in_checkpoint::LARGE_STATES)
     }
 
     pub fn audit(&self) -> PathBuf {
@@ -247,6 +254,14 @@ impl Layout {
             && (is_in(1, self.host())
                 || is_in(1, self.journal())
                 || is_in(2, self.host().join(CHECKPOINTS)))
+    }
+
+    /// Whether a path in a run is that of the plugins' large state, at the end or at a checkpoint.
+    pub fn is_large_states(path: &Path) -> bool {
+        let is_in_checkpoint = path.ancestors().nth(2).is_some_and(|it| it.ends_with(CHECKPOINTS));
+        path.starts_with(HOST)
+            && path.ends_with(in_checkpoint::LARGE_STATES)
+            && (is_in_checkpoint || path.parent() == Some(HOST.as_ref()))
     }
 
     /// Whether the run that was in `original` is still there, so that this one is a copy of it.

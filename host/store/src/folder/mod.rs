@@ -4,6 +4,7 @@ mod archive;
 mod audit;
 mod commands;
 mod kept;
+pub mod large;
 mod layout;
 mod ledger;
 mod manifest;

@@ -9,7 +9,7 @@ use callbox_core::{
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Manifest, ModelRecord, PluginRecord, RunFolder, States};
+use super::{Layout, Manifest, ModelRecord, PluginRecord, RunFolder, States, large};
 use crate::older;
 use crate::storage::{FORMAT, FileEnd, Slot, StoredFolder, parse_versioned};
 
@@ -32,7 +32,7 @@ pub struct Summary {
     #[serde(default)]
     pub hyperparameters: Option<Map>,
     pub plugins: IndexMap<String, PluginSummary>,
-    /// Once training has ended.
+    /// Once training has ended. As it is read, a large value is only a reference.
     pub states: Option<States>,
 }
 
@@ -148,9 +148,18 @@ impl Summary {
 
     /// Writes it where it changes whether the run is finished, which the next launch acts on.
     pub fn write_durably(&self, folder: &RunFolder) -> Result {
-        let (staged, target) = self.stage(folder)?;
+        let (large, large_target) =
+            (folder.lease.scratch()?, Slot::at(&folder.layout.large_states())?);
+        let states = self.states.as_ref().map(|states| large::write(states, &large)).transpose()?;
+        let has_large = large.exists()?;
+        if has_large {
+            large.sync()?;
+            large.move_to(&large_target)?;
+        }
+        let (staged, target) = Self { states, ..self.clone() }.stage(folder)?;
         staged.sync()?;
-        staged.move_to(&target)
+        staged.move_to(&target)?;
+        if !has_large && large_target.exists()? { large_target.remove() } else { Ok(()) }
     }
 
     fn stage(&self, folder: &RunFolder) -> Result<(Slot, Slot)> {

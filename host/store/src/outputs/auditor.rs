@@ -33,9 +33,10 @@ impl Auditor {
 
     /// Lists something that may come at every step, the first time only.
     pub fn routine(&mut self, run: &mut RunFolder, at: Position, request: String) -> Result {
-        if self.room == 0 || !self.routines.insert(request.clone()) {
+        if self.room == 0 || self.routines.contains(&request) {
             return Ok(());
         }
+        self.routines.insert(request.clone());
         self.note(run, at, Audit::Request { plugin: self.plugin.clone(), request })
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use callbox_core::config::{Grant, Limits};
+use callbox_core::config::{Grant, Limit, Limits};
 use callbox_core::plugin::{FileRequest, ModelRequest, Profile};
 use callbox_core::{Error, Form, Halt, Name, Position, Result};
 
@@ -33,6 +33,11 @@ impl PluginFolder {
     pub fn set_limits(&mut self, limits: Limits) {
         self.files.set_limits(limits);
         self.models.set_limits(limits);
+    }
+
+    /// How much of its `disk` and `files` limits the plugin has used, once it has written.
+    pub fn used(&mut self) -> Vec<(Limit, u64)> {
+        self.files.quota().known_use()
     }
 
     pub fn apply(

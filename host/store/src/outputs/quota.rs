@@ -44,6 +44,13 @@ impl Quota {
         Ok(())
     }
 
+    /// How much of each limit is used. It is empty until something has been charged.
+    pub fn known_use(&self) -> Vec<(Limit, u64)> {
+        let elsewhere = self.elsewhere.total();
+        let both = |it: &Used| [(Limit::Disk, it.bytes + elsewhere), (Limit::Files, it.entries)];
+        self.used.iter().flat_map(both).collect()
+    }
+
     pub fn charge(&mut self, bytes: u64, entries: u64) -> Result<(), Halt> {
         let used = self.used()?;
         used.bytes += bytes;

@@ -9,7 +9,7 @@ use super::{Answer, Context, Phase, values};
 impl Host for Context {
     fn watch(&mut self, name: String) -> Answer {
         self.only_in(Phase::Configure)?;
-        self.receive(Limit::State, size_of::<String>() + name.len())?;
+        self.receive(Limit::ValueSize, size_of::<String>() + name.len())?;
         self.declared.events.insert(name);
         self.declared.every[Hook::Event as usize] = 1;
         Ok(())

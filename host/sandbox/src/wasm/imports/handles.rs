@@ -105,7 +105,7 @@ fn value(item: Item) -> Value {
         Item::Integer(number) => number.into(),
         Item::Real(number) => number.into(),
         Item::Text(text) => text.into(),
-        Item::Bytes(bytes) => Value::Bytes(bytes),
+        Item::Bytes(bytes) => Value::Bytes(bytes.into()),
         Item::Object(handle) => case("object", handle.into()),
         Item::Sequence(count) => case("sequence", u64::from(count).into()),
         Item::Tuple(count) => case("tuple", u64::from(count).into()),
@@ -121,7 +121,7 @@ fn item(value: Value) -> Option<Item> {
         Value::Int(number) => Item::Integer(number),
         Value::Float(number) => Item::Real(number),
         Value::Text(text) => Item::Text(text),
-        Value::Bytes(bytes) => Item::Bytes(bytes),
+        Value::Bytes(bytes) => Item::Bytes(bytes.into()),
         Value::List(case) => match &case[..] {
             [Value::Text(name), Value::Int(number)] => match name.as_str() {
                 "object" => Item::Object((*number).try_into().ok()?),

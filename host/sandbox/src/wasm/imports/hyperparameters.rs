@@ -43,7 +43,7 @@ impl Host for Context {
     fn set(&mut self, name: String, value: Value) -> Answer {
         self.hyperparameter(&name)?;
         let bytes = values::size(&value);
-        self.meter.limits.check(Limit::State, bytes as u64)?;
+        self.meter.limits.check(Limit::ValueSize, bytes as u64)?;
         self.queue(Request::Set(name, values::assemble(value)?), bytes + MAX_NAME_BYTES)
     }
 }

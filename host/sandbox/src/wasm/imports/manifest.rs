@@ -11,7 +11,7 @@ impl Context {
         if ![Phase::Describe, Phase::Configure].contains(&self.phase) {
             return Err(Halt::fault("it changed its manifest after `configure`").into());
         }
-        Ok(self.receive(Limit::State, bytes)?)
+        Ok(self.receive(Limit::ValueSize, bytes)?)
     }
 }
 

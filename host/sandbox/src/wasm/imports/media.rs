@@ -8,7 +8,7 @@ use super::{Answer, Context, Refusal};
 impl Context {
     fn show(&mut self, name: &str, bytes: usize, media: Media) -> Answer {
         self.require(Grant::Metrics)?;
-        self.meter.limits.check(Limit::State, bytes as u64)?;
+        self.meter.limits.check(Limit::ValueSize, bytes as u64)?;
         let name = self.parse_path(name, Name::entry)?;
         media.check(&self.input).map_err(Refusal::invalid)?;
         let bytes = bytes + name.as_str().len();

@@ -16,6 +16,7 @@ mod manifest;
 mod media;
 mod metrics;
 mod models;
+mod packed;
 mod predictions;
 mod records;
 mod run;
@@ -77,7 +78,8 @@ pub fn link(linker: &mut Linker<Context>) -> wasmtime::Result<()> {
     generated!(manifest, settings, state, run, log, script);
     generated!(stop, files, checkpoints, models, hyperparameters, collections, tracker, inputs);
     generated!(events, calls, predictions, weights, media, best, handles);
-    // These two are on hot paths, and read the guest's memory in place.
+    // These are on hot paths, and read the guest's memory in place.
+    packed::link(linker)?;
     metrics::link(linker)?;
     records::link(linker)
 }
@@ -103,6 +105,14 @@ impl Refusal {
             Self::Fatal(halt) => Err(halt.into()),
         }
     }
+}
+
+/// What a function that is linked by hand returns for an answer.
+fn reply<T>(answer: Answer<T>) -> wasmtime::Result<(Result<T, wit::types::Error>,)> {
+    Ok((match answer {
+        Ok(value) => Ok(value),
+        Err(refusal) => Err(refusal.into_answer()?),
+    },))
 }
 
 impl From<Failure> for Refusal {
@@ -157,8 +167,12 @@ impl Context {
         self.meter.limits.check(limit, self.received)
     }
 
-    /// Puts a question to the trainer, and waits for the answer.
     fn ask(&mut self, topic: Topic, argument: Value) -> Answer<wit::types::Value> {
+        Ok(values::flatten(&self.answer(topic, argument)?))
+    }
+
+    /// Puts a question to the trainer, and waits for the answer.
+    fn answer(&mut self, topic: Topic, argument: Value) -> Answer<Value> {
         self.require_any(topic.grants())?;
         self.only_in(Phase::Hook)?;
         if matches!(topic, Topic::Predict | Topic::Validation | Topic::WeightValues)
@@ -170,7 +184,7 @@ impl Context {
             ));
         }
         let reply = self.wait_for(Question { topic, argument }).map_err(Refusal::Fatal)?;
-        Ok(values::flatten(&reply.map_err(Refusal::invalid)?))
+        reply.map_err(Refusal::invalid)
     }
 
     /// `bytes` is the size of what the request holds.

@@ -5,8 +5,7 @@ use callbox_core::plugin::FileRequest;
 use wasmtime::component::{ComponentType, Lift, Linker, WasmList};
 use wasmtime::{Result, StoreContextMut};
 
-use super::wit::types::Error;
-use super::{Answer, Context, Refusal};
+use super::{Answer, Context, Refusal, reply};
 use crate::wasm::interface;
 
 #[derive(Clone, Copy, ComponentType, Lift)]
@@ -98,13 +97,6 @@ fn frame(
 fn finish(mut store: Store<'_>, (path, compression): (String, Compression)) -> Answer {
     let name = store.data_mut().file(&path, Name::entry)?;
     store.data_mut().queue_file(name, FileRequest::FinishRecords(compression.into()))
-}
-
-fn reply(answer: Answer) -> Result<(Result<(), Error>,)> {
-    Ok((match answer {
-        Ok(()) => Ok(()),
-        Err(refusal) => Err(refusal.into_answer()?),
-    },))
 }
 
 impl From<Compression> for data::Compression {

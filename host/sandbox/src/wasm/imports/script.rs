@@ -1,3 +1,7 @@
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use wasmtime::Result;
 
 use super::wit::script::Host;
@@ -24,7 +28,17 @@ impl Host for Context {
     }
 
     fn state_json(&mut self, name: String) -> Result<Option<String>> {
-        Ok(self.state.get(&name).map(serde_json::to_string).transpose()?)
+        Ok(self.restored.get(&name).map(serde_json::to_string).transpose()?)
+    }
+
+    fn deflate(&mut self, data: Vec<u8>) -> Result<Vec<u8>> {
+        // This is the quickest level that fits its codes to the data.
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
+        for chunk in data.chunks(1 << 20) {
+            self.meter.check()?;
+            encoder.write_all(chunk)?;
+        }
+        Ok(encoder.finish()?)
     }
 
     fn time_zone(&mut self) -> Result<Vec<(i64, i32, bool, String)>> {

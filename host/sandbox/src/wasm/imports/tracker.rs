@@ -12,7 +12,7 @@ impl Context {
             return Err(Refusal::invalid("the tracker takes a mapping"));
         }
         let bytes = values::size(&argument);
-        self.meter.limits.check(Limit::State, bytes as u64)?;
+        self.meter.limits.check(Limit::ValueSize, bytes as u64)?;
         self.queue(Request::Track(call, values::assemble(argument)?), bytes)
     }
 }

@@ -18,7 +18,7 @@ fn push(value: &Value, parts: &mut Vec<Part>) {
         Value::Unsigned(number) => parts.push(Part::Unsigned(*number)),
         Value::Float(number) => parts.push(Part::Real(*number)),
         Value::Text(text) => parts.push(Part::Text(text.clone())),
-        Value::Bytes(bytes) => parts.push(Part::Bytes(bytes.clone())),
+        Value::Bytes(bytes) => parts.push(Part::Bytes(bytes.to_vec())),
         Value::List(items) => {
             parts.push(Part::Sequence(items.len() as u32));
             items.iter().for_each(|item| push(item, parts));
@@ -45,12 +45,12 @@ pub fn size(parts: &[Part]) -> usize {
 
 pub fn assemble(parts: Vec<Part>) -> Result<Value, Failure> {
     let mut parts = parts.into_iter();
-    take(&mut parts, Value::MAX_DEPTH).filter(|_| parts.len() == 0).ok_or_else(|| {
-        Failure::Fault(format!(
-            "it gave a value that is malformed or nests more than {} deep",
-            Value::MAX_DEPTH
-        ))
-    })
+    take(&mut parts, Value::MAX_DEPTH).filter(|_| parts.len() == 0).ok_or_else(malformed)
+}
+
+pub fn malformed() -> Failure {
+    let most = Value::MAX_DEPTH;
+    Failure::Fault(format!("it gave a value that is malformed or nests more than {most} deep"))
 }
 
 /// Nothing is reserved for a count, which the guest may have made up.
@@ -62,7 +62,7 @@ fn take(parts: &mut std::vec::IntoIter<Part>, depth: usize) -> Option<Value> {
         Part::Unsigned(number) => number.into(),
         Part::Real(number) => number.into(),
         Part::Text(text) => text.into(),
-        Part::Bytes(bytes) => Value::Bytes(bytes),
+        Part::Bytes(bytes) => Value::Bytes(bytes.into()),
         Part::Sequence(count) => {
             let depth = depth.checked_sub(1)?;
             Value::List((0..count).map(|_| take(parts, depth)).collect::<Option<_>>()?)

@@ -5,6 +5,17 @@ use callbox_core::{Topic, Value};
 use super::wit::weights::{Host, Value as Parts};
 use super::{Answer, Context, Refusal, values};
 
+impl Context {
+    pub(super) fn set_weights(&mut self, arrays: Value) -> Answer {
+        self.require(Grant::Weights)?;
+        let bytes = arrays.footprint();
+        let Value::Map(arrays) = arrays else {
+            return Err(Refusal::invalid("weights are set from a mapping of names to arrays"));
+        };
+        self.queue(Request::SetWeights(arrays), bytes)
+    }
+}
+
 impl Host for Context {
     fn describe(&mut self) -> Answer<Parts> {
         self.ask(Topic::Weights, Value::Null)
@@ -19,12 +30,7 @@ impl Host for Context {
     }
 
     fn set(&mut self, arrays: Parts) -> Answer {
-        self.require(Grant::Weights)?;
-        let bytes = values::size(&arrays);
-        let Value::Map(arrays) = values::assemble(arrays)? else {
-            return Err(Refusal::invalid("weights are set from a mapping of names to arrays"));
-        };
-        self.queue(Request::SetWeights(arrays), bytes)
+        self.set_weights(values::assemble(arrays)?)
     }
 
     fn set_trainable(&mut self, names: Vec<String>, is_trainable: bool) -> Answer {

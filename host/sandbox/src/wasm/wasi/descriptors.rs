@@ -129,9 +129,7 @@ impl Context {
     /// Without an offset, it appends.
     pub(super) fn write_at(&mut self, file: &Handle, offset: Option<u64>, data: &[u8]) -> Outcome {
         let Open { mount, name, gap, .. } = self.opened(file, DescriptorFlags::WRITE)?;
-        let mut tree = self.tree(mount)?;
-        let offset = offset.map_or_else(|| tree.len(&name), |offset| Ok(gap.skip(offset)))?;
-        tree.write(&name, offset, data)
+        self.tree(mount)?.write(&name, offset.map(|offset| gap.skip(offset)), data)
     }
 
     pub(super) fn read_on(&mut self, stream: &Handle, len: u64) -> Outcome<Vec<u8>> {

@@ -174,9 +174,14 @@ impl Context {
     /// Passes on what the guest has printed and, after a hook, what it has written.
     #[inline]
     pub(in crate::wasm) fn end_call(&mut self) -> wasmtime::Result<()> {
+        let is_write = |request: &Request| matches!(request, Request::File(..) | Request::Show(..));
+        let has_other_writes = self.output.requests.iter().any(is_write);
         if (!self.files.overlay.is_empty() || self.files.is_repeating) && self.phase == Phase::Hook
         {
             self.queue_changes().map_err(fatal)?;
+        }
+        if has_other_writes {
+            self.files.overlay.forget_ends();
         }
         self.files.offered = 0;
         self.end_console_call()

@@ -13,6 +13,8 @@ use callbox_core::process::unix_millis;
 
 use super::types::{ErrorCode, Outcome};
 
+const MAX_ENDS: usize = 256;
+
 #[derive(Default)]
 pub struct Overlay {
     changes: BTreeMap<Name, Change>,
@@ -20,6 +22,9 @@ pub struct Overlay {
     bytes: u64,
     /// The number of changes so far, which gives them their order.
     count: u64,
+    /// Where the files end that earlier hooks appended to. Adding to one of those needs no look at
+    /// the disk, which for an isolated plugin is a round trip to its parent.
+    ends: BTreeMap<Name, u64>,
 }
 
 struct Change {
@@ -67,6 +72,15 @@ impl Overlay {
         let removed: BTreeSet<_> = removed.map(|(name, _)| name.clone()).collect();
         // Removing a folder takes its contents with it.
         changes.retain(|(name, _)| !name.ancestors().skip(1).any(|above| removed.contains(&above)));
+        let appended = |(name, change): &(Name, Change)| match &change.node {
+            Node::Tail { base, data } => Some((name.clone(), base + data.len() as u64)),
+            _ => None,
+        };
+        self.ends.extend(changes.iter().filter_map(appended));
+        let is_append = |(_, change): &(Name, Change)| matches!(change.node, Node::Tail { .. });
+        if !changes.iter().all(is_append) || self.ends.len() > MAX_ENDS {
+            self.forget_ends();
+        }
         let request = |node| match node {
             Node::Removed => FileRequest::Remove,
             Node::Folder => FileRequest::MakeFolder,
@@ -74,6 +88,11 @@ impl Overlay {
             Node::Tail { data, .. } => FileRequest::Append(data),
         };
         changes.into_iter().map(|(name, change)| (name, request(change.node))).collect()
+    }
+
+    /// For when the folder changes in another way than by these appends.
+    pub fn forget_ends(&mut self) {
+        self.ends.clear();
     }
 
     fn take(&mut self, name: &Name) -> Option<Node> {
@@ -183,10 +202,17 @@ impl Tree<'_> {
         self.put(name, Node::Whole(data))
     }
 
-    pub fn write(&mut self, name: &Name, offset: u64, bytes: &[u8]) -> Outcome {
+    /// Without an offset, it appends.
+    pub fn write(&mut self, name: &Name, offset: Option<u64>, bytes: &[u8]) -> Outcome {
         if bytes.is_empty() {
             return Ok(());
         }
+        if let (None, Some(&base)) = (self.overlay.node(name), self.overlay.ends.get(name))
+            && offset.is_none_or(|offset| offset == base)
+        {
+            return self.put(name, Node::Tail { base, data: bytes.into() });
+        }
+        let offset = offset.map_or_else(|| self.len(name), Ok)?;
         let end = offset.saturating_add(bytes.len() as u64);
         self.edit(name, offset, end, |data, start| {
             data.resize(data.len().max(start + bytes.len()), 0);
@@ -255,7 +281,7 @@ impl Tree<'_> {
         if self.kind(name)?.is_none() {
             self.create(name)?;
         }
-        self.write(name, self.len(name)?, data).map(|()| true)
+        self.write(name, None, data).map(|()| true)
     }
 
     /// Notes how long the files on disk are, for appends that were made before they could be seen.
@@ -382,7 +408,7 @@ mod tests {
                     plain.insert(file, Vec::new());
                 }
                 (Some(data), 0..3) => {
-                    tree.write(&file, offset as u64, &bytes).unwrap();
+                    tree.write(&file, Some(offset as u64), &bytes).unwrap();
                     data.resize(data.len().max(offset + bytes.len()), 0);
                     data[offset..][..bytes.len()].copy_from_slice(&bytes);
                 }
