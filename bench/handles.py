@@ -111,8 +111,7 @@ with scratch(MEMORY) as root:
     row("an operation on a handle", duration(inside), "", "", "", "at most 15 µs", inside <= 15e-6)
     row("the same, isolated", duration(operation(root, isolate=True)), "", "", "", "", True)
     for name, work in [("GradientNorm", "gradient norm"), ("MovingAverage", "EMA")]:
-        sandbox = {"grant": GRANTS, "state": "1GiB", "memory": "2GiB"}
-        plugins = {"mine": {"use": f"{root}/callbacks.py:{name}", "sandbox": sandbox}}
+        plugins = {"mine": {"use": f"{root}/callbacks.py:{name}", "sandbox": {"grant": GRANTS}}}
         theirs = step(runpy.run_path(str(root / "callbacks.py"))[name]())
         ours = step(callbox.lightning.Callback(root / name, plugins))
         work = f"a ResNet-18 step with an isolated {work} callback"
