@@ -342,7 +342,7 @@ def test_an_object_that_the_store_will_not_copy_is_moved_aside_in_parts(store, d
     # Before its first part, the upload is on record, so that the next launch could abort it.
     parts = [at for at, (_, path, _) in enumerate(front.requests) if "partNumber" in path]
     before = b"".join(body for _, _, body in front.requests[: parts[0]])
-    assert len(parts) == 3 and b'"upload":["kept.' in before
+    assert len(parts) == 3 and b'"upload":["kept.' in b"".join(before.split())
 
 
 @only_s3
