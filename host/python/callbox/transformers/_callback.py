@@ -132,7 +132,8 @@ class Callback(Adapter, transformers.TrainerCallback):
         """No hook comes before an evaluation outside training."""
         trainer = getattr(evaluate, "__self__", self._trainer)
         objects = Objects(trainer)
-        is_open = self._visit or (self._attempt and not self._attempt.closed)
+        run = self._visit or self._attempt
+        is_open = run is not None and (run.is_in_plugin or not run.closed)
         is_wanted = self in trainer.callback_handler.callbacks and trainer.is_world_process_zero()
         events = [f"transformers.{hook}" for hook in EVALUATION_HOOKS]
         is_due = is_wanted and not is_open
