@@ -220,7 +220,7 @@ class Plugin:
 
     @_hook("on-terminate", "terminate")
     def on_terminate(self, logs: Logs) -> None:
-        """Called when the process is being preempted. A checkpoint follows."""
+        """Called when the process is being preempted. What it changes is checkpointed."""
 
     def on_failure(self, error: str, message: str) -> None:
         """Called when training fails, with the name of the error's class.

@@ -32,7 +32,7 @@ macro_rules! with_hooks {
                 evaluation_end: EvaluationEnd = "evaluation-end",
             }
             on_terminate {
-                /// Called when the process is being preempted. A checkpoint follows.
+                /// Called when the process is being preempted. What it changes is checkpointed.
                 terminate: Terminate = "terminate",
             }
             on_event {
