@@ -26,6 +26,11 @@ def table_of(path: str) -> Table:
     return importlib.import_module(f"{tables.__name__}.{module}").TABLE if module else Table()
 
 
+def is_package(path: str) -> bool:
+    """Whether a path is just the name of a package that has a table."""
+    return path in tables.MODULES
+
+
 def kind_named(label: str) -> Kind | None:
     """`label` is a package and a class, as in "torch.Tensor"."""
     name = label.partition(".")[2]

@@ -222,6 +222,9 @@ class Session:
         return self._answer(found.make(self) if isinstance(found, Computed) else found, None, "")
 
     def _library(self, path: str) -> Items:
+        # A table may import its library, which takes seconds. Merely looking for one must not.
+        if catalog.is_package(path) and not self.has("compute"):
+            return self._answer(("module", False))
         if sources.is_offered(path):
             return self._answer(("source",))
         row = catalog.library_row(path)
