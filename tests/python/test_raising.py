@@ -18,6 +18,7 @@ PLACES = {
     "transformers": "callback",
     "sklearn": "callback",
 }
+FROM_DATA = ["ValueError", "InvalidArgumentError"]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,9 @@ PLACES = {
 def test_a_fit_that_raises_lets_go(train, dir, script, place):
     plugins = {"backup": {"use": "backup"}, "mourner": script(MOURNER)}
     train(dir, plugins, -signal.SIGTERM, setup="raising", variant=place)
-    # Under Keras on torch, no code of callbox's is on the stack of a step that raises.
-    assert heard(dir, "mourner") == ("Exception \n" if place == "step" else "ValueError \n")
+    # Under Keras on torch, no code of callbox's is on the stack of a step that raises. TensorFlow
+    # raises an error of its own for one in its input pipeline.
+    errors = {"step": ["Exception"], "data": FROM_DATA, "validation": FROM_DATA}
+    assert heard(dir, "mourner").strip() in errors.get(place, ["ValueError"])
     assert "the run is interrupted" in train.said
     assert callbox.read(dir).condition == "interrupted"

@@ -65,7 +65,9 @@ fn native_code_in_it_reaches_nothing_with_or_without_landlock() {
 
     for kernel in ["--with-landlock", "--without-landlock"] {
         let options = playing(&[kernel, "--trespass", &targets]);
-        let (mut run, child) = open(&root.path().join(kernel), "trespasser", json!({}), options);
+        // The address space that it may take follows from these.
+        let limits = json!({ "memory": "256MiB", "state": "16MiB" });
+        let (mut run, child) = open(&root.path().join(kernel), "trespasser", limits, options);
         wait_until("it is idle", || status(child, "State").unwrap().starts_with('S'));
         send(child, libc::SIGTRAP);
         wait_until("it has tried", || status(child, "State").unwrap().starts_with('Z'));
