@@ -9,7 +9,7 @@ import enum
 import types
 
 from callbox._handles.offer import Offer
-from callbox._handles.session import Session
+from callbox._handles.session import open_session
 from callbox_plugin import _host
 from callbox_plugin._handles import handle, libraries, modes, wire
 
@@ -56,7 +56,9 @@ def new_session(offer, grants="", has_peers=False, is_on_every_rank=False, **lim
         each: f"it needs the `{each}` grant" for each in GRANTS if each not in grants.split()
     }
     ranks = {"has_peers": has_peers, "is_on_every_rank": is_on_every_rank}
-    return Session(lambda: offer, name="mine", denials=denials, limits=LIMITS | limits, **ranks)
+    return open_session(
+        lambda: offer, name="mine", denials=denials, limits=LIMITS | limits, **ranks
+    )
 
 
 class Lending:

@@ -21,6 +21,8 @@ class Budget:
         self._limits = limits
         self.room = limits["compute_memory"]
         """The bytes that the plugin may still come to hold."""
+        self.answer_bytes = limits["memory"]
+        """An answer must fit into the plugin's own memory."""
         self._disk = limits["disk"]
         self._charges: dict[int, _Charge] = {}
         self.begin_call()
@@ -76,7 +78,7 @@ class Budget:
 
     def check_answer(self, count: int) -> None:
         """Call this before an answer of that many bytes is made."""
-        if count > self._limits["memory"]:
+        if count > self.answer_bytes:
             raise PastLimit("memory")
 
     def _refund(self, charge: Any) -> None:

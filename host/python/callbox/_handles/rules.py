@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -67,8 +66,6 @@ class Row:
     """Takes the member's place."""
     through: Callable[[Any, Any, Any, Sequence[Any], dict[str, Any]], object] | None = None
     """Makes the call, given the session, the function, the receiver or None, and the arguments."""
-    around: Callable[[Any], AbstractContextManager[object]] | None = None
-    """Makes a context for the call, from the session."""
     unless: Callable[[Any, Sequence[Any]], bool] | None = None
     """Waives the grants, given the session and the receiver and arguments."""
     guard: str | None = None

@@ -1,0 +1,145 @@
+"""The objects that one plugin has handles on. This module alone knows how handles are numbered."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from . import catalog, wire
+from .rules import Denied, Guarded, Refused, Row
+from .wire import Items, Malformed
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_HANDLE_BYTES = 512
+_NUMBERS_IN_CLASS = 2**32
+# A plugin's stand-in for an object has those of these methods that the real class has.
+_PROTOCOLS = """__bool__ __call__ __contains__ __delitem__ __enter__ __exit__ __getitem__ __iter__
+__len__ __next__ __setitem__""".split()  # noqa: SIM905
+
+
+class Missing:
+    """Takes the place of a saved handle's object, which this attempt does not have, or not yet."""
+
+
+class LentClass:
+    """A class as one plugin knows it."""
+
+    def __init__(self, number: int, example: object, role: str | None) -> None:
+        self.number = number
+        self.rules = catalog.rules_of(example) if role is None else catalog.rules_in_role(role)
+        self.methods = set(self.rules.methods()) if role else _methods_of(example, self.rules)
+        self.calls: dict[str, Row] = {}
+        self.reads: dict[str, Row] = {}
+        """These two have the members that have been checked and audited."""
+
+
+class Entry:
+    __slots__ = ("bytes", "guard", "kind", "thing")
+
+    def __init__(self, thing: object, kind: LentClass, guard: str | None) -> None:
+        self.thing: Any = thing
+        self.kind = kind
+        self.guard = guard
+        """A grant that is needed to use the object, and that the plugin lacks."""
+        self.bytes = _HANDLE_BYTES
+
+
+class _Entries(dict[int, Entry]):
+    def __missing__(self, handle: int) -> Entry:
+        raise Malformed("it used a handle that it does not hold")
+
+
+class Lent:
+    def __init__(self, session: Session) -> None:
+        self._session, self._budget = session, session.budget
+        self.entries = _Entries()
+        """By their handles. Looking up any other number ends the plugin."""
+        self._lasting: dict[int, tuple[str, int]] = {}
+        self._classes: dict[object, LentClass] = {}
+        self._count = self._count_at_start = 0
+
+    def answer(self, value: object, guard: str | None = None, name: str | None = None) -> Items:
+        """Flattens a value, with a handle for each object in it. `name` is as in `wire.Encoder`."""
+        kind = type(value)
+        if kind in wire.SIMPLE:
+            return [value]
+        if kind in self._classes and kind is not Guarded:
+            return [self._lend(value, guard, None)]
+        encoder = wire.Encoder(self._lend, self._session.has, self._budget.answer_bytes)
+        encoder.add(value, guard, name)
+        return encoder.items
+
+    def arguments(self, items: Items) -> list[Any]:
+        """The values that a plugin has sent, for a library to be called with."""
+        return wire.decode(items, self._argument)
+
+    def release(self, handles: list[int]) -> None:
+        entries = self.entries
+        for handle in handles:
+            if (entry := entries.get(handle)) and not entry.kind.rules.is_lasting:
+                self._budget.room += entry.bytes
+                del entries[handle]
+
+    def describe(self, number: int) -> dict[str, object]:
+        kind = next((each for each in self._classes.values() if each.number == number), None)
+        if kind is None:
+            raise Malformed("it asked about a class that it has not been given")
+        rules = kind.rules
+        described = {"name": rules.name, "kinds": list(rules.kinds), "lasting": rules.is_lasting}
+        return {**described, "methods": sorted(kind.methods)}
+
+    def charge_kept_handles(self) -> None:
+        """A handle that outlives its hook may be all that keeps the trainer's object alive."""
+        for handle, entry in reversed(self.entries.items()):
+            if handle % _NUMBERS_IN_CLASS <= self._count_at_start:
+                break
+            if (size := entry.kind.rules.size) and not entry.kind.rules.is_lasting:
+                count = size(self._session, entry.thing)
+                entry.bytes += count
+                self._budget.take(count)
+        self._count_at_start = self._count
+
+    def _argument(self, handle: int) -> object:
+        entry = self.entries[handle]
+        if entry.guard:
+            raise Denied(entry.guard)
+        if not entry.kind.rules.is_passable:
+            name = entry.kind.rules.name
+            raise Refused(f"passing a {name} as an argument is not offered in the sandbox")
+        return entry.thing
+
+    def _lend(self, thing: object, guard: str | None, role: str | None) -> tuple[str, int]:
+        kind = self._classes.get(key := role or type(thing))
+        if kind is None:
+            kind = self._classes[key] = LentClass(len(self._classes), thing, role)
+        rules = kind.rules
+        if rules.is_lasting and id(thing) in self._lasting:
+            return self._lasting[id(thing)]
+        self._count += 1
+        if self._count == _NUMBERS_IN_CLASS:
+            raise Malformed("it has used up its handles' numbers")
+        guard = rules.guard if rules.is_lasting else guard or rules.guard
+        handle = kind.number * _NUMBERS_IN_CLASS + self._count
+        self.entries[handle] = Entry(thing, kind, guard if guard in self._session.denials else None)
+        self._budget.take(_HANDLE_BYTES)
+        item = "object", handle
+        if rules.is_lasting:
+            self._lasting[id(thing)] = item
+        return item
+
+
+def _methods_of(example: object, rules: catalog.Rules) -> set[str]:
+    real = type(example)
+    if real in (Guarded, Missing, wire.Secret):
+        # Each use must reach the trainer, which says why it is refused.
+        return {*_PROTOCOLS, "__eq__", "__format__", "__str__"} - {"__bool__"}
+    # A wrapper such as PEFT's hands on the methods of the object within.
+    owner = example if hasattr(real, "__getattr__") else real
+    listed = (each for each in rules.methods() if hasattr(real, each) or hasattr(owner, each))
+    return {*listed, *(each for each in _PROTOCOLS if _defines(real, each))}
+
+
+def _defines(real: type, method: str) -> bool:
+    """Unlike `hasattr`, it does not find what the class's own class has, such as `__call__`."""
+    return any(vars(each).get(method) is not None for each in real.__mro__[:-1])
