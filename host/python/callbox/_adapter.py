@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from . import _native
 from ._answers import Answers
 from ._attempt import Attempt
+from ._classes import with_files
 from ._errors import InUseError, UsageError
 from ._framework import Framework
 from ._log import warn
@@ -120,7 +121,9 @@ class Adapter:
     def __getstate__(self) -> dict[str, Any]:
         # Estimators are cloned and pickled along with their callbacks.
         closed = dict.fromkeys(["_attempt", "_visit"])
-        return {**vars(self), **closed, "_had_finished": self._has_finished()}
+        # A pickle with a class of the script in it would load nowhere else.
+        plain = {"_plugins": with_files(self._plugins), "_had_finished": self._has_finished()}
+        return {**vars(self), **closed, **plain}
 
     def _has_finished(self) -> bool:
         return self._had_finished or bool(self._attempt and self._attempt.has_finished)

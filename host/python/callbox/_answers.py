@@ -6,6 +6,7 @@ import os
 import sys
 
 from ._arrays import from_host, to_host
+from ._classes import refuse_objects, with_files
 from ._errors import ConfigError, UsageError
 from ._handles.offer import Offer
 from ._portable import Portable
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_CALLBACK_CLASSES = {"Callback", "TrainerCallback", "TrainingCallback"}
 _ANSWERING = """predict validation get_weights is_trainable set_weights set_trainable gradient_norms
 add_metrics fact save_as"""
 _NEED_WHOLE_MODEL = "predict", "validation", "save_as"
@@ -90,7 +90,7 @@ class Answers:
 
     def hand_over(self, plugins: Any) -> Any:
         """A config's plugins, with a name in the place of each function of the script."""
-        _refuse_callbacks(plugins)
+        refuse_objects(plugins := with_files(plugins))
         if not hasattr(plugins, "items"):
             return plugins  # The host says what is wrong with it.
         return {
@@ -211,19 +211,3 @@ def _is_lent(value: object, may_compute: bool) -> bool:
 
     rules = rules_of(value)
     return rules.is_handed or (may_compute and rules.is_passable)
-
-
-def _refuse_callbacks(plugins: Any) -> None:
-    """A framework's callback object cannot be moved into the sandbox, but its source can."""
-    listed = enumerate(plugins if isinstance(plugins, list | tuple) else [plugins])
-    for name, entry in plugins.items() if hasattr(plugins, "items") else listed:
-        thing = entry.get("use") if isinstance(entry, dict) else entry
-        kind = thing if isinstance(thing, type) else type(thing)
-        if _CALLBACK_CLASSES.isdisjoint(each.__name__ for each in kind.__mro__):
-            continue
-        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-        raise ConfigError(
-            f"plugin `{name}` is a {kind.__name__} object, which cannot enter the sandbox; name "
-            "its file and class, and give its arguments as settings: "
-            f'{{"use": "{os.path.relpath(file) if file else "train.py"}:{kind.__name__}"}}'
-        )
