@@ -182,3 +182,15 @@ def test_a_model_that_training_has_changed_resumes_in_the_same_process(tmp_path,
     assert run_cell(die_in=4).resumed_from == (2, 2)
     model = Model()
     assert run_cell(die_in=None).resumed_from == (4, 4)
+
+
+def test_a_model_that_was_interrupted_before_any_checkpoint_is_said_to_be_trained(dir, caplog):
+    def is_warned(die_in):
+        caplog.clear()
+        train(dir, BACKUP, LOSSES, die_in=die_in, trainer=Stage(model, "a", 0))
+        return "step 0 starts from the weights as they are now" in caplog.text
+
+    model = Model()
+    assert [is_warned(0), is_warned(0)] == [False, True]
+    model = Model()
+    assert [is_warned(2), is_warned(None)] == [False, False]

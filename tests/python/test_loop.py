@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import callbox
-from toy import Killed, SnapshotToy, Toy, tree
+from toy import Killed, SnapshotToy, Toy, finish, start, tree
 
 PLUGINS = {
     "stop": {"use": "early-stop", "patience": 2, "restore_best": True},
@@ -167,3 +167,13 @@ def test_each_fit_has_a_folder_and_a_finished_one_is_only_its_own(dir):
     assert fit(dir / "{fit}", depth=1, log_dir="b").dir.name == f"{first.dir.name}-2"
     with pytest.raises(callbox.ResumeError, match=r"depth.*\{fit\}"):
         fit(first.dir, depth=2)
+
+
+def test_a_message_gets_a_line_of_its_own_beside_a_progress_bar(dir):
+    source = """
+    import callbox, tqdm
+    with tqdm.tqdm(total=2):
+        callbox.Run(sys.argv[1], {"backup": {"use": "backup"}}).abandon()
+    """
+    _, errors = finish(start(source, dir))
+    assert "\ncallbox: no checkpoint" in errors

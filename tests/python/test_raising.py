@@ -6,6 +6,7 @@ import pytest
 
 import callbox
 from test_failure import MOURNER, heard
+from toy import ROOT
 from trainers.launcher import under
 
 PLACES = {
@@ -34,3 +35,11 @@ def test_a_fit_that_raises_lets_go(train, dir, script, place):
     assert heard(dir, "mourner").strip() in errors.get(place, ["ValueError"])
     assert "the run is interrupted" in train.said
     assert callbox.read(dir).condition == "interrupted"
+
+
+@under("keras", "keras-jax", "lightning", "torch", "transformers")
+def test_a_fit_that_is_interrupted_goes_on_with_the_same_objects(train, dir):
+    programs = ROOT / "tests/python/trainers/interrupted.py"
+    straight, interrupted = train(dir, None, programs=programs)["result"]
+    assert interrupted == straight
+    assert train.said.count("callbox: resumed") == 2 and "callbox: warning" not in train.said

@@ -7,6 +7,7 @@ import sys
 
 from ._errors import ConfigError
 from ._fit import plain
+from ._log import warn
 
 # Importing `typing` would take longer than opening a run.
 TYPE_CHECKING = False
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ._description import Fit
     from ._identity.lineage import DescribedFit
     from ._protocols import Extra
+    from ._run import Run
     from ._trainer import BoundTrainer
 
 
@@ -48,6 +50,13 @@ class Launch:
         self.is_named = _has_mark(*config)
         """Whether a folder has `{fit}` in it."""
         exclude = self.exclude = _paths(exclude)
+        self._place = _place(*config[:2])
+        # Python's prompt and IPython set `ps1`. The fits of a search may be open side by side.
+        self._is_interactive = hasattr(sys, "ps1") and not self.is_named
+        if self._is_interactive:
+            from ._interactive import abandon_earlier
+
+            abandon_earlier(self._place)
         # Describing a fit takes longer than opening a run that has nothing to describe.
         if not (self.is_named or self._recorded or trainer.describe_fit):
             return
@@ -57,7 +66,7 @@ class Launch:
         described = self._described = DescribedFit(
             fit,
             {**fit.hyperparameters, **hyperparameters},
-            place=_place(*config[:2]),
+            place=self._place,
             is_named=self.is_named,
             key=key,
             structure=structure,
@@ -78,6 +87,19 @@ class Launch:
         facts = self._described.facts(bool(can_change_rate)) if self._described else {}
         return {**facts, "hyperparameters": self._recorded}
 
+    def note_opened(self, run: Run) -> None:
+        if self._is_interactive:
+            from ._interactive import remember
+
+            remember(self._place, run)
+        was_cut_off = self._described and self._described.was_cut_off_in_training
+        if was_cut_off and run.resumable and not run.resumed_from:
+            warn(
+                "this process has trained this model before and was interrupted, and there is no "
+                "checkpoint to go back to, so step 0 starts from the weights as they are now; for "
+                "a run that equals an uninterrupted one, make the model again"
+            )
+
     def take_settings(self, changed: list[str]) -> None:
         """After a resume. `changed` names what differs from the checkpoint's launch."""
         trainer, described = self._trainer, self._described
@@ -87,11 +109,11 @@ class Launch:
             assert trainer.set
             trainer.set("learning_rate", self._script_rate)
 
-    def close(self, position: tuple[int, int] | None) -> None:
-        """`position` is the epoch and step at which training has finished, if it has."""
+    def close(self, position: tuple[int, int], has_finished: bool) -> None:
+        """`position` is the epoch and step that training has reached."""
         described, self._described = self._described, None
         if described:
-            described.close(position)
+            described.close(position, has_finished)
 
 
 def _has_mark(dir: object, plugins: Any, keys: Mapping[str, object]) -> bool:

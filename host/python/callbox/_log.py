@@ -20,7 +20,17 @@ def report(is_warning: bool, message: str, plugin: str | None = None) -> None:
             logger.log(level, "%s", message, extra={"plugin": plugin})
             return
     label = "warning: " if is_warning else ""
-    print(f"callbox: {label}{message}", file=sys.stderr, flush=True)
+    _print(f"callbox: {label}{message}")
+
+
+def _print(line: str) -> None:
+    tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None)
+    if tqdm and getattr(tqdm, "_instances", None):
+        # A progress bar leaves its line open. This clears the bar, and draws it again below.
+        with tqdm.external_write_mode(sys.stderr):
+            print(line, file=sys.stderr, flush=True)
+    else:
+        print(line, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

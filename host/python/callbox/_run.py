@@ -155,6 +155,7 @@ class Run(_native.Run):
                 extra_state.restore()
             if self.resumed_from:
                 launch.take_settings(self._changed_settings)
+            launch.note_opened(self)
         except BaseException:
             self.abandon()
             raise
@@ -194,7 +195,7 @@ class Run(_native.Run):
         try:
             self._compare_ranks()
             super().train_end()
-            self._launch.close((self.epoch, self.step))
+            self._launch.close((self.epoch, self.step), has_finished=True)
         finally:
             self._release_if_closed()
 
@@ -325,7 +326,7 @@ class Run(_native.Run):
         if self._held is not None and self.closed:
             self._held.close()
         if self.closed:
-            self._launch.close(None)
+            self._launch.close((self.epoch, self.step), has_finished=False)
 
 
 def config(

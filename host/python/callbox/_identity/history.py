@@ -1,6 +1,6 @@
 """What this process has trained so far, which no description of live objects can show.
 
-This is the one thing in the package that outlives a run. It holds checksums and weak references.
+It outlives each run, and holds only checksums and weak references.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from .identity import Identity, Part
 
@@ -25,8 +25,11 @@ class Ended:
     """How many earlier fits in the same folder it went on from."""
     trained: Mapping[str, Part]
     """The objects that training changes, as it left them."""
+    unmade: Collection[str]
+    """Those of them that the script left to the framework to make, as a Trainer's optimizer."""
     position: tuple[int, int] | None
     """The epoch and step at which it finished, or None if it was cut off."""
+    has_trained: bool
 
 
 class History:

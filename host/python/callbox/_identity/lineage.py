@@ -40,6 +40,8 @@ class DescribedFit:
         self._fit, self._place, self._exclude = fit, place, exclude
         self._apart = list(apart)
         self._stage = 0
+        self.was_cut_off_in_training = False
+        """Whether an unfinished run of this process has changed the model, in the same folder."""
         self._identity = self._describe(hyperparameters, [structure, key, fit.extent])
         self._follow_earlier_fits(is_named)
         if is_named and key is None:
@@ -73,8 +75,8 @@ class DescribedFit:
         """Whether the fit holds one of the objects that were not to be entered."""
         return id(apart) in self._identity.met
 
-    def close(self, position: tuple[int, int] | None) -> None:
-        """`position` is the epoch and step at which training has finished, if it has."""
+    def close(self, position: tuple[int, int], has_finished: bool) -> None:
+        """`position` is the epoch and step that training has reached."""
         identity = self._identity
         ended = history.Ended(
             place=self._place,
@@ -82,7 +84,9 @@ class DescribedFit:
             identity=identity,
             stage=self._stage,
             trained=self._trained_parts(),
-            position=position,
+            unmade=[name for name, each in self._fit.trained.items() if each is None],
+            position=position if has_finished else None,
+            has_trained=any(position) or self.was_cut_off_in_training,
         )
         history.OF_THIS_PROCESS.add(ended, self._fit.trained.get("model"))
 
@@ -122,6 +126,7 @@ class DescribedFit:
         if not earlier:
             return
         is_here = earlier.place == self._place
+        self.was_cut_off_in_training = is_here and earlier.has_trained and not earlier.position
         if not earlier.position or (is_here and not is_named):
             identity = self._as_first_seen(earlier)
             may_go_on = earlier.position and first_epoch is not None
@@ -140,6 +145,8 @@ class DescribedFit:
         """Takes back what training did to the objects that the script has not changed since."""
         now, then = self._identity, earlier.identity
         untouched = [name for name, part in earlier.trained.items() if now.parts.get(name) == part]
+        if not earlier.position:
+            untouched += earlier.unmade
         kept = (name for name in (*untouched, _ORIGIN, _EARLIER) if name in then.parts)
         identity = _with_parts(now, {name: then.parts[name] for name in kept})
         if "optimizer" not in untouched:

@@ -198,8 +198,9 @@ class Gradients:
                 saved = gradients.get((number, index))
                 # A shard from another number of ranks does not fit.
                 if saved is None or saved.shape != local(weight).shape:
-                    continue
-                if is_shard(weight):
+                    # In a notebook, the weight may still have the gradient of an interrupted step.
+                    weight.grad = None
+                elif is_shard(weight):
                     weight.grad = torch.zeros_like(weight)
                     local(weight.grad).copy_(saved)
                 else:
