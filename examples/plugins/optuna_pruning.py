@@ -8,10 +8,19 @@ class Pruning(Plugin):
     `optuna.TrialPruned` if the run's `stop_reason` is "pruned".
     """
 
-    def __init__(self, trial, monitor: str = "val_loss"):
-        self.trial, self.monitor = trial, monitor
+    def __init__(self, trial, monitor: str = "val_loss", every: int = 1):
+        self.trial, self.monitor, self.every = trial, monitor, every
+        self.reported = []
+
+    def on_train_begin(self, logs):
+        # A killed trial goes on as a new one, and the pruner must see all of its curve.
+        for epoch, value in self.reported:
+            self.trial.report(value, step=epoch)
 
     def on_epoch_end(self, epoch, logs):
+        if (epoch + 1) % self.every:
+            return
+        self.reported.append((epoch, logs[self.monitor]))
         self.trial.report(logs[self.monitor], step=epoch)
         if self.trial.should_prune():
             self.stop("pruned")

@@ -21,6 +21,7 @@ FRAMEWORKS = {
     *("accelerate", "datasets", "flax", "jax", "keras", "lightgbm", "lightning", "mlflow"),
     *("optax", "optuna", "peft", "pytorch_lightning", "ray", "tensorboard", "tensorflow"),
     *("torch", "torchdata", "transformers", "wandb", "xgboost", "matplotlib"),
+    *("timm", "torchvision", "trl"),
 }
 """The packages that take too long to import for the quick set."""
 
