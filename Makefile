@@ -17,7 +17,7 @@ NATIVE_SOURCES := Cargo.toml Cargo.lock $(shell find host wit plugins/interprete
 	-prune -o -type f -print)
 PYTEST := pytest -n auto
 
-.PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy wheels snapshots fuzz release-check \
+.PHONY: demo quick test $(ADAPTERS:%=test-%) lint bench plugins numpy wheels snapshots docs fuzz release-check \
 	install install-c build format-check python-lint rust-lint plugins-check tools downloads background-numpy \
 	interpreters test-programs prepared rust-tests light-tests quick-tests other-tests test-gpu
 
@@ -62,6 +62,9 @@ release-check: tools
 snapshots: .venv/group-test install
 	UPDATE_SNAPSHOTS=1 cargo test --locked --release --workspace --quiet header
 	UPDATE_SNAPSHOTS=1 pytest tests/python/test_cli.py
+
+docs: .venv/group-docs $(NATIVE)
+	python scripts/build_docs.py
 
 fuzz:
 	scripts/fuzz

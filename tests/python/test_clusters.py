@@ -24,7 +24,7 @@ with callbox.Run(sys.argv[1], {"backup": {"use": "backup", "every": 100}}) as ru
 )
 def test_the_batch_script_requeues_a_preempted_run_until_it_ends(tmp_path, array, task):
     programs = {
-        "job.sh": dict(blocks("clusters.md"))["bash"],
+        "job.sh": dict(blocks("guides/run-on-a-cluster.md"))["bash"],
         "train.py": TRAIN,
         "srun": '#!/bin/sh\nexec "$@"',
         "scontrol": '#!/bin/sh\necho "$@"',

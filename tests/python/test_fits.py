@@ -86,7 +86,7 @@ def test_a_split_without_a_seed_comes_back(train, dir):
 def test_the_manual_s_optuna_study_resumes_its_killed_trial(tmp_path):
     from test_docs import blocks
 
-    [recipe] = [text for _, text in blocks("fits.md") if "optuna" in text]
+    [recipe] = [text for _, text in blocks("guides/run-a-search.md") if "create_study" in text]
     source = f"""import os, callbox.xgboost, numpy, xgboost
 os.chdir(sys.argv[1])
 x, trials, rounds = numpy.arange(40.0).reshape(20, 2), 3, []

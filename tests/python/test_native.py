@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 import callbox
-from test_docs import blocks, shell
+from test_docs import follow
 from toy import CALLBOX, cli
 
 BACKUP = {"backup": {"use": "backup"}}
@@ -198,9 +198,4 @@ def test_inspect_says_whether_a_callback_can_run(tmp_path, use):
 
 @pytest.mark.slow
 def test_the_page_word_for_word(tmp_path):
-    (_, script), (_, console) = blocks("native-callbacks.md")
-    (tmp_path / "train.py").write_text(script)
-    for step in console.split("$ ")[1:]:
-        command, *expected = step.splitlines()
-        code, output = shell(command, tmp_path)
-        assert code == 0 and all(line in output for line in expected), output
+    follow("guides/sandbox-a-callback.md", tmp_path)

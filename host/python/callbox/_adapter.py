@@ -32,6 +32,7 @@ class Adapter:
     """
 
     framework: ClassVar[Framework]
+    """The framework's name, and the releases that the adapter is tested with."""
 
     def __init__(self, dir: StrPath | None, plugins: Plugins, **options: Any) -> None:
         super().__init__()
@@ -76,9 +77,10 @@ class Adapter:
             self._attempt.abandon()
 
     def open_visit(self, events: Iterable[str], answerer: object, ranks: int = 1) -> Attempt | None:
-        """Opens the run for events outside training, if any plugin watches one of them.
+        """Opens the run for events outside training, such as those of a test or a prediction.
 
-        `answerer` has the methods that answer plugins, such as `fact` and `real_objects`.
+        It returns None if no plugin watches one of `events`. `answerer` has the methods that answer
+        plugins, such as `fact` and `real_objects`.
         """
         self.close_visit()
         if self.watched().isdisjoint(events):
@@ -95,7 +97,7 @@ class Adapter:
         return self._visit
 
     def close_visit(self, error: BaseException | None = None) -> None:
-        """Afterwards `run.state()` has what the plugins have noted in the visit."""
+        """Closes what `open_visit` opened. `run.state()` then has the plugins' new state."""
         visit, self._visit = self._visit, None
         if visit is None or visit.closed:
             return

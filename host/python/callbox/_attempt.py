@@ -76,7 +76,8 @@ class Attempt(Run):
 
     def patch(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         """Until the attempt closes, sends one object's calls of a method to `around`, which gets
-        the method as its first argument."""
+        the method as its first argument. If the method is missing, the error names the supported
+        releases."""
         self.hold(self._framework.patch(owner, name, around))
 
     def hold(self, context: contextlib.AbstractContextManager[object]) -> None:
@@ -116,7 +117,8 @@ class Attempt(Run):
         self._move_to(epoch, step)
 
     def declare_directions(self, is_higher_better: Mapping[str, bool]) -> None:
-        """Says which way each of these metrics improves."""
+        """Says which way each of these metrics improves. The `Fit` must have
+        `declares_directions`."""
         self._declare_directions(dict(is_higher_better))
 
     def warn_if_steps_are_wanted(self, limit: str) -> None:

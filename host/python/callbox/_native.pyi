@@ -67,7 +67,8 @@ class Run:
     def write_tensors(self, tensors: Mapping[str, Any]) -> None:
         """Hands named arrays to the plugins that take data."""
     def train_begin(self, epochs: int | None = None, steps_per_epoch: int | None = None) -> None:
-        """Begins training. The first event does this if it has not been done."""
+        """Begins training, and says how long it will be. The first event does this if it has not
+        been done."""
     def epoch_begin(self) -> None:
         """Begins an epoch. `epochs` calls this."""
     def iteration_begin(self) -> None:
@@ -75,7 +76,8 @@ class Run:
     def iteration_end(
         self, metrics: Mapping[str, Any] | None = None, step: int | None = None
     ) -> None:
-        """Ends an iteration. The metrics are read only if a plugin is due."""
+        """Reports the end of a training step. The metrics are read only if a plugin is due. `step`
+        replaces callbox's own count of steps."""
     def evaluation_end(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Reports an evaluation, at any step."""
     def epoch_end(
@@ -87,11 +89,13 @@ class Run:
     ) -> None:
         """Ends an epoch. A checkpoint may be taken here, so call it last in the epoch."""
     def resume_point(self) -> None:
-        """Says that a checkpoint taken now would resume exactly. The loop helpers call this."""
+        """Says that a checkpoint taken now would resume exactly. `batches` and `steps` call
+        this."""
     def checkpoint(self) -> None:
-        """A resume point with a checkpoint, if a plugin has turned checkpoints on."""
+        """Takes a checkpoint now, if a plugin such as `backup` has turned checkpoints on."""
     def terminate(self) -> None:
-        """Tells the plugins that the job is being preempted, and takes a checkpoint."""
+        """Takes a checkpoint, and then tells the plugins that the job is being preempted. If a
+        signal is waiting, this ends the process."""
     def train_end(self) -> None:
         """Ends training and closes the run. Leaving a `with` block calls this."""
     def abandon(self) -> None:
@@ -102,7 +106,8 @@ class Run:
     def should_stop(self) -> bool:
         """Whether a plugin has asked to stop. Reading this changes nothing."""
     @property
-    def stop_reason(self) -> str | None: ...
+    def stop_reason(self) -> str | None:
+        """The reason that the plugin gave for stopping, or None."""
     @property
     def epoch(self) -> int:
         """The number of epochs finished, which is the index of the current one."""
@@ -114,11 +119,13 @@ class Run:
         """The number of iterations finished in the current epoch."""
     @property
     def resumed_from(self) -> tuple[int, int] | None:
-        """The epoch and step of the checkpoint that this attempt began from."""
+        """The epoch and step of the checkpoint that this attempt began from, or None."""
     @property
     def resumable(self) -> bool:
         """Whether a plugin has turned checkpoints on."""
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether the run has ended or been abandoned."""
     @property
-    def dir(self) -> Path: ...
+    def dir(self) -> Path:
+        """The run folder."""

@@ -25,14 +25,14 @@ class Trainer(Protocol):
     """
 
     def save(self, folder: Path) -> None:
-        """Writes all that training needs in order to go on into an empty folder."""
+        """Writes everything that a resume needs into `folder`, which is empty."""
 
     def load(self, folder: Path) -> None:
         """Reads what `save` wrote."""
 
 
 class OptionalMethods:
-    """Each class in here is a group of methods that a `Trainer` has all of, or none of."""
+    """A trainer has all of the methods in a group, or none of them."""
 
     class Described(Protocol):
         def describe_fit(self) -> Fit:
@@ -40,7 +40,7 @@ class OptionalMethods:
 
     class Adjusting(Protocol):
         def take_settings(self, has_changes: bool) -> None:
-            """After a resume, sets again what today's script gives otherwise than the checkpoint's.
+            """After a resume, applies today's settings again where `load` has replaced them.
 
             Without it, a changed learning rate goes through `get` and `set`.
             """
@@ -62,38 +62,40 @@ class OptionalMethods:
 
     class Exporting(Protocol):
         def export(self, folder: Path) -> None:
-            """Writes a model for serving."""
+            """Writes a model for serving. Without it, `save` is used."""
 
     class Snapshots(Protocol):
         def snapshot(self) -> Any:
-            """A copy of the weights, in memory."""
+            """Returns a copy of the weights in memory. Without it, `save` and `load` are used."""
 
         def restore(self, snapshot: Any) -> None:
-            """Goes back, or forward, to a snapshot. One may be restored many times."""
+            """`restore` puts a snapshot back, and may be called many times with the same one."""
 
     class Marks(Protocol):
         def snapshot_mark(self) -> Any:
-            """In place of `snapshot`: a plain value that outlasts a save, as a round does."""
+            """In place of `snapshot`, returns a plain value that still identifies the weights after
+            a save and a load, as the number of a boosting round does."""
 
         def restore(self, mark: Any) -> None: ...
 
     class HeldWeights(Snapshots, Protocol):
         def write_held(self, snapshot: Any, folder: Path) -> Writer | None:
-            """Writes a snapshot, or returns what will."""
+            """Writes a snapshot into a checkpoint, or returns a function that will. It needs
+            `snapshot` and `restore`."""
 
         def read_held(self, folder: Path) -> Any:
-            """The snapshot that `write_held` wrote."""
+            """`read_held` returns the snapshot that was written."""
 
     class LocalState(Protocol):
         def save_local(self, folder: Path) -> None:
             """Writes what is this rank's own, such as its random state."""
 
         def load_local(self, folder: Path) -> None:
-            """Reads what `save_local` wrote. A resume calls it after `load`."""
+            """`load_local` reads that. A resume calls it after `load`."""
 
     class Background(Protocol):
         def save_later(self, folder: Path) -> Writer | None:
-            """Copies what `save` would write, and returns what writes the copy."""
+            """Copies what `save` would write, and returns a function that writes the copy."""
 
     class Measurable(Protocol):
         def state_bytes(self) -> int:
@@ -113,11 +115,11 @@ class OptionalMethods:
 
     class Readable(Protocol):
         def get(self, name: str) -> object:
-            """A hyperparameter. None, or `KeyError(name)`, says that there is no such value."""
+            """Returns a hyperparameter. None, or `KeyError(name)`, says that there is none."""
 
     class Settable(Protocol):
         def set(self, name: str, value: Any) -> None:
-            """Changes a hyperparameter."""
+            """Changes a hyperparameter, such as "learning_rate". `plateau` needs this and `get`."""
 
     class Collecting(Protocol):
         def collect(self, name: str, rows: int) -> Mapping[str, Any] | None:
@@ -132,8 +134,8 @@ class OptionalMethods:
             """Called on all ranks before each evaluation, epoch's end and the end of training."""
 
         def check_whole(self) -> None:
-            """Raises if the ranks were found to hold different parts of the model. It is called
-            before the model is saved, exported or held for a plugin."""
+            """`check_whole` raises if the ranks were found to hold different parts of the model. It
+            is called before the model is saved, exported or held for a plugin."""
 
     class Answering(Protocol):
         def answerer(self) -> object:

@@ -33,8 +33,11 @@ class RunFolder:
         self.condition: str = status["condition"]
         """One of "running", "finished", "stopped", "failed" and "interrupted"."""
         self.epoch: int = status["position"]["epoch"]
+        """The number of epochs finished."""
         self.step: int = status["position"]["step"]
+        """The number of iterations finished."""
         self.stop_reason: str | None = (status["stop"] or {}).get("reason")
+        """The reason that a plugin gave for stopping the run, or None."""
         self.best: Best | None = status["best"] and Best(**status["best"])
         """The best evaluation, from the first plugin in the config that has reported one."""
         self.best_model: Path | None = status["best_model"] and place(status["best_model"])
@@ -47,7 +50,9 @@ class RunFolder:
         ]
         """The folders of the models for serving, each plugin's oldest first."""
         self.checkpoints: list[Path] = [place(each["path"]) for each in status["checkpoints"]]
+        """The folders of the checkpoints that are kept."""
         self.hyperparameters: dict[str, Any] = status["hyperparameters"]
+        """The hyperparameters that were recorded with the run, without secrets."""
         self._metrics: dict[str, list[Any]] | None = None
 
     @property

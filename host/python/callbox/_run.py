@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class Run(_native.Run):
-    """A folder and its plugins. Opening it resumes the trainer, if there is a checkpoint.
+    """Opens a run folder with its plugins, and loads the trainer if there is a checkpoint.
 
     Args:
         dir: The run folder. It may be None if `plugins` is a config file that gives it. `{fit}` in
@@ -45,11 +45,13 @@ class Run(_native.Run):
             the other methods in `callbox.adapter.OptionalMethods`.
         resume: "auto" resumes if it can, "must" fails if it cannot, and "never" moves an earlier
             run aside. "anyway" resumes a run even if it had other data or settings.
-        key: What makes this run this run, such as the fold. Resuming another is an error.
-        structure: The shape of the model. Resuming another is an error.
-        hyperparameters: Plugins can read these. They tell this fit from another.
-        exclude: What neither tells this fit from another nor is saved as its state, as paths such
-            as "model.cache", or as names that are left out wherever they are.
+        key: A value that identifies this run, such as the number of the fold. Resuming a run that
+            has another key is an error.
+        structure: A text that describes the shape of the model. Resuming another is an error.
+        hyperparameters: Values that are recorded with the run. Plugins can read them, and a launch
+            with other values is another fit.
+        exclude: Attributes that are neither compared between launches nor saved, as paths such as
+            "model.cache", or as names that are left out wherever they are.
         validation_data: What plugins get predictions on: a pair of inputs and labels, or batches
             of those. A framework's callback uses the framework's own by default.
         group: The processes that train together: an object with `rank`, `ranks` and
@@ -57,8 +59,8 @@ class Run(_native.Run):
             running. False makes this process a run of its own.
         policy: A policy file that narrows what plugins may do.
         boosting: Whether epochs are boosting rounds.
-        handle_signals: Whether to catch SIGTERM while a plugin wants `terminate`. Only the main
-            thread can.
+        handle_signals: Whether to catch SIGTERM in order to take a checkpoint. That works only on
+            the main thread.
         keys: Any other top-level key of a config, such as `signals`, `grace` or `work_dir`.
     """
 

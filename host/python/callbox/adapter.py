@@ -1,4 +1,4 @@
-"""What it takes to adapt a framework. The manual's page "Adapters" shows how they fit together."""
+"""What it takes to adapt a framework. `docs/reference/adapter.md` describes these names."""
 
 from ._adapter import Adapter
 from ._attempt import Attempt

@@ -17,10 +17,13 @@ Compression = Literal["none", "gzip", "zlib"]
 
 
 class Files:
-    """The plugin's own folder. A resume puts it back as it was at the checkpoint."""
+    """The plugin's own folder. A resume puts it back as it was at the checkpoint.
+
+    Needs the `files` grant, which is given by default.
+    """
 
     def append(self, path: Path, data: str | bytes) -> None:
-        """Adds to the end of a log."""
+        """Adds to the end of a file, such as a log."""
         call("files.append", fspath(path), _bytes(data))
 
     def publish(self, path: Path, data: str | bytes) -> None:
@@ -32,7 +35,8 @@ class Files:
         call("files.remove", fspath(path))
 
     def check(self, path: Path) -> None:
-        """Raises now what a request for this path would. Use it in `__init__` on a setting."""
+        """Raises now if `path` is not a valid path in the folder. Use it in `__init__` on a
+        setting."""
         call("files.check", fspath(path))
 
     def entries(self, folder: Path = "") -> list[str]:
@@ -40,6 +44,7 @@ class Files:
         return list(call("files.entries", fspath(folder)))
 
     def exists(self, path: Path) -> bool:
+        """Whether there is a file or a folder at this path."""
         return bool(call("files.exists", fspath(path)))
 
     def read(self, path: Path) -> bytes:
@@ -70,7 +75,11 @@ class Records:
 
 
 class Models:
-    """Models, which the plugin names and the trainer writes. Needs the `models` grant."""
+    """Saves and loads the model. Needs the `models` grant.
+
+    The plugin only gives a name. The trainer then writes the model under that name in the plugin's
+    folder, once the hook has returned.
+    """
 
     def save(self, name: Path) -> None:
         """Saves the model so that it can be loaded again."""
@@ -81,15 +90,18 @@ class Models:
         call("models.save", fspath(name), "serving")
 
     def save_file(self, name: Path, *, serving: bool = False) -> None:
-        """For a trainer that writes one file: `name` becomes that file. `load` refuses it."""
+        """For a trainer that writes one file: saves the model as the file `name`, with no folder
+        around it. `load` cannot read it."""
         call("models.save-file", fspath(name), "serving" if serving else "resumable")
 
     def save_as(self, name: Path, *, weights_only: bool = False) -> None:
-        """Has the framework write its own format, as for "model.keras". `load` refuses it."""
+        """Has the framework save in the format that `name` implies, such as "model.keras". `load`
+        cannot read it."""
         call("models.save-as", fspath(name), bool(weights_only))
 
     def check(self, name: Path) -> None:
-        """Raises now what a request for this name would. Use it in `__init__` on a setting."""
+        """Raises now if `name` is not a valid name for a model. Use it in `__init__` on a
+        setting."""
         call("models.check", fspath(name))
 
     def load(self, name: Path) -> None:
@@ -97,7 +109,10 @@ class Models:
         call("models.load", fspath(name))
 
     def roll_back(self, name: Path) -> None:
-        """Has every rank load such a model when they next agree, and go on with the next batch."""
+        """Has every rank load a model that this plugin saved, and go on with the next batch.
+
+        With several ranks, that happens when they next check with one another.
+        """
         call("models.roll-back", fspath(name))
 
     @property
@@ -106,6 +121,7 @@ class Models:
         return bool(call("models.rolling-back"))
 
     def remove(self, name: Path) -> None:
+        """Deletes a model that this plugin saved."""
         call("models.remove", fspath(name))
 
     def mark_best(self, name: Path) -> None:
@@ -113,16 +129,21 @@ class Models:
         call("models.mark-best", fspath(name))
 
     def hold(self) -> None:
-        """Keeps the current weights, without a save if the trainer can."""
+        """Keeps a copy of the current weights, in place of any that it held before.
+
+        The copy is in memory if the trainer can take one, which is quicker than `save`. It goes
+        into each checkpoint, so it survives a resume. `early-stop` keeps the best weights in this
+        way.
+        """
         call("models.hold")
 
     def restore(self) -> None:
-        """Puts the held weights back in the trainer."""
+        """Puts the weights that `hold` kept back into the model."""
         call("models.restore")
 
     @property
     def holding(self) -> bool:
-        """Whether there are held weights."""
+        """Whether `hold` has kept any weights."""
         return bool(call("models.holding"))
 
     def entries(self, folder: Path = "") -> list[str]:
@@ -130,11 +151,15 @@ class Models:
         return list(call("models.entries", fspath(folder)))
 
     def exists(self, name: Path) -> bool:
+        """Whether there is a model of this name."""
         return bool(call("models.exists", fspath(name)))
 
 
 class Hyperparameters(Mapping[str, Any]):
-    """The trainer's hyperparameters, as a dict. Needs the `hyperparameters` grant."""
+    """The trainer's hyperparameters, as a dict. Needs the `hyperparameters` grant.
+
+    To change one, assign to it: `self.hyperparameters["learning_rate"] = 0.01`.
+    """
 
     def __getitem__(self, name: str) -> Any:
         value = call("hyperparameters.get", name)
@@ -146,7 +171,8 @@ class Hyperparameters(Mapping[str, Any]):
         call("hyperparameters.set", name, to_host(value))
 
     def watch(self, name: str) -> None:
-        """For `__init__`: has the trainer asked for this one before each hook."""
+        """For `__init__`: has callbox read this one from the trainer before each hook, so that its
+        value is always the current one."""
         call("hyperparameters.watch", name)
 
     def __iter__(self) -> Iterator[str]:
@@ -172,6 +198,7 @@ class Tracker:
         call("tracker.summarize", to_host(values))
 
     def finish(self) -> None:
+        """Ends the tracker's run."""
         call("tracker.finish")
 
 
@@ -187,11 +214,15 @@ class Media:
         call("media.image", name, bytes(picture) if is_file else _png.encode(picture))
 
     def text(self, name: str, text: str) -> None:
+        """Shows a text, which is never rendered as markup."""
         call("media.text", name, text)
 
 
 class Facts:
-    """Plain facts that the trainer offers, such as a framework's own settings."""
+    """Plain values that the trainer offers, as in `self.facts["trainer.max_epochs"]`.
+
+    Lightning has names such as that one, and Transformers such as "state.global_step".
+    """
 
     def __getitem__(self, name: str) -> Any:
         if (fact := self.get(name)) is None:
@@ -202,6 +233,7 @@ class Facts:
         return self.get(name) is not None
 
     def get(self, name: str, default: object = None) -> Any:
+        """The value of this name, or `default` if the trainer offers none."""
         fact = ask("run.fact", name)
         return default if fact is None else fact
 

@@ -73,20 +73,32 @@ class Weight(NamedTuple):
     """What is known of one weight, without its values."""
 
     name: str
+    """The framework's name for it, such as "encoder.weight"."""
     shape: tuple[int, ...]
+    """The length of each axis."""
     dtype: str
+    """The type of its numbers, such as "float32"."""
     device: str
+    """Where it is, such as "cpu"."""
     trainable: bool
+    """False if it is frozen, or is never trained."""
 
     @property
     def size(self) -> int:
+        """How many numbers it has."""
         return prod(self.shape)
 
 
 class Model(_Outside):
+    """The model that is being trained, as `self.model`.
+
+    Arrays are NumPy's if the plugin has imported NumPy, and otherwise `Tensor`s.
+    """
+
     _settable = ("stop_training", "_has_stopped")
     _has_stopped = False
     optimizer = Optimizer()
+    """Its `learning_rate` can be read and set. Needs the `hyperparameters` grant."""
 
     @property
     def stop_training(self) -> bool:
@@ -110,7 +122,7 @@ class Model(_Outside):
 
     @property
     def weights(self) -> list[Weight]:
-        """Needs the `data` grant or the `weights` grant."""
+        """A `Weight` for each of the model's weights. Needs the `data` or the `weights` grant."""
         return [
             Weight(w["name"], tuple(w["shape"]), w["dtype"], w["device"], w["trainable"])
             for w in ask("weights.describe")
@@ -139,7 +151,7 @@ class Model(_Outside):
     def freeze(self, *patterns: str) -> None:
         """Keeps the weights that match a pattern, such as "encoder.*", or all, from training.
 
-        Needs the `weights` grant.
+        They stay frozen after a resume. Needs the `weights` grant.
         """
         call("weights.set-trainable", self._names(patterns), False)
 

@@ -52,15 +52,23 @@ class Plugin:
     grants: ClassVar[Sequence[str]] = ()
     """Grants that the plugin cannot work without, so that a run that lacks one fails at once."""
     hook_intervals: Mapping[str, int] = {}
-    """Has a hook, given by name, called on every nth epoch or step only."""
+    """To have a hook called only at every 100th step, set this to `{"on_train_batch_end": 100}`.
+    For an epoch's hook it counts epochs."""
 
     files = Files()
+    """The plugin's own folder, as `Files`. The built-in `open` works there too."""
     records = Records()
+    """TFRecord files in that folder, as `Records`."""
     models = Models()
+    """Saving, loading and exporting the model, as `Models`."""
     hyperparameters = Hyperparameters()
+    """The trainer's hyperparameters, as `Hyperparameters`."""
     tracker = Tracker()
+    """The experiment tracker that the config names, as `Tracker`."""
     media = Media()
+    """Pictures and texts to show, as `Media`."""
     facts = Facts()
+    """Plain values that the framework offers, as `Facts`."""
     objects = Objects()
     """Handles on the trainer's real objects, such as `self.objects.model`."""
     model = Model()
@@ -90,7 +98,7 @@ class Plugin:
     """Seconds that all attempts have taken. A resume does not roll this back."""
 
     def stop(self, reason: str = "it asked to") -> None:
-        """Asks training to stop."""
+        """Asks training to stop. Needs the `stop` grant, which is given by default."""
         call("stop.request", str(reason))
 
     def abort(self, reason: str) -> None:
@@ -155,7 +163,10 @@ class Plugin:
         call("checkpoints.request")
 
     def collect(self, name: str, rows: int = 1000) -> None:
-        """Has a collection, such as `weights`, sent to `on_tensors`. Needs the `data` grant."""
+        """Asks for a collection of tensors, such as "weights", to be sent to `on_tensors`.
+
+        `rows` is the most examples to compute it on. Needs the `data` grant.
+        """
         call("collections.request", str(name), max(0, min(int(rows), 2**32 - 1)))
 
     def add_metric(self, name: str, value: float) -> None:
@@ -163,7 +174,7 @@ class Plugin:
         call("metrics.add", name, float(value))
 
     def watch_event(self, name: str) -> None:
-        """For `__init__`: has `on_event` called for each event of this name."""
+        """For `__init__`: has `on_event` called for each named event of this name."""
         call("events.watch", name)
 
     def warn(self, message: str) -> None:
@@ -184,7 +195,10 @@ class Plugin:
 
     @_hook("on-train", "train-end")
     def on_train_end(self, logs: Logs) -> None:
-        """Called with the last epoch's metrics."""
+        """Called when training ends, with the last epoch's metrics.
+
+        It comes after the last checkpoint, so launching a finished run again repeats it.
+        """
 
     @_hook("on-epoch", "epoch-begin")
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
@@ -212,7 +226,7 @@ class Plugin:
 
     @_hook("on-evaluation", "evaluation-end")
     def on_evaluation_end(self, logs: Logs) -> None:
-        """Called for an evaluation at any step, and for the metrics at an epoch's end."""
+        """Called for an evaluation at any step, and just before `on_epoch_end` with its metrics."""
 
     @_hook("on-evaluation", "evaluation-end")
     def on_test_end(self, logs: Logs) -> None:
@@ -220,12 +234,16 @@ class Plugin:
 
     @_hook("on-terminate", "terminate")
     def on_terminate(self, logs: Logs) -> None:
-        """Called when the process is being preempted. What it changes is checkpointed."""
+        """Called when the process is being preempted, after the checkpoint for that.
+
+        If the hook changes anything, a second checkpoint follows.
+        """
 
     def on_failure(self, error: str, message: str) -> None:
-        """Called when training fails, with the name of the error's class.
+        """Called when the trainer or another plugin fails, with the name of the error's class.
 
-        The message is empty without the `hyperparameters` grant, and has its secrets masked.
+        The message is empty without the `hyperparameters` grant, and has its secrets masked. A
+        resume undoes the files that this hook writes.
         """
 
     @_hook("on-event", "event")

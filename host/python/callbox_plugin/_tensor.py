@@ -17,7 +17,9 @@ class Tensor:
 
     __slots__ = ("shape", "values")
     shape: tuple[int, ...]
+    """The length of each axis."""
     values: list[Any]
+    """All of its values, with the last axis changing fastest."""
 
     # Stored state names this method and its two arguments.
     def __new__(cls, shape: Sequence[int], values: list[Any]) -> "Tensor":

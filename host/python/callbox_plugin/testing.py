@@ -28,26 +28,38 @@ checkpoints.write-in-background-if-large"""
 
 
 class Harness(Generic[P]):
-    """One plugin in a pretend run, with every grant.
+    """One plugin in a pretend run, in ordinary Python and with every grant.
 
     Each event returns the requests that it caused, as tuples such as `("stop", reason)` and
-    `("files.append", path, data)`. Questions are answered from `weights`, `gradient_norms`,
-    `validation`, `predict` and `facts`, which a test sets.
+    `("files.append", path, data)`. A test sets the attributes that answer the plugin's questions.
     """
 
     def __init__(self, plugin: type[P], /, **settings: object) -> None:
         self.files: dict[str, bytes] = {}
+        """What the plugin has written through `self.files`, by path."""
         self.models: dict[str, str] = {}
+        """The form of each model that it has saved, by name."""
         self.hyperparameters: dict[str, object] = {"learning_rate": 0.1}
+        """What it reads and sets as `self.hyperparameters`."""
         self.weights: dict[str, Any] = {}
+        """The model's arrays, by name."""
         self.frozen: set[str] = set()
+        """The names of the weights that it has frozen."""
         self.gradient_norms: dict[str, float] = {}
+        """The answer to `self.model.gradient_norms()`."""
         self.validation: tuple[Any, Any] | None = None
-        """The predictions and the labels."""
+        """The answer to `self.model.validation()`: the predictions and the labels."""
         self.predict: Callable[[Any], Any] | None = None
+        """The function that answers `self.model.predict`."""
         self.facts: dict[str, object] = {}
+        """What it reads as `self.facts`."""
         self.warnings: list[str] = []
-        self.epoch = self.step = self._batch = 0
+        """The warnings that it has given."""
+        self.epoch = 0
+        """The number of epochs finished."""
+        self.step = 0
+        """The number of iterations finished."""
+        self._batch = 0
         self._kind, self._settings = plugin, settings
         self._state: dict[str, object] = {}
         self._every: dict[str, int] = {}
@@ -59,6 +71,7 @@ class Harness(Generic[P]):
 
     @property
     def plugin(self) -> P:
+        """The plugin itself, for a look at its attributes."""
         return cast(P, self._driver.plugin)
 
     def resume(self) -> None:
@@ -69,35 +82,44 @@ class Harness(Generic[P]):
         self._start()
 
     def iteration_end(self, logs: Logs = None) -> list[Request]:
+        """Begins and ends one iteration."""
         requests = self._hook("iteration-begin", self.step)
         self.step, self._batch = self.step + 1, self._batch + 1
         return requests + self._hook("iteration-end", self.step, logs)
 
     def evaluation_end(self, logs: Logs) -> list[Request]:
+        """Reports an evaluation."""
         return self._hook("evaluation-end", logs=logs)
 
     def epoch_begin(self) -> list[Request]:
+        """Begins an epoch."""
         return self._hook("epoch-begin", self.epoch)
 
     def epoch_end(self, logs: Logs = None) -> list[Request]:
+        """Ends an epoch, after an evaluation with the same `logs`."""
         requests = self.evaluation_end(logs) if logs else []
         requests += self._hook("epoch-end", self.epoch + 1, logs)
         self.epoch, self._batch = self.epoch + 1, 0
         return requests
 
     def records(self, columns: dict[str, list[Any]]) -> list[Request]:
+        """Sends rows to `on_records`."""
         return self._hook("records", data=(columns,))
 
     def tensors(self, tensors: dict[str, Tensor]) -> list[Request]:
+        """Sends tensors to `on_tensors`."""
         return self._hook("tensors", data=(tensors,))
 
     def event(self, name: str, values: Mapping[str, Any] | None = None) -> list[Request]:
+        """Sends a named event to `on_event`, if the plugin watches it."""
         return self._hook("event", data=(name, dict(values or {}))) if name in self._watched else []
 
     def terminate(self) -> list[Request]:
+        """Says that the job is being preempted."""
         return self._hook("terminate")
 
     def train_end(self, logs: Logs = None) -> list[Request]:
+        """Ends training."""
         return self._hook("train-end", logs=logs)
 
     def _start(self) -> None:

@@ -1,4 +1,4 @@
-//! `callbox serve`. `docs/stdio.md` gives the protocol.
+//! `callbox serve`. `docs/reference/stdio.md` gives the protocol.
 
 mod call;
 mod client;

@@ -23,7 +23,7 @@ pub use table::resolve;
 use crate::process::Signal;
 use crate::{Error, IoContext, Map, Result, Value};
 
-/// A run folder and its plugins. `docs/configuration.md` lists the keys.
+/// A run folder and its plugins. `docs/reference/config.md` lists the keys.
 #[derive(Debug, Clone)]
 pub struct Config {
     #[doc(hidden)]

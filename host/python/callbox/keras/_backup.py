@@ -26,10 +26,11 @@ _STOP = "stop.json"
 def add_backup_callback(
     callbacks: Mapping[str, keras.callbacks.Callback], backup_dir: StrPath, **backup_settings: Any
 ) -> list[keras.callbacks.Callback]:
-    """The callbacks, and after them one that checkpoints the model and their state.
+    """Returns the callbacks, and after them one that checkpoints the model and their state.
 
-    A stop by one of them stands until their settings change. A `callbacks.json` in `backup_dir`, as
-    bob.learn.tensorflow writes it, gives their state until there is a checkpoint.
+    If one of them has stopped the run, it stays stopped until their settings change. A
+    `callbacks.json` in `backup_dir`, as bob.learn.tensorflow writes it, gives their state until
+    there is a checkpoint.
 
     Args:
         callbacks: Keras callbacks, by names that stay the same from one attempt to the next.

@@ -1,4 +1,4 @@
-//! Every path of the stored format. `docs/resume.md` draws it.
+//! Every path of the stored format. `docs/reference/run-folder.md` draws it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

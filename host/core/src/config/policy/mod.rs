@@ -15,7 +15,7 @@ use crate::{Error, IoContext, Result, found};
 
 const SYSTEM_POLICY: &str = "/etc/callbox/policy.toml";
 
-/// What plugins may be given on this machine. `docs/operators.md` lists the keys.
+/// What plugins may be given on this machine. `docs/reference/policy.md` lists the keys.
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
     /// Something is allowed only if every layer allows it.
