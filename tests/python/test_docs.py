@@ -75,12 +75,13 @@ def test_the_plugin_guide_word_for_word(tmp_path):
     plugins = {
         "progress": {"use": tmp_path / "progress.py"},
         "keep": {"use": tmp_path / "keep_best.py", "sandbox": {"grant": ["models"]}},
+        "halve": {"use": tmp_path / "halve.py", "sandbox": {"grant": ["hyperparameters"]}},
         "alert": {"use": tmp_path / "alert.py", "send": sent.append},
     }
     run, toy = train(tmp_path / "run", plugins, [0.9, 0.5, 0.6])
     assert (tmp_path / "run/progress/best.txt").read_text() == "0 0.9\n1 0.5\n"
     assert len(toy.weights) == len(weights_in(tmp_path / "run/keep/models/best")) == 2
-    assert sent == [f"training ended at step {run.step}"]
+    assert (toy.learning_rate, sent) == (0.05, [f"training ended at step {run.step}"])
 
 
 @pytest.mark.needs("compiler")

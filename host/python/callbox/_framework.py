@@ -45,6 +45,8 @@ class Framework:
                 raise self.lacks(name, since)
 
     def lacks(self, name: str, since: str = "") -> ConfigError:
+        """The error that `require` raises, for a check of your own. `since` is the oldest release
+        that has the name, if that is later than `oldest`."""
         return ConfigError(
             f"{self.name} {self._version()} lacks `{name}`, which callbox needs; it supports "
             f"{self.name} {since or self.oldest} to {self.newest}"
@@ -52,7 +54,8 @@ class Framework:
 
     @contextlib.contextmanager
     def patch(self, owner: object, name: str, around: Callable[..., Any]) -> Iterator[None]:
-        """Sends one object's calls of a method to `around`, with the method as first argument."""
+        """A context in which one object's calls of a method go to `around`, which gets the method
+        as its first argument."""
         patch = self.patch_for_good(owner, name, around)
         try:
             yield
@@ -60,7 +63,7 @@ class Framework:
             patch.remove()
 
     def patch_for_good(self, owner: object, name: str, around: Callable[..., Any]) -> Patch:
-        """As `patch`, until the result is removed."""
+        """As `patch`, for a patch that must outlast an attempt. The result's `remove()` ends it."""
         self.require(owner, name)
         return Patch(owner, name, around)
 

@@ -40,7 +40,7 @@ class OptionalMethods:
 
     class Adjusting(Protocol):
         def take_settings(self, has_changes: bool) -> None:
-            """After a resume, applies today's settings again where `load` has replaced them.
+            """After a resume, applies the script's settings again where `load` has replaced them.
 
             Without it, a changed learning rate goes through `get` and `set`.
             """

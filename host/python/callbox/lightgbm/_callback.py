@@ -45,7 +45,7 @@ class Callback(Adapter):
         guard.call(self._start, env, call, guard)
 
     @contextlib.contextmanager
-    def given(self, params: dict[str, Any], data: list[lightgbm.Dataset]) -> Iterator[None]:
+    def _remembering(self, params: dict[str, Any], data: list[lightgbm.Dataset]) -> Iterator[None]:
         """For `train`, which shows the settings and the rows before LightGBM changes them."""
         self._given = dict(params), {id(each): _rows(each) for each in data}
         try:
@@ -91,7 +91,7 @@ def train(
         raise UsageError("`callbacks` must hold one `callbox.lightgbm.Callback`")
     callback, valid = ours[0], arguments.get("valid_sets") or []
     sets = [train_set, *([valid] if isinstance(valid, lightgbm.Dataset) else valid)]
-    with callback.given(params, sets):
+    with callback._remembering(params, sets):
         return lightgbm.train(
             params, train_set, num_boost_round, callbacks=list(callbacks), **arguments
         )

@@ -63,7 +63,7 @@ class Callback(Adapter, Portable, TrainingCallback):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_debugged_data": {}, "_trainer": None, "_others": []}
 
-    def add_debug_plugin(
+    def _add_debug_plugin(
         self,
         plugin: Mapping[str, Any],
         hyperparameters: Mapping[str, object],

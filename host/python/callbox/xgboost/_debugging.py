@@ -62,6 +62,6 @@ def add_debugging(
     # In a run that resumes, the recording resumes too.
     joined = {**plugin, "output_dir": output / "debug"}
     ours = (each for each in callbacks if isinstance(each, Callback))
-    if not any(each.add_debug_plugin(joined, settings, data) for each in ours):
+    if not any(each._add_debug_plugin(joined, settings, data) for each in ours):
         callbacks.insert(0, ContinuingCallback(output, {}, rounds_done=None))
-        callbacks[0].add_debug_plugin(plugin, settings, data)
+        callbacks[0]._add_debug_plugin(plugin, settings, data)
