@@ -232,7 +232,7 @@ def test_a_callback_counts_if_it_sets_something():
     class Watches:
         def on_epoch_end(self, trainer):
             self.count += 1
-            self.last = trainer.metrics
+            self.last = trainer.metrics.get("all", ())
 
     class Assigns:
         def on_epoch_end(self, trainer):

@@ -143,7 +143,8 @@ def sets_something(function: object) -> bool:
         return True
     for code in _nested(function.__code__):
         for before, step in _pairs(code):
-            owner = before.argval[-1] if isinstance(before.argval, tuple) else before.argval
+            is_pair = isinstance(before.argval, tuple) and before.argval
+            owner = before.argval[-1] if is_pair else before.argval
             # In `self.count += 1`, a swap or a rotation comes before the store.
             is_in_place = before.opname.startswith(("SWAP", "ROT"))
             if step.opname == "STORE_ATTR" and owner != "self" and not is_in_place:
