@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .. import _random
 from .._handles.rules import Computed, Guarded, InRole
 from ..torch._answers import evaluating
 from ._facts import is_number
@@ -49,7 +50,8 @@ class Objects:
         before = [dict(each) for each in live]
         try:
             trainer.sanity_checking = True
-            with torch.no_grad(), evaluating(trainer.lightning_module):
+            # Lightning also keeps the check's draws from training.
+            with _random.kept(), torch.no_grad(), evaluating(trainer.lightning_module):
                 for hook, arguments, shown in self._sanity_check:
                     _fill(live, shown)
                     yield hook, _guarded(arguments)

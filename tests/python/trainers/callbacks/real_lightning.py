@@ -9,6 +9,7 @@ class Gradients(Callback):
     def on_validation_batch_end(self, trainer, pl_module, outputs, batch, index):
         if trainer.sanity_checking:
             print("checking", outputs["inputs"].equal(batch[0]), pl_module.training)
+            torch.rand(1)
 
     def on_after_backward(self, trainer, pl_module):
         gradients = [p.grad.flatten() for p in pl_module.parameters() if p.grad is not None]
