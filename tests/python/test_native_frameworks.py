@@ -242,3 +242,18 @@ def test_hooks_outside_training(train, tmp_path):
     lines = outside.files()["hooks.txt"]
     assert inside.files()["hooks.txt"] == lines and b"predict" in b" ".join(lines[-2:])
     assert callbox.read(inside.dir).condition == "finished"
+    saved = [{name for name in each.files() if "tested" in name} for each in (inside, outside)]
+    assert saved[0] == saved[1] != set()
+
+
+@under("lightning", "transformers")
+@pytest.mark.slow
+def test_hooks_outside_training_with_two_ranks(train, tmp_path):
+    name, file = f"For{train.name.title()}", FILES / f"real_after_{train.name}.py"
+    options = {"file": file, "callbacks": {name: {}}, "cwd": tmp_path}
+    job = {"setup": f"under_{train.name}", "options": options, "variant": "tests", "epochs": 1}
+    train.ranks(tmp_path / "run", BACKUP, **job, ranks=2)
+    assert "predict" in "".join(
+        (tmp_path / "run" / name / "hooks.txt").read_text().splitlines()[-2:]
+    )
+    assert list((tmp_path / "run" / name / "models").glob("tested*"))

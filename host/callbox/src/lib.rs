@@ -49,6 +49,8 @@ use callbox_remote as remote;
 
 #[cfg(feature = "arrow")]
 pub use batch::{elements_to_arrow, tensor_from_arrow};
+#[doc(hidden)]
+pub use callbox_core::Visit;
 pub use callbox_core::bytes::Bytes;
 pub use callbox_core::data::{Shared, Strings, Values};
 #[doc(hidden)]

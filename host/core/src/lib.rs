@@ -42,7 +42,7 @@ pub use facts::{
 };
 pub use group::{Communicator, Group};
 pub use name::Name;
-pub use options::Options;
+pub use options::{Options, Visit};
 pub use reporter::{Level, Report, Reporter};
 pub use topic::Topic;
 pub use trainer::{Snapshot, Trainer, TrainerError, TrainerResult, Writer};

@@ -50,9 +50,10 @@ pub struct Options {
     /// Whether the trainer will call `Run::declare_direction`. If so, a metric whose
     /// direction is unknown is refused at its first value, and not before training.
     pub declares_directions: bool,
-    /// Opens the run only to announce events outside training, such as those of a test, with these
-    /// states by the plugins' names. Nothing is resumed, and the run's standing does not change.
-    pub visit: Option<Map>,
+    /// Opens the run only to announce events outside training, such as those of a test. Nothing is
+    /// resumed, and the run's standing does not change.
+    #[doc(hidden)]
+    pub visit: Option<Visit>,
     /// The processes that train together, if there are several.
     pub group: Option<Arc<dyn Group>>,
     /// Narrows what plugins may do, on top of the machine's own policies.
@@ -85,6 +86,17 @@ pub struct Options {
     /// What plugins reach through handles. Only the Python package has any.
     #[doc(hidden)]
     pub objects: Option<Arc<dyn Objects>>,
+}
+
+/// What a run needs for events outside training. Its ranks have nothing to agree on there, so each
+/// opens the run without a group.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Visit {
+    /// The plugins' states by their names.
+    pub states: Map,
+    pub rank: u32,
+    pub ranks: u32,
 }
 
 impl Default for Options {
@@ -154,7 +166,8 @@ impl Options {
     /// This process's rank, and the number of ranks.
     #[doc(hidden)]
     pub fn rank_and_ranks(&self) -> (u32, u32) {
-        self.group.as_ref().map_or((0, 1), |group| (group.rank(), group.ranks()))
+        let alone = self.visit.as_ref().map_or((0, 1), |visit| (visit.rank, visit.ranks));
+        self.group.as_ref().map_or(alone, |group| (group.rank(), group.ranks()))
     }
 
     #[doc(hidden)]

@@ -149,6 +149,7 @@ impl Opening {
                 let manifest = self.checkpointer.checkpoints().manifest();
                 outputs.roll_back(manifest, None, &mut self.folder)
             }),
+            false if self.setup.is_visit() => outputs.take_up_models(&self.folder),
             false => Ok(()),
         };
         group.barrier("roll back", rolled_back)?;
@@ -170,8 +171,8 @@ impl Opening {
     }
 
     fn restore(&mut self, model: &mut Model, trainer: &mut dyn Trainer) -> Result {
-        if let Some(states) = &self.setup.options.visit {
-            return visit::restore(&mut self.plugins, states);
+        if let Some(visit) = &self.setup.options.visit {
+            return visit::restore(&mut self.plugins, &visit.states);
         }
         let Some(origin) = &self.origin else { return Ok(()) };
         let part = self.checkpointer.checkpoints().newest();

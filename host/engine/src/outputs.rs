@@ -114,6 +114,11 @@ impl Outputs {
         roll_back_all(folders.collect(), manifest, ended, run)
     }
 
+    /// Learns which models the folders hold now, for an attempt that rolls nothing back.
+    pub fn take_up_models(&mut self, run: &RunFolder) -> Result {
+        self.0.values_mut().try_for_each(|made| made.folder.take_up_models(run))
+    }
+
     /// Puts back what a plugin that has been disabled has made since a checkpoint.
     pub fn disable(
         &mut self,

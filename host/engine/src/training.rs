@@ -436,8 +436,9 @@ impl Training {
 
         let Self { setup, plugins, outputs, model, ranks, checkpointer, mut folder, .. } = self;
         drop((plugins, outputs, model));
+        let may_upload = may_write || setup.is_visit();
         let uploaded =
-            recorded.and_then(|()| match may_write.then(|| checkpointer.close(&folder)) {
+            recorded.and_then(|()| match may_upload.then(|| checkpointer.close(&folder)) {
                 // Nobody would be given this error, since the run is closing for another reason.
                 Some(Err(error)) if !has_ended => {
                     setup.reporter.warn(&error.to_string());

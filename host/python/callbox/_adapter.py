@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=type)
 
+_NO_VISIT = (
+    "a plugin has hooks for this test or prediction, and cannot get them: {}. Leave callbox's "
+    "callback out of this call. A callback that you trust can stay in the framework's own list of "
+    "callbacks."
+)
+
 
 class Adapter:
     """Keeps a run's config, and opens an attempt each time that training starts.
@@ -76,24 +82,23 @@ class Adapter:
         elif self._attempt is not None:
             self._attempt.abandon()
 
-    def open_visit(self, events: Iterable[str], answerer: object, ranks: int = 1) -> Attempt | None:
+    def open_visit(
+        self, events: Iterable[str], answerer: object, rank: int = 0, ranks: int = 1
+    ) -> Attempt | None:
         """Opens the run for events outside training, such as those of a test or a prediction.
 
         It returns None if no plugin watches one of `events`. `answerer` has the methods that answer
-        plugins, such as `fact` and `real_objects`.
+        plugins, such as `real_objects` and `save_as`. Every rank calls this, and none waits for
+        another.
         """
         self.close_visit()
         if self.watched().isdisjoint(events):
             return None
-        if ranks > 1:
-            # Reading a metric or running the model on one rank alone could wait for ever.
-            warn("with several ranks, the plugins get no hooks outside training")
-            return None
         given = self._dir, self._plugins, answerer, self._attempt, self._options
         try:
-            self._visit = Visit(self.framework, *given)
+            self._visit = Visit(self.framework, *given, (rank, ranks))
         except (UsageError, InUseError) as error:
-            warn(f"the plugins get no hooks here: {error}")
+            raise type(error)(_NO_VISIT.format(error)) from None
         return self._visit
 
     def close_visit(self, error: BaseException | None = None) -> None:
@@ -144,7 +149,8 @@ def relayed(hooks: Iterable[str]) -> Callable[[Kind], Kind]:
             run = self._visit or self._attempt
             if run is not None and run.is_in_plugin:
                 return
-            if self._relay and run.wants_events:
+            # In a visit only rank 0 may have plugins, but the relay has steps that all ranks take.
+            if self._relay and (self._visit or run.wants_events):
                 self._relay.announce(name, *arguments, **keywords)
             own(self, *arguments, **keywords)
 

@@ -34,6 +34,7 @@ class Visit(Attempt):
         answerer: object,
         earlier: Attempt | None,
         options: Mapping[str, Any],
+        rank_and_ranks: tuple[int, int],
     ) -> None:
         self._framework, self._held, self.has_finished = framework, None, False
         self._answers = Answers(answerer, None)
@@ -48,6 +49,7 @@ class Visit(Attempt):
             "offer": weakref.ref(self._answers.offer),
             "policy": options.get("policy"),
             "visit": earlier.state() if earlier else {},
+            "visiting_rank": rank_and_ranks,
         }
         keys = {key: each for key, each in options.items() if key not in _ONLY_FOR_TRAINING.split()}
         self._choose(*config(dir, plugins, **keys), facts, None, None)

@@ -135,11 +135,13 @@ impl Run {
             Ok((!object.is_none()).then(|| object.unbind()))
         };
         let (answers, offer) = (take("answers")?, take("offer")?);
+        let place = take("visiting_rank")?.map(|place| place.extract::<(u32, u32)>(py));
+        let (rank, ranks) = place.transpose()?.unwrap_or((0, 1));
         let (keys, mut facts) = (to_map(keys, "")?, to_map(facts, "")?);
         let mut options = options::options(py)?;
         options.objects = Some(Arc::new(PyObjects(offer)));
         if let Some(Value::Map(states)) = facts.shift_remove("visit") {
-            options.visit = Some(states);
+            options.visit = Some(callbox::Visit { states, rank, ranks });
         }
         if let Some(group) = group {
             options.group = Some(Arc::new(PyGroup::new(group)?));

@@ -56,8 +56,7 @@ class ModelAnswers:
         self._trainer.validated = None
 
     def save_as(self, path: str, weights_only: bool) -> None:
-        model = self._trainer.model
-        (model.save_weights if weights_only else model.save)(path)
+        _save(self._trainer.model, path, weights_only)
 
     def predict(self, inputs: Any) -> Any:
         with self._undisturbed() as model:
@@ -157,6 +156,13 @@ class VisitAnswers:
 
     def real_objects(self) -> dict[str, object]:
         return real_objects(self._callback.model, self.arguments)
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        _save(self._callback.model, path, weights_only)
+
+
+def _save(model: Any, path: str, weights_only: bool) -> None:
+    (model.save_weights if weights_only else model.save)(path)
 
 
 def real_objects(model: Any, arguments: Mapping[str, Any]) -> dict[str, object]:

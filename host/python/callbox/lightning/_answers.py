@@ -10,7 +10,7 @@ import torch
 
 from .._errors import UsageError
 from .._validation import NO_DATA, batches_of, gather, split
-from ..torch._answers import NetworkAnswers, borrowed
+from ..torch._answers import NetworkAnswers, borrowed, check_not_sharded
 from ..torch._frozen import FrozenBase
 from ..torch._live import Live
 from . import _private
@@ -40,8 +40,7 @@ class TrainingAnswers(NetworkAnswers):
         return self.facts.fact(name)
 
     def save_as(self, path: str, weights_only: bool) -> None:
-        # `save_checkpoint` has a barrier, and only rank 0 is here.
-        torch.save(_private.checkpoint_connector(self._trainer).dump_checkpoint(weights_only), path)
+        _save_alone(self._trainer, path, weights_only)
 
     def validation(self, rows: int | None) -> tuple[Any, Any]:
         trainer, module = self._trainer, self._live.module
@@ -99,6 +98,11 @@ class TrainingAnswers(NetworkAnswers):
         return super()._forward(inputs)
 
 
+def _save_alone(trainer: Any, path: str, weights_only: bool) -> None:
+    """`save_checkpoint` has a barrier, and only rank 0 is here."""
+    torch.save(_private.checkpoint_connector(trainer).dump_checkpoint(weights_only), path)
+
+
 def _defines(module: object, method: str) -> bool:
     return not getattr(module, method).__qualname__.startswith("LightningModule.")
 
@@ -112,3 +116,7 @@ class VisitAnswers:
 
     def real_objects(self) -> dict[str, object]:
         return {"model": self._trainer.lightning_module, **self.objects.roots()}
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        check_not_sharded(self._trainer.model)
+        _save_alone(self._trainer, path, weights_only)

@@ -55,7 +55,7 @@ class Callback(Adapter, _Base):
         elif self._best:
             self._best.remove()
             self._best = None
-        if stage != "fit" and trainer.is_global_zero and not _private.is_tuning(trainer):
+        if stage != "fit" and not _private.is_tuning(trainer):
             self._begin_visit(trainer, stage)
         if stage != "fit" or trainer.fast_dev_run or _private.is_tuning(trainer):
             return
@@ -182,7 +182,7 @@ class Callback(Adapter, _Base):
     def _begin_visit(self, trainer: Any, stage: str) -> None:
         answers = VisitAnswers(trainer)
         events = [f"lightning.{hook}" for hook in HOOKS_BY_STAGE[_word(stage)]]
-        if visit := self.open_visit(events, answers, trainer.world_size):
+        if visit := self.open_visit(events, answers, trainer.global_rank, trainer.world_size):
             self._relay = Relay(visit, answers.objects)
             visit.announce("lightning.setup", {"stage": _word(stage)})
 

@@ -13,6 +13,7 @@ import torch
 from .. import _random
 from .._errors import UsageError
 from .._validation import as_inputs
+from . import _private
 from ._alone import alone
 from ._frozen import FrozenBase
 from ._live import Live
@@ -202,3 +203,10 @@ def borrowed(loader: Iterable[Any]) -> Iterable[Any]:
     vars(loader).update(persistent_workers=False, generator=None)
     forget_workers(loader)
     return loader
+
+
+def check_not_sharded(module: Any) -> None:
+    """For a save outside training, when the other ranks are not waiting to take part."""
+    is_split = any(type(each).__name__ == "DTensor" for each in module.parameters())
+    if is_split or _private.fsdp_parts(module):
+        raise UsageError("the model is sharded, and rank 0 has only a part")

@@ -12,7 +12,7 @@ from .._errors import UsageError
 from .._handles.rules import Computed, InRole
 from .._handles.tables.checkpoint_folder import Folder
 from .._validation import NO_DATA, gather
-from ..torch._answers import NetworkAnswers
+from ..torch._answers import NetworkAnswers, check_not_sharded
 from ..torch._frozen import FrozenBase
 from ..torch._live import Live
 from ._facts import trainer_fact
@@ -33,6 +33,10 @@ class Objects:
 
     def fact(self, name: str) -> object:
         return trainer_fact(self._trainer, name)
+
+    def save_as(self, path: str, weights_only: bool) -> None:
+        check_not_sharded(self._trainer.model)
+        _save(self._trainer, path, weights_only)
 
     def real_objects(self) -> dict[str, object]:
         trainer = self._trainer
@@ -63,7 +67,7 @@ class TrainingAnswers(NetworkAnswers):
         return {**self.objects.real_objects(), **super().real_objects()}
 
     def save_as(self, path: str, weights_only: bool) -> None:
-        self._trainer.model.save_pretrained(path)
+        _save(self._trainer, path, weights_only)
 
     def clip(self, clip: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
         self._unclipped = clip(*arguments, **keywords)
@@ -128,3 +132,10 @@ class TrainingAnswers(NetworkAnswers):
 
 def added_names(state: Any) -> list[str]:
     return list(state.stateful_callbacks.get(_ADDED, ()))
+
+
+def _save(trainer: Any, path: str, weights_only: bool) -> None:
+    """`Trainer.save_model` would add the training arguments, which may hold a token."""
+    trainer.model.save_pretrained(path)
+    if not weights_only and trainer.processing_class is not None:
+        trainer.processing_class.save_pretrained(path)

@@ -134,10 +134,11 @@ class Callback(Adapter, transformers.TrainerCallback):
         objects = Objects(trainer)
         run = self._visit or self._attempt
         is_open = run is not None and (run.is_in_plugin or not run.closed)
-        is_wanted = self in trainer.callback_handler.callbacks and trainer.is_world_process_zero()
+        is_wanted = self in trainer.callback_handler.callbacks
         events = [f"transformers.{hook}" for hook in EVALUATION_HOOKS]
         is_due = is_wanted and not is_open
-        if not (visit := is_due and self.open_visit(events, objects, trainer.args.world_size)):
+        place = trainer.args.process_index, trainer.args.world_size
+        if not (visit := is_due and self.open_visit(events, objects, *place)):
             return evaluate(*arguments, **keywords)
         self._relay = Relay(trainer, visit, objects)
         try:

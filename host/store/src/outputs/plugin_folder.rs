@@ -1,5 +1,6 @@
 //! One plugin's files and models.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use callbox_core::config::{Grant, Limit, Limits};
@@ -11,7 +12,10 @@ use super::models::{Contents, SavedModels};
 use super::quota::Elsewhere;
 use super::rollback::{Rollback, Treatment, keep_edited};
 use crate::checkpoint::Staging;
-use crate::folder::{Manifest, PluginRecord, PluginSummary, RunFolder, Summary};
+use crate::folder::{
+    Kept, Ledger, Manifest, PluginRecord, PluginSummary, RunFolder, SavedModel, Summary,
+    current_models,
+};
 use crate::storage::{Folder, Journal, Kind, Slot, StoredFolder};
 
 pub struct PluginFolder {
@@ -130,6 +134,15 @@ impl PluginFolder {
         self.files.close();
     }
 
+    /// Learns which models the folder holds now, so that they can be replaced and removed.
+    pub fn take_up_models(&mut self, run: &RunFolder) -> Result {
+        let stored = self.files.folder().stored(run.layout.dir());
+        let lines = Ledger::read(&run.layout)?;
+        let own = lines.iter().filter(|line| line.folder == stored);
+        self.go_on_with(current_models(own, &[]), BTreeMap::new());
+        Ok(())
+    }
+
     /// Puts this folder alone back as it was at a checkpoint, or at the start if there is none.
     pub fn roll_back(&mut self, manifest: Option<&Manifest>, run: &mut RunFolder) -> Result {
         let Some(journal) = &run.journal else { return Ok(()) };
@@ -154,12 +167,8 @@ impl PluginFolder {
             // A user's folder among the outputs may be closed to this process, which is no error.
             let _ = top.remove_leftovers();
         }
-        let (mut models, additions) = rollback.models(run, self.files.folder());
-        if self.keeps_models_apart {
-            // The plugin may have been granted `files` since, and could then alter any other model.
-            models.retain(|saved| saved.record.name.is_among_models());
-        }
-        self.models.roll_back(models, additions);
+        let (models, additions) = rollback.models(run, self.files.folder());
+        self.go_on_with(models, additions);
         let mut records = manifest.iter().flat_map(|manifest| manifest.plugins.values());
         match records.find(|record| record.folder.is(self.files.folder(), run.layout.dir())) {
             Some(record) => {
@@ -169,6 +178,14 @@ impl PluginFolder {
             }
             None => Ok(()),
         }
+    }
+
+    fn go_on_with(&mut self, mut models: Vec<SavedModel>, additions: BTreeMap<Name, Kept>) {
+        if self.keeps_models_apart {
+            // The plugin may have been granted `files` since, and could then alter any other model.
+            models.retain(|saved| saved.record.name.is_among_models());
+        }
+        self.models.roll_back(models, additions);
     }
 }
 

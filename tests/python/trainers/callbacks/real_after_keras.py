@@ -14,6 +14,7 @@ class ForKeras(keras.callbacks.Callback):
 
     def on_test_end(self, logs=None):
         self.note("test", f"{logs['loss']:.5f}", self.model.name)
+        self.model.save_weights("tested.weights.h5")
 
     def on_predict_batch_end(self, batch, logs=None):
         self.note("predict batch", batch, tuple(logs["outputs"].shape))

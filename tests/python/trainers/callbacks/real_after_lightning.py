@@ -17,6 +17,7 @@ class ForLightning(lightning.Callback):
 
     def on_test_end(self, trainer, pl_module):
         self.note("test", f"{trainer.callback_metrics['val_loss'].item():.5f}", trainer.global_step)
+        trainer.save_checkpoint("tested.ckpt")
 
     def on_predict_batch_end(self, trainer, pl_module, outputs, batch, batch_idx, dataloader_idx=0):
         self.note("predict batch", batch_idx, dataloader_idx, tuple(outputs.shape))

@@ -14,3 +14,4 @@ class ForTransformers(transformers.TrainerCallback):
 
     def on_predict(self, args, state, control, metrics, model, **kwargs):
         self.note("predict", f"{metrics['test_loss']:.5f}", model.training)
+        model.save_pretrained("tested")
