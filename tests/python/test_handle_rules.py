@@ -222,7 +222,7 @@ def test_an_array_never_shares_a_weights_memory(world):
         "real.optimizer.step()",
         "real.optimizer.param_groups[0]['params'] = []",
         "torch.load('model.pt')",
-        "torch.save(w, 'model.pt')",
+        "torch.save(model, 'model.pt')",
         "torch.hub",
         "torch.distributed.barrier()",
         "torch.nn.Linear(1, 1)",

@@ -26,7 +26,7 @@ HEADS = {
 def load(source, name=None):
     source = textwrap.dedent(source)
     linecache.cache["train.py"] = len(source), None, source.splitlines(True), "train.py"
-    return native.load("train.py", source, name)
+    return native.load("train.py", source, name, given={})
 
 
 def with_hook(framework, body, rest=""):
@@ -139,7 +139,6 @@ def test_the_grants_that_the_source_shows(framework, body, grants):
         ("keras", "import seaborn", "`seaborn`", "matplotlib.pyplot"),
         ("keras", "from my_project import score", "`my_project`", "sandbox.packages"),
         ("keras", "import os; os.environ.get('RATE')", "`os.environ.get`", "argument"),
-        ("lightning", "torch.save(1, 'a')", "`torch.save`", "trainer.save_checkpoint"),
         ("xgboost", "model.set_attr(best_score=1)", "`model.set_attr`", "model.best_score"),
         ("lightgbm", "env.model.predict(1)", "`env.model.predict`", "self.model.predict"),
     ],
@@ -189,6 +188,7 @@ def test_an_argument_is_followed_into_a_helper_and_an_attribute():
         ("X = 0\ndef f():\n    global X\n    X = 1", "line 4: `X` is changed at line 8"),
         ("import argparse\nX = argparse.ArgumentParser().parse_args()", "line 6: `argparse.Arg"),
         ("import random\nX = random.random()", "line 6: the script's random state"),
+        ("X = open('data.txt').read()", "line 5: in the sandbox this raises FileNotFoundError"),
         ("X = keras.Sequential()", "line 5: `keras.Sequential` is not offered"),
     ],
 )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _ANSWERING = """predict validation get_weights is_trainable set_weights set_trainable gradient_norms
 add_metrics fact save_as"""
+_OF_PLAIN_VALUES = "builtins", "pathlib", "numpy"
 _NEED_WHOLE_MODEL = "predict", "validation", "save_as"
 
 
@@ -106,7 +107,11 @@ class Answers:
         )
 
         entry = self._take_exposed(plugin, entry)
-        may_compute = "compute" in _grants_in(entry)
+        if isinstance(entry.get("sandbox"), dict) and "variables" in entry["sandbox"]:
+            from ._variables import take_variables
+
+            entry = take_variables(self.offer, plugin, entry)
+        may_compute = "compute" in grants_in(entry)
 
         def convert(value: Any, place: str, depth: int) -> object:
             if depth > 32:
@@ -125,6 +130,9 @@ class Answers:
             if callable(value) and not isinstance(value, type):
                 self._functions[place] = value
                 return {"$function": place}
+            if is_python and (wrapped := self._as_own_object(plugin, value)) is not None:
+                self.offer.hand(plugin, place, wrapped)
+                return {"$object": place}
             return to_host(value) if is_python and getattr(value, "shape", None) else value
 
         settings = {key: convert(each, f"{plugin}.{key}", 0) for key, each in entry.items()}
@@ -134,12 +142,21 @@ class Answers:
             )
         return settings
 
+    def _as_own_object(self, plugin: str, value: object) -> object:
+        """What is lent for a record of settings, or for an object that has exposed methods."""
+        if type(value).__module__ in _OF_PLAIN_VALUES:
+            return None
+        from ._handles.script import ScriptObject, is_record
+
+        is_lent = is_record(value) or self.offer.has_exposed(plugin, value)
+        return ScriptObject(value) if is_lent else None
+
     def _take_exposed(self, plugin: str, entry: dict[str, Any]) -> dict[str, Any]:
         """`sandbox.expose` lists the user's own methods that a plugin may call on a handle."""
         sandbox = entry.get("sandbox")
         if not isinstance(sandbox, dict) or "expose" not in sandbox:
             return entry
-        sandbox = {**sandbox, "grant": [*_grants_in(entry), "calls"]}
+        sandbox = {**sandbox, "grant": [*grants_in(entry), "calls"]}
         listed = sandbox.pop("expose")
         for each in listed if isinstance(listed, list | tuple) else [listed]:
             if not isinstance(each, Exposed):
@@ -197,7 +214,7 @@ class Unsupported(Exception):
     """The trainer lacks the method."""
 
 
-def _grants_in(entry: dict[str, Any]) -> list[object]:
+def grants_in(entry: dict[str, Any]) -> list[object]:
     sandbox = entry.get("sandbox")
     grants = sandbox.get("grant", ()) if isinstance(sandbox, dict) else ()
     return list(grants) if isinstance(grants, list | tuple) else [grants]
@@ -205,7 +222,7 @@ def _grants_in(entry: dict[str, Any]) -> list[object]:
 
 def _is_lent(value: object, may_compute: bool) -> bool:
     """Whether a setting arrives as a handle. Without `compute`, a tensor comes as an array."""
-    if type(value).__module__ in ("builtins", "pathlib", "numpy"):
+    if type(value).__module__ in _OF_PLAIN_VALUES:
         return False
     from ._handles.catalog import rules_of
 

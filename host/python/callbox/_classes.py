@@ -46,13 +46,17 @@ def _with_file(name: str, entry: Any) -> Any:
     # A LightGBM callback may be a function.
     if not isinstance(use, type | type(_with_file)):
         return entry
+    sandbox = entry.get("sandbox")
+    given = sandbox.get("variables") if isinstance(sandbox, dict) else None
     try:
-        return {**entry, "use": f"{_file_of(use)}:{use.__name__}"}
+        file = _file_of(use, list(given) if isinstance(given, dict) else [])
+        return {**entry, "use": f"{file}:{use.__name__}"}
     except ConfigError as error:
         raise ConfigError(f"plugin `{name}`: cannot use {use.__name__}: {error}") from None
 
 
-def _file_of(definition: Any) -> str:
+def _file_of(definition: Any, given: list[str]) -> str:
+    """`given` are the names in `sandbox.variables`."""
     if definition.__module__.partition(".")[0] in _FRAMEWORKS.split():
         raise ConfigError(
             "it is the framework's own callback; leave it in the framework's list, where callbox "
@@ -67,7 +71,7 @@ def _file_of(definition: Any) -> str:
     if "_ih" in home:
         from ._notebook import script_file
 
-        return script_file(definition, home)
+        return script_file(definition, home, given)
     file = str(home.get("__file__"))
     if not (file.endswith(".py") and os.path.isfile(file)):
         raise ConfigError(

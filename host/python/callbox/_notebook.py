@@ -15,7 +15,7 @@ import inspect
 import linecache
 import tempfile
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -29,9 +29,12 @@ _AS_A_SETTING = "take it as an argument of `__init__`, and give it in the config
 _REST = "if False:  # This never runs. It shows what else the notebook does with the variables.\n"
 
 
-def script_file(definition: type | FunctionType, namespace: Mapping[str, Any]) -> str:
-    """The path of the script, which lasts as long as this process."""
-    text = _Script(namespace).text_for(definition).encode()
+def script_file(
+    definition: type | FunctionType, namespace: Mapping[str, Any], given: Collection[str] = ()
+) -> str:
+    """The path of the script, which lasts as long as this process. It leaves out the values of the
+    names that are `given` in `sandbox.variables`."""
+    text = _Script(namespace, given).text_for(definition).encode()
     # The file's name is part of a plugin's digest, so only the folder's name may vary.
     path = Path(_folder().name, hashlib.sha256(text).hexdigest()[:12], "notebook.py")
     if not path.exists():
@@ -46,8 +49,8 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 
 
 class _Script:
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._namespace = namespace
+    def __init__(self, namespace: Mapping[str, Any], given: Collection[str]) -> None:
+        self._namespace, self._given = namespace, given
         self._history = [each for cell in reversed(namespace["_ih"]) for each in _parse(cell)[::-1]]
         """The top-level statements of the cells that have been run, newest first."""
         self._seen: set[str] = set()
@@ -81,6 +84,9 @@ class _Script:
         self._definitions.append(ast.unparse(statement))
 
     def _supply(self, name: str) -> None:
+        if name in self._given:
+            self._variables[name] = "..."
+            return
         if name not in self._namespace or name.startswith("__"):
             return  # It is a built-in, or else the sandbox says that it is not defined.
         value = _undecorated(self._namespace[name])
@@ -195,5 +201,5 @@ def _literal(name: str, value: Any) -> ast.expr:
         return ast.List(items) if kind is list else ast.Tuple(items)
     raise ConfigError(
         f"it uses the notebook's `{name}`, and a {kind.__name__} is not copied into the sandbox; "
-        f"{_AS_A_SETTING}"
+        f"hand it over in `sandbox.variables`, or {_AS_A_SETTING}"
     )

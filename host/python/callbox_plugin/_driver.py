@@ -20,6 +20,7 @@ from ._variables import Modules, Variables
 
 _HOOKS = {method: hook for method, (_, hook) in HOOKS.items()} | {"on_failure": "event"}
 _NATIVE_HOOKS = "after_iteration", "before_iteration", "__call__"
+_IN_WITH = " inside `with`, since beside `use` it says where the plugin's folder is"
 _FIRST_CHANGES = "__train_begin__"
 
 
@@ -74,7 +75,8 @@ class Driver:
         for setting in self._settings:
             name, expects = setting.name, setting.expects()
             if name not in given and setting.default is REQUIRED:
-                raise SettingError(f"`{name}` must be given")
+                where = _IN_WITH if name == "output_dir" else ""
+                raise SettingError(f"`{name}` must be given{where}")
             if name in given and not setting.accepts(given[name]):
                 raise SettingError(f"`{name}` must be {expects}, not {given[name]!r}")
         Plugin.model = Model()

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from . import catalog, checks, sources
 from .rules import ANY, Refused, Row
+from .script import unwrapped
 
 if TYPE_CHECKING:
     from .session import Session
+
+FOR_THE_SCRIPT = """callbox.ScriptFunction callbox.ScriptObject keras.Layer torch.DataLoader
+torch.Module torch.Optimizer transformers.PreTrainedTokenizerBase transformers.TrainerState"""
+"""What the script's own functions take beside passable objects. A trainer or a logger is not among
+them, since it leads to credentials."""
 
 
 class Function:
@@ -69,7 +75,15 @@ class Functions:
         if method is None:
             return None
         path = f"{type(owner).__name__}.{name}, which is exposed"
-        row = Row("call", "", name, "calls", keywords=ANY, run=_running(name, method))
+        row = Row(
+            "call",
+            "",
+            name,
+            "calls",
+            keywords=ANY,
+            takes=FOR_THE_SCRIPT,
+            run=run_for_plugin(name, method),
+        )
         return self._exposed.setdefault((id(owner), name), Function(path, row))
 
     def call(self, function: Function, arguments: list[Any], keywords: list[str]) -> object:
@@ -86,11 +100,12 @@ class Functions:
         return checks.invoke(session, row, path, real, None, arguments, keywords)
 
 
-def _running(name: str, method: Callable[..., object]) -> Callable[..., object]:
+def run_for_plugin(name: str, method: Callable[..., object]) -> Callable[..., object]:
     def run(session: Session, /, *arguments: object, **keywords: object) -> object:
         session.budget.allow_model_time()
+        options = {keyword: unwrapped(each) for keyword, each in keywords.items()}
         try:
-            return method(*arguments, **keywords)
+            return method(*map(unwrapped, arguments), **options)
         except Exception as error:
             # Its text might hold a URL or a key.
             raise RuntimeError(f"`{name}` raised {type(error).__name__}") from error

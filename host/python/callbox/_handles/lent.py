@@ -70,8 +70,10 @@ class Lent:
         encoder.add(value, guard, name)
         return encoder.items
 
-    def arguments(self, items: Items) -> list[Any]:
-        """The values that a plugin has sent, for a library to be called with."""
+    def arguments(self, items: Items, also: str = "") -> list[Any]:
+        """The values that a plugin has sent, for a call. `also` is as `Row.takes`."""
+        if also:
+            return wire.decode(items, lambda handle: self._argument(handle, also))
         return wire.decode(items, self._argument)
 
     def release(self, handles: list[int]) -> None:
@@ -100,11 +102,11 @@ class Lent:
                 self._budget.take(count)
         self._count_at_start = self._count
 
-    def _argument(self, handle: int) -> object:
+    def _argument(self, handle: int, also: str = "") -> object:
         entry = self.entries[handle]
         if entry.guard:
             raise Denied(entry.guard)
-        if not entry.kind.rules.is_passable:
+        if not (entry.kind.rules.is_passable or entry.kind.rules.kinds.keys() & also.split()):
             name = entry.kind.rules.name
             raise Refused(f"passing a {name} as an argument is not offered in the sandbox")
         return entry.thing

@@ -40,6 +40,9 @@ class Offer:
     def exposed(self, plugin: str, owner: object, name: str) -> Callable[..., object] | None:
         return self._exposed.get((plugin, id(owner), name))
 
+    def has_exposed(self, plugin: str, owner: object) -> bool:
+        return any(key[:2] == (plugin, id(owner)) for key in self._exposed)
+
     def roots(self, plugin: str) -> dict[str, object]:
         return {**self._real_objects(), **self._handed.get(plugin, {})}
 

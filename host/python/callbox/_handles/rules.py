@@ -62,6 +62,8 @@ class Row:
     """The keyword arguments that a call may have, between spaces."""
     positional: int | None = None
     """How many other arguments it may have, if there is a later one that must be kept out."""
+    takes: str = ""
+    """The kinds that may be arguments of this method though they are not passable."""
     run: Callable[..., object] | None = None
     """Takes the member's place."""
     through: Callable[[Any, Any, Any, Sequence[Any], dict[str, Any]], object] | None = None

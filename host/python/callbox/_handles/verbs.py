@@ -118,7 +118,7 @@ class Verbs:
         row = known or checks.row_for(entry, "call", method)
         if entry.guard and not row.is_open:
             raise Denied(entry.guard)
-        arguments = lent.arguments(items) if items else items
+        arguments = lent.arguments(items, row.takes) if items else items
         if not known:
             member = f"{kind.rules.name}.{method}"
             if checks.admit(session, row, member, (receiver, *arguments)):
@@ -144,7 +144,8 @@ class Verbs:
             return [function.is_instance(thing)]
         if method != "__call__":
             raise Refused(f"`{function.path}` has no members in the sandbox")
-        result = self._functions.call(function, lent.arguments(items), keywords)
+        arguments = lent.arguments(items, function.row.takes)
+        result = self._functions.call(function, arguments, keywords)
         return lent.answer(result, function.row.guard)
 
     def _release(self, handles: list[int]) -> Items:

@@ -24,6 +24,7 @@ _described: dict[str, tuple[Any, ...]] = {}
 
 def describe(path: str) -> tuple[Any, ...]:
     """What the trainer has at a path. It starts with "module", "source", "function" or "value"."""
+    path = _KERAS_IN_TENSORFLOW.sub("keras", path)
     found: tuple[Any, ...] = _described.get(path) or ask("library", wire.text(path))
     # A value may change, as `wandb.run` does.
     if found[0] != "value":

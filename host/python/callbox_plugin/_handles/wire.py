@@ -4,6 +4,7 @@ import builtins
 import collections
 import functools
 import os
+import pathlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, NoReturn
@@ -108,7 +109,7 @@ def text(words: str) -> str:
     return words if words.isascii() else words.encode(errors="replace").decode()
 
 
-class Unsendable(TypeError):
+class Unsendable(Refusal):
     """An argument exists only in the sandbox, as a function does."""
 
 
@@ -164,6 +165,8 @@ class Size(tuple[int, ...]):
 def named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     if name == "torch.Size":
         return Size(values)
+    if name == "LocalPath":
+        return pathlib.Path(*values)
     return _tuple_class(name, fields)(*values) if len(fields) == len(values) else values
 
 

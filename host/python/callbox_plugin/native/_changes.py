@@ -13,6 +13,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from .._handles import Handle
 from ._places import Places
 from ._syntax import called_name
 
@@ -31,6 +32,8 @@ _FROZEN = (
     *(type(None), numbers.Number, str, bytes, range, frozenset, enum.Enum, re.Pattern),
     *(pathlib.PurePath, datetime.date, datetime.timedelta, datetime.tzinfo, type),
     *(types.FunctionType, types.BuiltinFunctionType, types.ModuleType),
+    # Both sides have the same object, so each sees the other's changes.
+    Handle,
     # The sandbox shows what is logged, wherever the script sends its own logs.
     *(logging.Filterer, logging.Formatter),
 )

@@ -24,7 +24,7 @@ Kinds = dict[str, Any]
 
 _KEYWORDS = object()
 """The kind of a hook's `**kwargs`."""
-_WRITERS = {"makedirs", "mkdir", "savefig", "touch", "write_bytes", "write_text"}
+_WRITERS = {"makedirs", "mkdir", "savefig", "to_csv", "touch", "write_bytes", "write_text"}
 _LISTERS = {"glob", "iglob", "iterdir", "listdir", "rglob", "scandir", "walk"}
 _READERS = {"copy2", "copyfile", "copytree", "getsize", "make_archive", "move", "rename", "st_size"}
 _FILE_CALLS = {"open", "rmtree", "remove", "unlink", *_LISTERS}

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .._driver import SettingError
@@ -31,14 +32,16 @@ class Choice(NamedTuple):
     """None for a class that is no framework's callback, such as a `callbox_plugin.Plugin`."""
 
 
-def choose(file_name: str, tree: ast.Module, name: str | None) -> Choice | None:
+def choose(
+    file_name: str, tree: ast.Module, name: str | None, given: Collection[str]
+) -> Choice | None:
     """The callback of this name, or without a name the only one. None if there are none at all."""
     scripts: dict[tuple[ast.FunctionDef, ...], Script] = {}
     everything = []
     for definition, around in definitions(tree):
         # The function that a LightGBM callback's maker returns is part of the maker.
         if not (around and isinstance(definition, ast.FunctionDef) and is_maker(around[-1])):
-            script = scripts[around] = scripts.get(around) or Script(tree, around)
+            script = scripts[around] = scripts.get(around) or Script(tree, around, given)
             everything.append(Choice(definition, script, _stand_in(definition, script)))
     callbacks = [each for each in everything if each.stand_in]
     names = ", ".join(dict.fromkeys(each.definition.name for each in callbacks))

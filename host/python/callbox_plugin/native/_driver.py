@@ -15,6 +15,7 @@ from .._handles import Refusal, handle, root, wire
 from .._host import call
 from .._plugin import Plugin
 from .._settings import Setting
+from . import _given
 from ._check import Findings
 from ._offered import Now, host, now
 from ._refusals import Problem, explained, refusal
@@ -35,6 +36,7 @@ class Source(NamedTuple):
     """Whether it is a function that is the callback itself, and so takes no settings."""
     check_settings: Callable[[Mapping[str, object]], list[Problem]]
     """What the callback would do with these settings, and cannot."""
+    has_variables: bool
 
 
 class CallbackDriver(Driver):
@@ -60,6 +62,8 @@ class CallbackDriver(Driver):
         )
         for setting in self._settings:
             _declare(setting)
+        if self._source.has_variables:
+            _declare(Setting(_given.SETTING, Any, None))
         if any(each.kind == each.VAR_KEYWORD for each in self._parameters.values()):
             call("manifest.any-setting")
         sources = {kind.hooks[name].under_own_framework for name in hooks}
@@ -98,7 +102,8 @@ class CallbackDriver(Driver):
 
     def snapshot(self) -> None:
         self._read_closure()
-        super().snapshot()
+        with explained(self._source.file_name):
+            super().snapshot()
         if now.kept:
             call("state.put", _KEPT, now.kept)
 
@@ -126,6 +131,7 @@ class CallbackDriver(Driver):
         self._write_closure()
 
     def _create(self, settings: dict[str, Any]) -> Plugin:
+        settings.pop(_given.SETTING, None)
         if problems := self._source.check_settings(settings):
             raise refusal(self._source.file_name, problems)
         for name in settings.keys() & self._parameters.keys():

@@ -13,19 +13,26 @@ from .._plugin import Plugin
 from . import _check, _modules, _paths, _sharing
 from ._choice import Choice, choose, is_maker, lineage, takes_env
 from ._driver import CallbackDriver, Source
+from ._given import given_variables, stale_variables
 from ._lightgbm import LightGBM
-from ._refusals import Problem, explained, refusal
+from ._refusals import Problem, explained, lines_of, refusal
 from ._stand_in import StandIn
 
 
 def load(
-    file_name: str, source: str, name: str | None, report_code: Callable[[str], object] = str
+    file_name: str,
+    source: str,
+    name: str | None,
+    report_code: Callable[[str], object] = str,
+    given: Mapping[str, object] | None = None,
 ) -> Driver | None:
     """The driver for the callback of this name. Without a name, None if the script has none.
 
     `report_code` is given the statements that are run, without their comments and layout.
+    `given` takes the place of the config's `sandbox.variables`.
     """
-    choice = choose(file_name, ast.parse(source, file_name), name)
+    given = given_variables() if given is None else given
+    choice = choose(file_name, ast.parse(source, file_name), name, given)
     if choice is None:
         return None
     definition, script, stand_in = choice
@@ -34,18 +41,29 @@ def load(
     found = _check.Findings(problems)
     if not is_plugin:
         problems += _sharing.unrepeatable(script, statements)
+    problems += stale_variables(script, statements, given)
     _check.check_imports(statements, script.imports, found)
     hooks = _hooks(choice, stand_in, found) if stand_in else {}
     if stand_in:
         _check.Flow(stand_in, statements, found).check(hooks)
     if found.problems:
-        raise refusal(file_name, found.problems, is_plugin)
+        variables = script.variables_behind(statements, found.problems)
+        raise refusal(file_name, found.problems, is_plugin, variables)
 
     report_code(ast.unparse(ast.Module(statements, [])))
-    values = _new_module(file_name)
+    values = _new_module(file_name, given)
     try:
         with explained(file_name):
             _execute(file_name, statements, values)
+    except SettingError:
+        raise
+    except Exception as error:
+        if is_plugin or not (lines := lines_of(error, file_name)):
+            raise
+        # Such as a statement that reads the script's data, which the sandbox does not have.
+        problems = [Problem(lines[0], f"in the sandbox this raises {error!r}")]
+        variables = script.variables_behind(statements, problems)
+        raise refusal(file_name, problems, variables=variables) from None
     finally:
         # A statement may have failed for want of a change that only the script makes.
         if problems := list(_sharing.changed_values(script, statements, values, is_plugin)):
@@ -58,14 +76,17 @@ def load(
             f"`{name}` is neither a `callbox_plugin.Plugin` nor a callback for Keras, Lightning, "
             "Transformers, XGBoost or LightGBM"
         )
-    lines = {hook: functions[0].lineno for hook, functions in hooks.items()}
+    hook_lines = {hook: functions[0].lineno for hook, functions in hooks.items()}
     is_ready = takes_env(definition) and not is_maker(definition)
 
     def check_settings(settings: Mapping[str, object]) -> list[Problem]:
         changed = _sharing.changed_settings(script, definition, settings)
-        return [*changed, *_paths.failing_paths(script, definition, statements, settings)]
+        return [*changed, *_paths.failing_paths(script, definition, statements, settings, given)]
 
-    return CallbackDriver(stand_in, made, Source(file_name, lines, found, is_ready, check_settings))
+    known = Source(
+        file_name, hook_lines, found, is_ready, check_settings, has_variables=bool(given)
+    )
+    return CallbackDriver(stand_in, made, known)
 
 
 def _hooks(
@@ -102,9 +123,11 @@ def _does_nothing(method: ast.FunctionDef) -> bool:
     return all(map(is_idle, method.body))
 
 
-def _new_module(file_name: str) -> dict[str, Any]:
+def _new_module(file_name: str, given: Mapping[str, object]) -> dict[str, Any]:
+    """The script's variables go among the builtins, since the module's own are saved as state."""
     module = sys.modules["plugin"] = types.ModuleType("plugin")
-    vars(module).update(__file__=file_name, __builtins__=_modules.builtins_with_stand_ins())
+    names = {**_modules.builtins_with_stand_ins(), **given}
+    vars(module).update(__file__=file_name, __builtins__=names)
     return vars(module)
 
 

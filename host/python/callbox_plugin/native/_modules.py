@@ -52,12 +52,11 @@ _INSTEAD = {
     r"(wandb|mlflow|tensorboardX?|neptune|comet_ml|tensorflow\.summary|.*\.tensorboard)": (
         "use callbox's own `wandb`, `mlflow` or `tensorboard` plugin, or " + CALL_THE_SCRIPT
     ),
-    r"torch\.save": "use `trainer.save_checkpoint` or `model.save_pretrained`",
     r"(.*\.callbacks?\.[A-Z]\w*|transformers\.\w+Callback)": (
         "derive from the framework's base class, or use one of `callbox plugins`"
     ),
     r"(tensorflow|keras|jax)": _IN_NUMPY,
-    r"(pandas|polars)": "use `csv` or `json`, or " + CALL_THE_SCRIPT,
+    r"(pandas|polars)": "use `pandas.DataFrame`, `csv` or `json`, or " + CALL_THE_SCRIPT,
     r"(scipy|sklearn)": _IN_NUMPY,
     r"numpy": "install it for plugins with `make numpy`",
     r"tqdm": "use `tqdm.tqdm` or `print`",
@@ -125,7 +124,10 @@ def require(path: str) -> Any:
     package = path.partition(".")[0]
     if _is_loadable(package):
         return None
-    otherwise = f"if it is pure Python, name it in `sandbox.packages`; or {CALL_THE_SCRIPT}"
+    otherwise = (
+        "if it is pure Python, name it in `sandbox.packages`; or hand over what the callback "
+        "imports from it, in `sandbox.variables`"
+    )
     raise NotOffered(f"`{package or path}`", _way(_INSTEAD, path) or otherwise)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from ._places import Places
 from ._refusals import Problem
 from ._script import Script
-from ._syntax import Definition, called_name
+from ._syntax import Definition, called_name, global_uses
 
 _TAKES_A_PATH = re.compile(
     r"open|makedirs|mkdir|touch|(read|write)_(text|bytes)|save\w*|imsave|imwrite|load(txt|_\w+)?"
@@ -23,9 +23,13 @@ _KEEPS_ITS_START = re.compile(
 
 
 def failing_paths(
-    script: Script, definition: Definition, needed: list[ast.stmt], settings: Mapping[str, object]
+    script: Script,
+    definition: Definition,
+    needed: list[ast.stmt],
+    settings: Mapping[str, object],
+    variables: Mapping[str, object],
 ) -> Iterator[Problem]:
-    """Each use of a path outside the plugin's folder, whether a setting or the source gives it."""
+    """Each use of a path outside the plugin's folder, whether the config or the source has it."""
     places = script.places
     for name, value in settings.items():
         if isinstance(value, str | os.PathLike) and _is_outside(os.fspath(value)):
@@ -34,6 +38,11 @@ def failing_paths(
             lines = [definition.lineno] if name in _PATH_ARGUMENTS and not reads else []
             for line in lines or _uses_as_path(places, reads):
                 yield _outside(line, f"the setting `{name}`, {os.fspath(value)!r},")
+    for name, value in variables.items():
+        if isinstance(value, str | os.PathLike) and _is_outside(os.fspath(value)):
+            own = (use for each in needed for use in global_uses(each) if use.id == name)
+            for line in _uses_as_path(places, own):
+                yield _outside(line, f"the variable `{name}`, {os.fspath(value)!r},")
     for node in (node for each in needed for node in ast.walk(each)):
         text = node.value if isinstance(node, ast.Constant) and node in places.parents else None
         if isinstance(text, str) and _is_outside(text):

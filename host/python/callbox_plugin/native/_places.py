@@ -100,7 +100,7 @@ class Places:
         if receiver is None and name in self._classes:
             return self._methods(self._classes[name], "__init__")[:1]
         if receiver is None:
-            return [each for each in self._functions.get(name, []) if not self._is_method(each)]
+            return [each for each in self._functions.get(name, []) if not self.is_method(each)]
         if ast.unparse(receiver).partition("(")[0] in ("self", "super"):
             return self._methods(self.around(call, ast.ClassDef), name)
         return []
@@ -164,7 +164,7 @@ class Places:
     def _is_read(self, node: ast.Name | ast.Attribute) -> bool:
         return isinstance(node.ctx, ast.Load) or isinstance(self.parents[node], ast.AugAssign)
 
-    def _is_method(self, function: ast.FunctionDef) -> bool:
+    def is_method(self, function: ast.FunctionDef) -> bool:
         return isinstance(self.parents[function], ast.ClassDef)
 
     def _methods(self, kind: ast.AST | None, name: str) -> list[ast.FunctionDef]:

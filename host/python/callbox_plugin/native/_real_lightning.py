@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._handles import invoke, read, root, serves
-from .._handles.copies import DictCopy
+from .._handles.copies import DictCopy, ListCopy
 from ._offered import host, stop_flag
 from ._saved import is_model, remove, save
 
@@ -59,6 +59,27 @@ class _Module:
     @property
     def hparams(self) -> Settings:
         return Settings(read(self, "hparams"))
+
+
+class _Gathered(ListCopy):
+    """A copy of a module's list, such as `training_step_outputs`, that can clear the real one."""
+
+    def __init__(self, module: object, name: str, items: list[Any]) -> None:
+        super().__init__(items)
+        self._module, self._name = module, name
+
+    def clear(self) -> None:  # type: ignore[override]
+        invoke(self._module, "clear_list", self._name)
+        list.clear(self)
+
+
+@serves("lightning.LightningModule")
+class _Gathering:
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)  # type: ignore[misc]
+        return _Gathered(self, name, found) if type(found) is ListCopy else found
 
 
 @serves("lightning.Strategy")

@@ -94,10 +94,25 @@ class _Model:
     __slots__ = ()
 
     def save_pretrained(self, save_directory: str, safe_serialization: bool = True) -> None:
-        if _mirror and (inside := _mirror[0].inside(save_directory)) is not None:
-            _mirror[0].save_model(inside)
-        else:
-            save(save_directory)
+        if self is not root("model"):
+            raise NotOffered("saving another model than the one that trains", CALL_THE_SCRIPT)
+        _save_model(save_directory, is_alone=True)
+
+
+@serves("transformers.Trainer")
+class _Trainer:
+    __slots__ = ()
+
+    def save_model(self, output_dir: str) -> None:
+        _save_model(output_dir, is_alone=False)
+
+
+def _save_model(folder: str, is_alone: bool) -> None:
+    """Unless the model `is_alone`, the Trainer's tokenizer is saved with it."""
+    if _mirror and (inside := _mirror[0].inside(folder)) is not None:
+        _mirror[0].save_model(inside)
+    else:
+        save(folder, weights_only=is_alone)
 
 
 class _Mirror:

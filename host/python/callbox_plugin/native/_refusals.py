@@ -3,11 +3,12 @@
 import contextlib
 import linecache
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._driver import SettingError
 from .._handles import Refusal
+from .._state import StateError
 
 AS_A_SETTING = "take the value as an argument of `__init__`, and give it in the config"
 IN_AN_ATTRIBUTE = "keep the value in an attribute, which the script reads with `run.state()`"
@@ -39,14 +40,25 @@ class Problem(NamedTuple):
     text: str
 
 
+def as_a_variable(*names: str) -> str:
+    entries = ", ".join(f'"{name}": {name}' for name in names)
+    return f"hand the script's own over, with `{{{entries}}}` as `sandbox.variables`"
+
+
 def lost_write(what: str, line: int, way: str = IN_AN_ATTRIBUTE) -> Problem:
     return Problem(line, f"{what} is changed here, which the script would not see; {way}")
 
 
-def refusal(file_name: str, problems: Iterable[Problem], is_plugin: bool = False) -> SettingError:
+def refusal(
+    file_name: str,
+    problems: Iterable[Problem],
+    is_plugin: bool = False,
+    variables: Sequence[str] = (),
+) -> SettingError:
     """Each problem once, at its first line, and one problem a line.
 
-    A `callbox_plugin.Plugin` has no framework's list to stay in.
+    A `callbox_plugin.Plugin` has no framework's list to stay in. `variables` are those that would
+    take some of the problems away if the script handed them over.
     """
     first_lines: dict[str, int] = {}
     for line, text in sorted(problems, key=lambda problem: problem.line):
@@ -58,6 +70,8 @@ def refusal(file_name: str, problems: Iterable[Problem], is_plugin: bool = False
     ]
     if len(first_lines) > _MOST_SHOWN:
         shown.append(f"and {len(first_lines) - _MOST_SHOWN} more")
+    if variables and not is_plugin:
+        shown.append(f"For the values that the script computes, {as_a_variable(*variables)}.")
     return SettingError("\n".join(shown if is_plugin else [*shown, _IF_TRUSTED]))
 
 
@@ -67,8 +81,18 @@ def explained(file_name: str) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno or 0 for frame in frames if frame.filename == file_name]
-        if not lines:
+        if not (lines := lines_of(error, file_name)):
             raise SettingError(f"{file_name}: {error}\n{_IF_TRUSTED}") from None
         raise refusal(file_name, [Problem(lines[-1], str(error))]) from None
+    except StateError as error:
+        raise StateError(f"{error}\n{_IF_TRUSTED}") from None
+    except (ImportError, OSError) as error:
+        # It most likely lacks a file, a module or the network, which the script has.
+        error.add_note(_IF_TRUSTED)
+        raise
+
+
+def lines_of(error: BaseException, file_name: str) -> list[int]:
+    """The lines of the script that an exception has passed, outermost first."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame.lineno or 0 for frame in frames if frame.filename == file_name]

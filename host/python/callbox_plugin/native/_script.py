@@ -7,12 +7,12 @@ import importlib
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from . import _modules
 from ._changes import is_certain_change
 from ._places import Places
-from ._refusals import AS_A_SETTING, Problem, lost_write
+from ._refusals import Problem, as_a_variable, lost_write
 from ._syntax import (
     Definition,
     Function,
@@ -37,9 +37,15 @@ _MAKE_FOLDER = "try: __import__('os').makedirs({}, exist_ok=True)\nexcept OSErro
 class Script:
     """The names that a callback can see, each with the statements that give it its value."""
 
-    def __init__(self, tree: ast.Module, functions: Sequence[ast.FunctionDef] = ()) -> None:
-        """`functions` are those that the callback is defined inside, outermost first."""
-        self.tree = tree
+    def __init__(
+        self,
+        tree: ast.Module,
+        functions: Sequence[ast.FunctionDef] = (),
+        given: Collection[str] = (),
+    ) -> None:
+        """`functions` are those that the callback is defined inside, outermost first. The names
+        that are `given` get their values from the running script, and need no statements."""
+        self.tree, self._given = tree, given
         self._scopes = tree, *functions
         self._owners = {name: each for each in functions for name in local_names(each)}
         self.bindings: dict[str, list[ast.stmt]] = {}
@@ -53,6 +59,8 @@ class Script:
                 self._computed.pop(name, None)
             self._computed.update(dict.fromkeys(parameters(function), function.lineno))
             self._read(function.body)
+        for name in given:
+            self.bindings.pop(name, None)
         self.imports = {
             name: imported(statements[-1])[name]
             for name, statements in self.bindings.items()
@@ -90,7 +98,7 @@ class Script:
                 ):
                     text = f"`{use.id}` is both a global and a local variable; rename one of them"
                     problems.append(Problem(use.lineno, text))
-                elif use.id not in seen:
+                elif use.id not in seen and use.id not in self._given:
                     seen.add(use.id)
                     if problem := self._obstacle(use, statement):
                         problems.append(problem)
@@ -101,6 +109,21 @@ class Script:
             problems.append(self._only_known_by_running(definition.name, definition.lineno))
         needed += self._folders_for(needed)
         return sorted(needed, key=lambda each: (each.lineno, each.col_offset)), problems
+
+    def variables_behind(self, needed: list[ast.stmt], problems: list[Problem]) -> list[str]:
+        """The variables that the callback's own code uses, and whose values hold a problem."""
+        lines = {each.line for each in problems}
+        uses = (use for each in needed if isinstance(each, Definition) for use in global_uses(each))
+        names = dict.fromkeys(use.id for use in uses)
+        return [name for name in names if not lines.isdisjoint(self._lines_behind(name))]
+
+    def _lines_behind(self, name: str) -> Iterator[int]:
+        statements = list(self.bindings.get(name, []))
+        for statement in statements:
+            if not isinstance(statement, Definition | Import):
+                yield from range(statement.lineno, (statement.end_lineno or 0) + 1)
+                used = (self.bindings.get(use.id, []) for use in global_uses(statement))
+                statements += [each for its in used for each in its if each not in statements]
 
     def _read(self, body: list[ast.stmt]) -> None:
         for statement in body:
@@ -186,27 +209,29 @@ class Script:
             if statement in self.places.ancestors(mention):
                 return lost_write(f"`{name}`", mention.lineno)
             text = f"`{name}` is changed at line {mention.lineno}, which the sandbox would not see"
-            return Problem(line, f"{text}; {AS_A_SETTING}")
+            return Problem(line, f"{text}; {as_a_variable(name)}")
         if name in self._computed:
             return self._only_known_by_running(name, line)
         statements = self.bindings.get(name, [])
         if len(statements) > 1:
             lines = " and ".join(str(each.lineno) for each in statements[:2])
-            return Problem(line, f"`{name}` is given values at lines {lines}; {AS_A_SETTING}")
+            return Problem(
+                line, f"`{name}` is given values at lines {lines}; {as_a_variable(name)}"
+            )
         if not statements and name not in _ALWAYS_DEFINED:
-            return Problem(line, f"`{name}` is not defined in this file; {AS_A_SETTING}")
+            return Problem(line, f"`{name}` is not defined in this file; {as_a_variable(name)}")
         return None
 
     def _only_known_by_running(self, name: str, line: int) -> Problem:
         text = f"`{name}` gets its value as the script runs, at line {self._computed[name]}"
-        return Problem(line, f"{text}; {AS_A_SETTING}")
+        return Problem(line, f"{text}; {as_a_variable(name)}")
 
     def _names_bound_by(self, statements: list[ast.stmt]) -> set[str]:
         return {name for name, each in self.bindings.items() if each[-1] in statements}
 
     def _folders_for(self, needed: list[ast.stmt]) -> list[ast.stmt]:
         """Statements that make those of the script's folders which the callback names too."""
-        defined, texts = self._names_bound_by(needed), _texts(needed)
+        defined, texts = {*self._names_bound_by(needed), *self._given}, _texts(needed)
         made = []
         for call in (node for node in in_scope(self.tree) if isinstance(node, ast.Call)):
             if dotted(call.func, self.imports) in ("os.makedirs", "os.mkdir") and call.args:

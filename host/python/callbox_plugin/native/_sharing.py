@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ._changes import changes, is_certain_change
-from ._refusals import AS_A_SETTING, IN_AN_ATTRIBUTE, Problem, lost_write
+from ._refusals import AS_A_SETTING, IN_AN_ATTRIBUTE, Problem, as_a_variable, lost_write
 from ._script import Script
 from ._syntax import Definition, called_name, dotted, global_uses, in_scope
 
@@ -59,9 +59,10 @@ def changed_values(
             continue
         value, reads = values[name], script.reads_of(name)
         own, others = [each for each in reads if home(each)], [r for r in reads if not home(r)]
+        way = as_a_variable(name)
         for node, is_certain in changes(places, others, value):
             text = f"`{name}` {'is' if is_certain else 'may be'} changed at line {_line(node)}"
-            yield Problem(use.lineno, f"{text}, which the sandbox would not see; {AS_A_SETTING}")
+            yield Problem(use.lineno, f"{text}, which the sandbox would not see; {way}")
         may_be_read = others or (script.owner_of(name) is script.tree and not owns_globals)
         for node, is_certain in changes(places, own, value):
             # What the other statements do has been done to both copies.

@@ -104,7 +104,7 @@ class Control(Offered):
 class Model(Network):
     @needs("models")
     def save_pretrained(self, save_directory: str, safe_serialization: bool = True) -> None:
-        save(save_directory)
+        save(save_directory, weights_only=True)
 
 
 class Scheduler(Offered):

@@ -39,7 +39,10 @@ class Chart(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):
         answers = self.model(self.probes, training=False)
         self.scores.append(r2_score(np.arange(10), answers[:, 0].numpy()))
-        print(epoch, f"{float(tf.norm(self.first.kernel)):.5f} {self.scores[-1]:.5f}")
+        print(
+            epoch,
+            f"{float(tf.keras.ops.sum(tf.norm(self.first.kernel))):.5f} {self.scores[-1]:.5f}",
+        )
 
     def on_train_end(self, logs=None):
         plt.figure(figsize=(2, 1))

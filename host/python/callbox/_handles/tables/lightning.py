@@ -142,6 +142,14 @@ def _read_data(session: Session, owner: Any, name: str) -> object:
     return as_dataset(value) if is_long else value
 
 
+def _clear_list(session: Session, module: Any, name: str) -> None:
+    """Lightning's own recipe has a module gather its steps' outputs, and a callback clear them."""
+    if name.startswith("_") or type(gathered := read_data(session, module, name)) is not list:
+        raise Refused(f"`{type(module).__name__}.{name[:100]}` is no list that can be cleared")
+    if session.begin_change("attributes"):
+        gathered.clear()
+
+
 def _trainer_parts(trainer: Any) -> Iterator[tuple[str, object]]:
     yield from ((name, getattr(trainer, name)) for name in ("datamodule", "strategy", "state"))
     yield from ((f"optimizer {at}", each) for at, each in enumerate(trainer.optimizers))
@@ -215,6 +223,7 @@ TABLE = Table(
                 ),
                 call("", "predict_step", "predict", keywords=ANY, through=_run),
                 call("", "transfer_batch_to_device", "compute", keywords=ANY, run=_move_batch),
+                call("", "clear_list", "attributes", run=_clear_list),
                 call("", "freeze unfreeze", "weights", through=_freeze),
             ],
         ),

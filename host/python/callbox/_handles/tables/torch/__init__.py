@@ -2,9 +2,9 @@
 
 from ...rules import Table
 from ..tensorboard import WRITER
-from . import data, modules, optimizers, tensors
+from . import data, files, modules, optimizers, tensors
 
 TABLE = Table(
-    names=[*tensors.NAMES, *modules.NAMES, *optimizers.NAMES, *data.NAMES],
+    names=[*tensors.NAMES, *modules.NAMES, *optimizers.NAMES, *data.NAMES, *files.NAMES],
     kinds=[*tensors.KINDS, *modules.KINDS, *optimizers.KINDS, *data.KINDS, WRITER],
 )
