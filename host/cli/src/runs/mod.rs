@@ -2,7 +2,7 @@
 
 mod comparison;
 // The plugins' own table, so that both agree on which way a metric improves.
-#[path = "../../../../plugins/sdk/src/direction/names.rs"]
+#[path = "../../templates/sdk/src/direction/names.rs"]
 mod metric_names;
 mod state;
 
