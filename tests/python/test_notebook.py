@@ -13,6 +13,19 @@ pytestmark = pytest.mark.needs("server")
 NOTEBOOK = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
 CELLS = {each["id"]: "".join(each["source"]) for each in NOTEBOOK if each["cell_type"] == "code"}
 WEIGHTS = "import hashlib; hashlib.sha256(repr([w.tolist() for w in model.parameters()]).encode())"
+PAUSE = """
+import time
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+def pause(*_):
+    if run.step == {step}:
+        print("pausing", flush=True)
+        for _ in range(3000):
+            time.sleep(0.1)
+
+hook = register_optimizer_step_pre_hook(pause)
+"""
+"""Has training wait inside a step, so that it cannot end before the interrupt has come."""
 
 
 @pytest.mark.needs("torch")
@@ -21,9 +34,11 @@ def test_the_example_is_interrupted_and_run_again(tmp_path):
         cells = [CELLS[each] for each in ("parameters", "data", "model", "plugin")]
         kernel.run(cells[0], f"RUN, EPOCHS, WIDTH = {name!r}, 20, 32", *cells[1:])
 
-    def interrupt(kernel, epoch):
+    def interrupt(kernel, step):
+        kernel.run(PAUSE.format(step=step))
         with pytest.raises(CellError, match="KeyboardInterrupt"):
-            kernel.run(CELLS["training"], interrupt_at=f"epoch {epoch},")
+            kernel.run(CELLS["training"], interrupt_at="pausing")
+        kernel.run("hook.remove()")
 
     def finish(kernel):
         output = kernel.run(CELLS["training"])
@@ -33,14 +48,14 @@ def test_the_example_is_interrupted_and_run_again(tmp_path):
         set_up(kernel, "straight")
         _, expected = finish(kernel)
         set_up(kernel, "interrupted")
-        interrupt(kernel, 2)
-        interrupt(kernel, 9)
+        interrupt(kernel, 100)
+        interrupt(kernel, 400)
         output, result = finish(kernel)
         assert "resumed" in output and "warning" not in output and result == expected
         output, result = finish(kernel)
         assert "nothing is left to train" in output and result == expected
         set_up(kernel, "restarted")
-        interrupt(kernel, 9)
+        interrupt(kernel, 400)
     with Kernel(tmp_path) as kernel:
         set_up(kernel, "restarted")
         output, result = finish(kernel)

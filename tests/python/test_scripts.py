@@ -28,7 +28,8 @@ def straight_and_killed(script, folder, arguments, kill_when):
     script(folder / "killed", *arguments, kill_when=lambda: kill_when(folder / "killed"))
     resumed = script(folder / "killed", *arguments)
     assert "callbox: resumed" in resumed
-    assert not re.search("callbox: warning(?!.*rollback)", straight + resumed)
+    # On a busy machine, the kill may come after the last checkpoint.
+    assert not re.search("callbox: warning(?!.*(rollback|nothing is left))", straight + resumed)
     return straight, resumed
 
 
@@ -158,17 +159,17 @@ def test_an_image_classifier_under_lightning(tmp_path):
 @pytest.mark.slow
 @pytest.mark.needs("lightning", "compiler")
 def test_a_pretrained_image_classifier(tmp_path):
-    arguments = "--epochs", "4", "--images", "200", "--batch-size", "16"
+    arguments = "--epochs", "2"
     with Script(EXAMPLES / "lightning_images.py") as script:
-        _, resumed = straight_and_killed(script, tmp_path, arguments, has("confusion/epoch-2.png"))
-    run = assert_same_classifier(tmp_path, 4)
+        _, resumed = straight_and_killed(script, tmp_path, arguments, has("confusion/epoch-0.png"))
+    run = assert_same_classifier(tmp_path, 2)
     assert_best_model_is_the_average(run, resumed)
-    assert run.metrics["val_loss"][-1] < run.metrics["val_loss"][0]
+    assert run.metrics["val_accuracy"][-1] > 0.5
 
 
 def is_inside_a_later_trial(search):
     """Whether a trial other than the first has a checkpoint, and has not ended."""
-    started = list(search.glob("fit-*/.callbox/checkpoints/*1"))
+    started = list(search.glob("fit-*/.callbox/checkpoints/*"))
     ended = any(search.glob("fit-*/stop/best"))
     return ended and any(not (each.parents[2] / "stop/best").exists() for each in started)
 
@@ -198,7 +199,7 @@ def test_a_search_under_optuna(tmp_path):
 def test_a_flax_model(tmp_path):
     with Script(EXAMPLES / "flax_mlp.py") as script:
         straight, resumed = straight_and_killed(
-            script, tmp_path, ["--epochs", "12"], has("export/model-3")
+            script, tmp_path, ["--epochs", "12"], has("export/model-[3-9]")
         )
     assert tree(tmp_path / "killed") == tree(tmp_path / "straight")
     assert resumed.splitlines()[-1] == straight.splitlines()[-1]

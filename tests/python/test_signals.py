@@ -87,6 +87,32 @@ def test_ctrl_c_leaves_a_resumable_run(dir):
     assert (callbox.read(dir).condition, resumes_from(dir)) == ("interrupted", 1)
 
 
+def test_ctrl_c_while_a_run_opens_is_not_lost_and_leaves_the_folder_free(dir):
+    """A notebook keeps the traceback of an interrupt, and with it the half-made run."""
+    source = """
+    import callbox, signal, time
+    from toy import Toy, train
+
+    sys.ps1 = '>>> '
+    plugins, kept = {"backup": {"use": "backup"}}, []
+
+    train(sys.argv[1], plugins, [1, 1], die_in=1)
+    start = time.monotonic()
+    callbox.Run(sys.argv[1], plugins, Toy()).abandon()
+    opening = time.monotonic() - start
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for share in range(1, 60):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, opening * share / 60)
+            with callbox.Run(sys.argv[1], plugins, Toy()):
+                time.sleep(10 + opening)
+            sys.exit("the interrupt was lost")
+        except KeyboardInterrupt as interrupt:
+            kept.append(interrupt)
+    """
+    finish(start(source, dir))
+
+
 def catches_sigterm():
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return bool(int(status["SigCgt"], 16) >> (signal.SIGTERM - 1) & 1)

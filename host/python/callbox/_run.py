@@ -134,7 +134,15 @@ class Run(_native.Run):
 
         file, keys = config(dir, plugins, resume=resume, key=key, **keys)
         extra_state, carrier = _find_extra_state(bound, launch.exclude, fit, group)
-        self._choose(file, keys, facts, bound if self._has_trainer else None, group or None)
+        try:
+            self._choose(file, keys, facts, bound if self._has_trainer else None, group or None)
+        except KeyboardInterrupt:
+            # A Ctrl-C is raised as the call returns, by when the run may hold its folder.
+            try:  # noqa: SIM105
+                super().abandon()
+            except UsageError:
+                pass
+            raise
         try:
             if handle_signals and "torch" in sys.modules:
                 from .torch._workers import shielded

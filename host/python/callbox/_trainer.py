@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ._errors import ConfigError
 
 # Importing `typing` would take longer than opening a run.
@@ -70,9 +72,10 @@ class BoundTrainer:
         self._save_local = find_method(trainer, "save_local")
         self._load_local = find_method(trainer, "load_local")
         self._get = find_method(trainer, "get")
-        # The host has no way to pass on an exception from this method, so it is called here.
+        # The host has no way to pass on an exception from this method, so it is called here. What
+        # the host calls is a built-in, since a Python function would raise a pending Ctrl-C.
         why_unsavable = find_method(trainer, "why_unsavable")
-        self._why_unsavable: str | None = why_unsavable() if why_unsavable else None
+        self.why_unsavable = itertools.repeat(why_unsavable and why_unsavable()).__next__
 
         self.compare_ranks = find_method(trainer, "compare_ranks")
         self.check_whole = find_method(trainer, "check_whole")
@@ -109,9 +112,6 @@ class BoundTrainer:
             self.check_whole()
         if self._save:
             self._save(folder)
-
-    def why_unsavable(self) -> str | None:
-        return self._why_unsavable
 
     def get(self, name: str) -> object:
         """None if there is no such value. A `KeyError` for any other key is the trainer's fault."""
