@@ -141,3 +141,13 @@ def test_a_setting_that_the_callback_changes_is_refused(init, hook, value, is_re
 def test_a_path_that_will_fail_is_reported_before_training(hook, given, is_refused):
     source = script("", hook, "", "self.it = given", "given='/default'")
     assert ("the sandbox cannot reach" in problems_with(source, given=given)) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("hook", "is_path"),
+    [("self.it / 'a'", True), ("self.it.parent", True), ("self.it.replace('a', 'b')", False)],
+)
+def test_a_text_that_is_used_as_a_path_object_becomes_one(hook, is_path):
+    assert (
+        load(script("", hook, "", "self.it = given", "given"))._source.is_path("given") == is_path
+    )

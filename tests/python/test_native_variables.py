@@ -165,7 +165,8 @@ def test_a_callback_resumes_with_the_scripts_variables(tmp_path, use):  # noqa: 
 
         def main(limit):
             class Mine(keras.callbacks.Callback):
-                def __init__(self, job, patience=args.patience):
+                def __init__(self, job, names, out, patience=args.patience):
+                    assert (out / names[1]).name == "one"
                     self.job, self.patience, self.seen, self.kept = job, patience, [], None
 
                 def on_epoch_end(self, epoch, logs=None):
@@ -175,7 +176,7 @@ def test_a_callback_resumes_with_the_scripts_variables(tmp_path, use):  # noqa: 
                     self.model.stop_training = epoch == limit
         """
     reported = []
-    plugins = use(source, job=Job(rate=10))
+    plugins = use(source, job=Job(rate=10), names={1: "one"}, out=pathlib.Path("out"))
     variables = {"args": argparse.Namespace(patience=2), "report": reported.append, "limit": 3}
     plugins["mine"]["sandbox"]["variables"] = variables
     train(tmp_path / "run", plugins, leave_at=2)

@@ -118,6 +118,9 @@ class Answers:
                 return value  # The host refuses it.
             if isinstance(value, Exposed):
                 return {"$object": convert(value.methods, place, depth + 1)}
+            if is_python and _has_no_config_form(value):
+                self.offer.hand(plugin, place, value)
+                return {"$object": place}
             if isinstance(value, dict):
                 return {
                     key: convert(each, f"{place}.{key}", depth + 1) for key, each in value.items()
@@ -218,6 +221,12 @@ def grants_in(entry: dict[str, Any]) -> list[object]:
     sandbox = entry.get("sandbox")
     grants = sandbox.get("grant", ()) if isinstance(sandbox, dict) else ()
     return list(grants) if isinstance(grants, list | tuple) else [grants]
+
+
+def _has_no_config_form(value: object) -> bool:
+    """A set, or a dict such as `id2label`. The plugin gets a copy of it, as an answer."""
+    has_other_keys = type(value) is dict and not all(isinstance(key, str) for key in value)
+    return has_other_keys or type(value) in (set, frozenset)
 
 
 def _is_lent(value: object, may_compute: bool) -> bool:

@@ -36,6 +36,8 @@ class Source(NamedTuple):
     """Whether it is a function that is the callback itself, and so takes no settings."""
     check_settings: Callable[[Mapping[str, object]], list[Problem]]
     """What the callback would do with these settings, and cannot."""
+    is_path: Callable[[str], bool]
+    """Whether it uses the setting of this name as a `pathlib.Path`."""
     has_variables: bool
 
 
@@ -136,6 +138,8 @@ class CallbackDriver(Driver):
             raise refusal(self._source.file_name, problems)
         for name in settings.keys() & self._parameters.keys():
             settings[name] = _as_expected(settings[name], self._parameters[name])
+            if isinstance(settings[name], str) and self._source.is_path(name):
+                settings[name] = pathlib.Path(settings[name])
         self._callback = self._maker if self._source.is_ready else self._maker(**settings)
         self._cells = _cells(self._callback)
         self._variables = types.SimpleNamespace()

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import functools
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -83,8 +84,9 @@ def load(
         changed = _sharing.changed_settings(script, definition, settings)
         return [*changed, *_paths.failing_paths(script, definition, statements, settings, given)]
 
+    is_path = functools.partial(_paths.is_used_as_path_object, script, definition)
     known = Source(
-        file_name, hook_lines, found, is_ready, check_settings, has_variables=bool(given)
+        file_name, hook_lines, found, is_ready, check_settings, is_path, has_variables=bool(given)
     )
     return CallbackDriver(stand_in, made, known)
 

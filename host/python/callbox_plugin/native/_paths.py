@@ -2,6 +2,7 @@
 
 import ast
 import os
+import pathlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,6 +17,7 @@ _TAKES_A_PATH = re.compile(
 )
 _PATH_ARGUMENTS = {"filepath", "dirpath", "filename", "log_dir"}
 """The names under which the frameworks' own callbacks take a path."""
+_ONLY_OF_PATHS = set(dir(pathlib.Path)) - set(dir(str))
 _KEEPS_ITS_START = re.compile(
     r"(Pure|Posix)?Path|str|fspath|join|joinpath|format|dirname|normpath|abspath|with_\w+"
     r"|expanduser|resolve|absolute"
@@ -48,6 +50,19 @@ def failing_paths(
         if isinstance(text, str) and _is_outside(text):
             uses = () if _is_overridden(places, node, settings) else _uses_as_path(places, [node])
             yield from (_outside(line, repr(text)) for line in uses)
+
+
+def is_used_as_path_object(script: Script, definition: Definition, setting: str) -> bool:
+    """Whether the source does with a setting what only a `pathlib.Path` can, and no text."""
+    places = script.places
+    work = list(places.reads_of_argument(definition, setting))
+    for node in work:
+        parent = places.parents[node]
+        is_joined = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Div)
+        if (is_joined and _begins(parent, node)) or getattr(parent, "attr", "") in _ONLY_OF_PATHS:
+            return True
+        work += [each for each in places.next_holders(node) if each not in work]
+    return False
 
 
 def _is_outside(path: str) -> bool:
