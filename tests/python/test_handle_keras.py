@@ -25,6 +25,29 @@ CASES = {
         True,
         SAME,
     ],
+    "real.restless(x)": [None, SAME],
+    "real.restless.predict(x, 4, 0), real.restless.predict_on_batch(x)": [None, SAME],
+    "real.restless.evaluate(x, x[:, :3], 4, 0), real.restless.test_on_batch(x, x[:, :3])": [
+        None,
+        SAME,
+    ],
+    "real.restless.dense(x, training=True), real.restless.norm(x[:, :3], training=True)": [
+        None,
+        SAME,
+    ],
+    "model.predict(x[:, :3], verbose=0)  # fails": ["error", SAME],
+    "result = sum(float(tf.reduce_sum(each)) for each in real.shuffled)": [8, SAME],
+    "result = len({str(list(real.shuffled.as_numpy_iterator())) for _ in range(4)}) > 1": [
+        True,
+        SAME,
+    ],
+    "result = len(model.predict(real.shuffled.take(1), verbose=0))": [4, SAME],
+    "real.sequence[0], model.evaluate(real.sequence, verbose=0)": [None, SAME],
+    "tf.square(real.sequence)": ["Refusal", SAME],
+    "next(iter(real.noisy))": ["Refusal", SAME],
+    "real.restless.loose.assign(99)": ["PermissionError", SAME],
+    "real.wide(np.ones((10**4, 4)))": ["PastLimit", SAME],
+    "real.wide.predict(np.ones((100, 4)), 4, 0)": ["PastLimit", SAME],
     "model.weights[0].assign(np.zeros((4, 3)))": ["PermissionError", SAME],
     "model.layers[0].set_weights([np.zeros((4, 3)), np.zeros(3)])": ["PermissionError", SAME],
     "model.optimizer.iterations.assign(5)": ["PermissionError", SAME],
@@ -55,6 +78,10 @@ WITH_OTHER_GRANTS = {
     ("result = bool(ops.less(0.5, 1.0))", "stop"): [True, SAME],
     ("model.weights[0].assign(np.zeros((4, 3)))", "weights"): [None, CHANGED],
     ("model(x, training=True)", "predict weights"): [None, CHANGED],
+    ("model.predict(real.shuffled, verbose=0)", "predict"): ["PermissionError", SAME],
+    ("real.restless(x)", "predict weights"): [None, CHANGED],
+    ("real.restless.loose.assign(99)", "weights"): [None, CHANGED],
+    ("next(iter(real.shuffled))", "samples weights"): [None, CHANGED],
 }
 
 

@@ -13,6 +13,7 @@ from callbox._handles.rules import Guarded, PastLimit
 from callbox._handles.wire import Malformed
 from callbox_plugin._handles import Refusal, bars, handle, invoke, read
 from fuzz_handles import attack
+from fuzz_worlds import Torch
 from lending import GRANTS, Lending, disconnect
 
 READING = "compute data predict samples hyperparameters metrics"
@@ -196,8 +197,8 @@ def test_an_array_never_shares_a_weights_memory(world):
 @pytest.mark.parametrize(
     "code",
     [
-        "read(model, '__dict__')",
-        "read(w, '__class__')",
+        "handle.answer(handle.wire.wit.get(model._held_number, '__dict__'))",
+        "handle.answer(handle.wire.wit.get(w._held_number, '__class__'))",
         "invoke(model, '__getattr__', 'tool')",
         "invoke(w, '__reduce_ex__', 2)",
         "read(model, '_modules')",
@@ -227,6 +228,7 @@ def test_an_array_never_shares_a_weights_memory(world):
         "torch.distributed.barrier()",
         "torch.nn.Linear(1, 1)",
         "torch.utils.data.DataLoader(real.loader.dataset, multiprocessing_context='spawn')",
+        "torch.tensor(real.loader.dataset)",
         "real.secrets",
     ],
 )
@@ -364,10 +366,14 @@ def test_a_bar_is_drawn_under_the_plugins_name_and_counts_on_after_a_resume(worl
     assert "4/4" in capsys.readouterr().err
 
 
+def test_what_a_generator_yields_lasts_until_the_call(world):
+    assert world.run("result = torch.stack(p.sum() for p in model.parameters()).shape") == (4,)
+
+
 def test_a_forged_handle_ends_the_plugin(world):
     with world.lend(), pytest.raises(Malformed):
         world.lending.session.operate("get", 12345, "shape")
 
 
 def test_random_operations_change_nothing():
-    assert sum(map(attack, range(15))) > 150
+    assert attack(Torch, range(15)) > 150

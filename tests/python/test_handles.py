@@ -64,3 +64,9 @@ def test_a_limit_ends_the_plugin_and_a_policy_can_forbid_compute(tmp_path):
     (tmp_path / "policy.toml").write_text('grants = ["attributes", "calls", "checkpoints", "data"]')
     with pytest.raises(callbox.ConfigError, match="`compute` grant, which is not among"):
         train(tmp_path, SOURCE.replace("import torch", ""), policy=tmp_path / "policy.toml")
+
+
+def test_a_forged_handle_ends_only_the_plugin(tmp_path):
+    forger = "from callbox_plugin._handles import wire; wire.wit.get(12345, 'shape'); model = self"
+    with pytest.raises(callbox.PluginError, match="a handle that it does not hold"):
+        train(tmp_path, SOURCE.replace("model = self", forger))

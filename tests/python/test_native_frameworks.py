@@ -68,7 +68,9 @@ def compare(train, tmp_path, callbacks, kills, file=None, but=(), **job):
         assert files(inside) == files(outside)
         assert inside.result == outside.result
         assert not [line for line in inside.said if "will not restore" in line]
-    assert straight.prints == [line for line in outside.said if line in straight.prints]
+    # Outside the sandbox, a print may follow a progress bar on its line.
+    printed = (re.sub(r"^.*((it/s|s/it)[^]]*]|\x1b\[A)", "", line) for line in outside.said)
+    assert straight.prints == [line for line in printed if line in straight.prints]
     assert [line for line in dict.fromkeys(killed.said) if line in straight.prints] == list(
         dict.fromkeys(straight.prints)
     )

@@ -85,6 +85,7 @@ class Answers:
             return {name: float(norm) for name, norm in self._method(topic)().items()}
         if topic == "save_as":
             self._method(topic)(os.fsdecode(argument[0]), argument[1])
+            self.offer.finish_save(os.fsdecode(argument[0]))
             return None
         answer = self._method(topic)(from_host(argument))
         return to_host(answer, lends=topic == "predict") if topic in ("predict", "fact") else None

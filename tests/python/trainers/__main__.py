@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 
-from . import VAL_Y, Job, candidates, native
+from . import VAL_Y, Job, candidates, native, tooled
 from .devices import take_device
 from .setups import classifiers, healing, lent_keras, raising, ranks
 
@@ -48,6 +48,8 @@ def attempt(job, results):
         elif job.setup.startswith("ranks."):
             setup = getattr(ranks, job.setup.removeprefix("ranks."))
             results.send({"result": setup(job), "ticks": job.ticks})
+        elif job.setup.endswith("_with_tools"):
+            results.send({"result": getattr(tooled, job.setup)(job), "ticks": job.ticks})
         elif job.setup:
             setup = getattr(setups, job.setup, None) or getattr(native, job.setup)
             results.send({"result": setup(job), "ticks": job.ticks})

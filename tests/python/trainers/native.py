@@ -1,7 +1,8 @@
 """Trains with a file's callbacks, in the sandbox if the job has plugins and else as they are.
 
 `job.options` has the `file`, each callback's settings by its name under `callbacks`, and a `cwd`.
-A setting of "a function" stands for one that records its calls.
+A setting of "a function" stands for one that records its calls, and "the model" for the set-up's
+object of that name.
 """
 
 import inspect
@@ -16,7 +17,7 @@ MORE_GRANTS = ["attributes", "compute", "samples"]
 """For the files named `real_...`. The others show that the grants of 0.2.0 still do."""
 
 
-def callbacks(job, adapter):
+def callbacks(job, adapter, **objects):
     file, cwd = job.options["file"], Path(job.options["cwd"])
     cwd.mkdir(exist_ok=True)
     os.chdir(cwd)
@@ -26,7 +27,8 @@ def callbacks(job, adapter):
             with open(cwd / f"{name}.calls", "a") as calls:
                 print(arguments, file=calls)
 
-        return {key: record if value == "a function" else value for key, value in settings.items()}
+        meant = {"a function": record} | {f"the {key}": each for key, each in objects.items()}
+        return {key: meant.get(str(value), value) for key, value in settings.items()}
 
     chosen = {name: with_functions(name, each) for name, each in job.options["callbacks"].items()}
     if job.plugins:

@@ -65,7 +65,9 @@ class Budget:
         if (key := id(thing)) not in self._charges:
             charge = self._charges[key] = _Charge(thing, self._refund)
             charge.bytes, charge.key = count, key
-            self.take(count)
+            self.room -= count
+            if self.room < 0:
+                raise PastLimit("compute_memory")
 
     def owns(self, thing: object) -> bool:
         return id(thing) in self._charges

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import catalog, checks, sources
-from .rules import ANY, Refused, Row
+from .rules import ANY, DATA_SETS, Refused, Row
 from .script import unwrapped
 
 if TYPE_CHECKING:
     from .session import Session
 
-FOR_THE_SCRIPT = """callbox.ScriptFunction callbox.ScriptObject keras.Layer torch.DataLoader
-torch.Module torch.Optimizer transformers.PreTrainedTokenizerBase transformers.TrainerState"""
+FOR_THE_SCRIPT = f"""{DATA_SETS} callbox.ScriptFunction callbox.ScriptObject keras.Layer
+torch.DataLoader torch.Module torch.Optimizer transformers.PreTrainedTokenizerBase
+transformers.TrainerState"""
 """What the script's own functions take beside passable objects. A trainer or a logger is not among
 them, since it leads to credentials."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import catalog, wire
-from .rules import Denied, Guarded, Refused, Row
+from .rules import Denied, Guarded, PastLimit, Refused, Row
 from .wire import Items, Malformed
 
 if TYPE_CHECKING:
@@ -26,8 +26,9 @@ class LentClass:
     """A class as one plugin knows it."""
 
     def __init__(self, number: int, example: object, role: str | None) -> None:
-        self.number = number
+        self.number, self.first_handle = number, number * _NUMBERS_IN_CLASS
         self.rules = catalog.rules_of(example) if role is None else catalog.rules_in_role(role)
+        self.is_lasting = self.rules.is_lasting
         self.methods = set(self.rules.methods()) if role else _methods_of(example, self.rules)
         self.calls: dict[str, Row] = {}
         self.reads: dict[str, Row] = {}
@@ -36,36 +37,35 @@ class LentClass:
 
 class Entry:
     __slots__ = ("bytes", "guard", "kind", "thing")
-
-    def __init__(self, thing: object, kind: LentClass, guard: str | None) -> None:
-        self.thing: Any = thing
-        self.kind = kind
-        self.guard = guard
-        """A grant that is needed to use the object, and that the plugin lacks."""
-        self.bytes = _HANDLE_BYTES
-
-
-class _Entries(dict[int, Entry]):
-    def __missing__(self, handle: int) -> Entry:
-        raise Malformed("it used a handle that it does not hold")
+    thing: Any
+    kind: LentClass
+    guard: str | None
+    """A grant that is needed to use the object, and that the plugin lacks."""
+    bytes: int
 
 
 class Lent:
     def __init__(self, session: Session) -> None:
-        self._session, self._budget = session, session.budget
-        self.entries = _Entries()
-        """By their handles. Looking up any other number ends the plugin."""
+        self._session, self._budget, self._denials = session, session.budget, session.denials
+        self.entries: dict[int, Entry] = {}
         self._lasting: dict[int, tuple[str, int]] = {}
         self._classes: dict[object, LentClass] = {}
+        self._passing: dict[type, LentClass] = {}
+        """Those whose objects get a new handle each time, and have no guard of their own."""
         self._count = self._count_at_start = 0
+
+    def entry(self, handle: int) -> Entry:
+        if handle not in self.entries:
+            raise Malformed("it used a handle that it does not hold")
+        return self.entries[handle]
 
     def answer(self, value: object, guard: str | None = None, name: str | None = None) -> Items:
         """Flattens a value, with a handle for each object in it. `name` is as in `wire.Encoder`."""
         kind = type(value)
         if kind in wire.SIMPLE:
             return [value]
-        if kind in self._classes and kind is not Guarded:
-            return [self._lend(value, guard, None)]
+        if (known := self._passing.get(kind)) and guard not in self._denials:
+            return [self._add(value, known, None)]
         encoder = wire.Encoder(self._lend, self._session.has, self._budget.answer_bytes)
         encoder.add(value, guard, name)
         return encoder.items
@@ -79,8 +79,8 @@ class Lent:
     def release(self, handles: list[int]) -> None:
         entries = self.entries
         for handle in handles:
-            if (entry := entries.get(handle)) and not entry.kind.rules.is_lasting:
-                self._budget.room += entry.bytes
+            if handle in entries and not entries[handle].kind.is_lasting:
+                self._budget.room += entries[handle].bytes
                 del entries[handle]
 
     def describe(self, number: int) -> dict[str, object]:
@@ -103,7 +103,7 @@ class Lent:
         self._count_at_start = self._count
 
     def _argument(self, handle: int, also: str = "") -> object:
-        entry = self.entries[handle]
+        entry = self.entries.get(handle) or self.entry(handle)
         if entry.guard:
             raise Denied(entry.guard)
         if not (entry.kind.rules.is_passable or entry.kind.rules.kinds.keys() & also.split()):
@@ -112,23 +112,32 @@ class Lent:
         return entry.thing
 
     def _lend(self, thing: object, guard: str | None, role: str | None) -> tuple[str, int]:
-        kind = self._classes.get(key := role or type(thing))
-        if kind is None:
-            kind = self._classes[key] = LentClass(len(self._classes), thing, role)
-        rules = kind.rules
-        if rules.is_lasting and id(thing) in self._lasting:
-            return self._lasting[id(thing)]
-        self._count += 1
-        if self._count == _NUMBERS_IN_CLASS:
+        kind = self._classes.get(role or type(thing)) or self._add_class(thing, role)
+        if not kind.is_lasting:
+            return self._add(thing, kind, guard or kind.rules.guard)
+        if id(thing) not in self._lasting:
+            self._lasting[id(thing)] = self._add(thing, kind, kind.rules.guard)
+        return self._lasting[id(thing)]
+
+    def _add_class(self, thing: object, role: str | None) -> LentClass:
+        kind = self._classes[role or type(thing)] = LentClass(len(self._classes), thing, role)
+        if not (role or kind.is_lasting or kind.rules.guard or type(thing) is Guarded):
+            self._passing[type(thing)] = kind
+        return kind
+
+    def _add(self, thing: object, kind: LentClass, guard: str | None) -> tuple[str, int]:
+        self._count = count = self._count + 1
+        if count == _NUMBERS_IN_CLASS:
             raise Malformed("it has used up its handles' numbers")
-        guard = rules.guard if rules.is_lasting else guard or rules.guard
-        handle = kind.number * _NUMBERS_IN_CLASS + self._count
-        self.entries[handle] = Entry(thing, kind, guard if guard in self._session.denials else None)
-        self._budget.take(_HANDLE_BYTES)
-        item = "object", handle
-        if rules.is_lasting:
-            self._lasting[id(thing)] = item
-        return item
+        # Every operation comes through here, and a constructor or `Budget.take` would be a call.
+        entry = self.entries[handle := kind.first_handle + count] = Entry()
+        entry.thing, entry.kind, entry.bytes = thing, kind, _HANDLE_BYTES
+        entry.guard = guard if guard in self._denials else None
+        budget = self._budget
+        budget.room -= _HANDLE_BYTES
+        if budget.room < 0:
+            raise PastLimit("compute_memory")
+        return "object", handle
 
 
 def _methods_of(example: object, rules: catalog.Rules) -> set[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 # Every run imports this, and importing `typing` would take longer than opening one.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class Offer:
         """The owner of each attribute that has been set, by the owner's place and its name."""
         self._variables: dict[str, Any] = {}
         """The variables among the settings that have been assigned, by their places."""
+        self._additions: dict[str, Callable[[str], object]] = {}
 
     def hand(self, plugin: str, place: str, thing: object) -> None:
         """Lends one plugin an object that is among its settings."""
@@ -61,6 +64,15 @@ class Offer:
                     parts = kind.parts(thing) if kind.parts else ()
                     found += [(f"{place}/{name}", part) for name, part in parts]
         return {place: thing for place, thing in found if thing is not None}
+
+    def add_to_save(self, name: str, write: Callable[[str], object]) -> None:
+        """Has more files written into the next saved model whose folder has this name."""
+        if len(self._additions) < 100:
+            self._additions[name] = write
+
+    def finish_save(self, path: str) -> None:
+        if write := self._additions.pop(os.path.basename(path), None):
+            write(path)
 
     def note_attribute(self, place: str, owner: object, name: str) -> None:
         self._attributes[place, name] = owner

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 ANY = "*"
 """As a member, any name that does not start with `_`. As keywords, any keyword."""
+
+DATA_SETS = """datasets.Column datasets.Dataset datasets.IterableDataset keras.PyDataset
+tensorflow.DatasetV2 torch.Dataset torch.Rows"""
+"""For `takes`. These are not passable, since any function of arrays would read one to its end."""
 
 
 class Refused(Exception):
@@ -77,6 +82,11 @@ class Row:
     the result and does not stop the use."""
     is_output: bool = False
     """Whether it sends something out of the process, which a repeated hook must not do again."""
+
+    @cached_property
+    def has_no_terms(self) -> bool:
+        """Whether a call without keywords needs none of the checks in `checks.invoke`."""
+        return not (self.run or self.is_output) and self.positional is None
 
 
 def read(owner: str, members: str, grants: str = "", **terms: Any) -> Row:

@@ -31,14 +31,16 @@ class Verbs:
     def operate(self, verb: str, *arguments: Any) -> Items:
         """Carries out one function of the WIT. An exception from here ends the plugin."""
         budget, modules = self._session.budget, len(sys.modules)
-        budget.started = perf_counter()
+        budget.started = started = perf_counter()
         try:
             items = self._verbs[verb](*arguments)
+        except Malformed:
+            raise
         except Exception as error:
             items = self._failure(error)
         # The time that a library takes to load is not the plugin's.
         if len(sys.modules) == modules:
-            budget.seconds -= perf_counter() - budget.started
+            budget.seconds -= perf_counter() - started
             if budget.seconds < 0:
                 raise budget.out_of_time()
         return items
@@ -70,12 +72,13 @@ class Verbs:
         return self._lent.answer(self._lent.describe(number))
 
     def _get(self, handle: int, name: str) -> Items:
-        entry = self._lent.entries[handle]
+        lent = self._lent
+        entry = lent.entries.get(handle) or lent.entry(handle)
         thing, kind = entry.thing, entry.kind
         row = kind.reads.get(name)
         if row is None:
             if method := self._functions.exposed(thing, name):
-                return self._lent.answer(method)
+                return lent.answer(method)
             row = checks.row_for(entry, "read", name)
             if checks.admit(self._session, row, f"{kind.rules.name}.{name}", (thing, name)):
                 kind.reads[name] = row
@@ -84,10 +87,10 @@ class Verbs:
         value = row.run(self._session, thing, name) if row.run else getattr(thing, name)
         if isinstance(value, str) and without_secrets(name, value) is None:
             raise Refused(f"`{kind.rules.name}.{name}` is a secret, so it is withheld")
-        return self._lent.answer(value, entry.guard or row.guard, name)
+        return lent.answer(value, entry.guard or row.guard, name)
 
     def _set(self, handle: int, name: str, items: Items) -> Items:
-        session, entry = self._session, self._lent.entries[handle]
+        session, entry = self._session, self._lent.entry(handle)
         row = checks.row_for(entry, "write", name)
         if entry.guard and not row.is_open:
             raise Denied(entry.guard)
@@ -107,7 +110,7 @@ class Verbs:
         session, lent = self._session, self._lent
         if released:
             lent.release(released)
-        entry = lent.entries[handle]
+        entry = lent.entries.get(handle) or lent.entry(handle)
         receiver, kind = entry.thing, entry.kind
         known = kind.calls.get(method)
         if not known and type(receiver) is Function:
@@ -123,12 +126,14 @@ class Verbs:
             member = f"{kind.rules.name}.{method}"
             if checks.admit(session, row, member, (receiver, *arguments)):
                 kind.calls[method] = row
-        function = None if row.run else getattr(receiver, method)
-        # Most operations are a tensor's, which need none of the checks in `invoke`.
-        if row.through and not (keywords or row.is_output) and row.positional is None:
-            result = row.through(session, function, receiver, arguments, {})
-        else:
+        # Most operations are a tensor's, which need no further checks.
+        if keywords or not row.has_no_terms:
+            function = None if row.run else getattr(receiver, method)
             result = checks.invoke(session, row, method, function, receiver, arguments, keywords)
+        elif row.through:
+            result = row.through(session, getattr(receiver, method), receiver, arguments, {})
+        else:
+            result = getattr(receiver, method)(*arguments)
         if result is NotImplemented:
             raise NotImplementedError(method)
         if result is receiver:
@@ -140,7 +145,7 @@ class Verbs:
     ) -> Items:
         lent = self._lent
         if method == "__instancecheck__":
-            (thing,) = wire.decode(items, lambda handle: lent.entries[handle].thing)
+            (thing,) = wire.decode(items, lambda handle: lent.entry(handle).thing)
             return [function.is_instance(thing)]
         if method != "__call__":
             raise Refused(f"`{function.path}` has no members in the sandbox")
@@ -153,7 +158,7 @@ class Verbs:
         return [None]
 
     def _save(self, handle: int) -> Items:
-        entry = self._lent.entries[handle]
+        entry = self._lent.entry(handle)
         return self._lent.answer(saving.save(self._session, self._functions, entry))
 
     def _load(self, items: Items) -> Items:

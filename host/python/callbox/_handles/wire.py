@@ -37,7 +37,7 @@ class Copy:
         self.value = value
 
 
-class Malformed(BaseException):
+class Malformed(Exception):
     """What no plugin that keeps to the WIT would send. It ends the plugin."""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -156,6 +157,54 @@ def pipeline_operations(data: Any) -> Iterator[str]:
             yield from (node.op for node in nodes)
     for source in data._inputs():
         yield from pipeline_operations(source)
+
+
+def pipeline_stages(data: Any) -> Iterator[Any]:
+    yield data
+    for source in data._inputs():
+        yield from pipeline_stages(source)
+
+
+def reshuffles(data: Any) -> bool:
+    """Whether each pass over a tf.data pipeline moves on a generator that its passes share."""
+    names = "_reshuffle_each_iteration", "_rerandomize"
+    return any(vars(each).get(name) for each in pipeline_stages(data) for name in names)
+
+
+def pipeline_bytes(data: Any) -> int:
+    """The size of the tensors that a tf.data pipeline starts from."""
+    tensors = (each for stage in pipeline_stages(data) for each in vars(stage).get("_tensors", ()))
+    return sum(each.shape.num_elements() * each.dtype.size for each in tensors)
+
+
+def global_generator() -> Any:
+    """The one behind `keras.random` without a seed. None until the first such draw."""
+    return global_state.get_global_attribute("global_seed_generator")
+
+
+def forget_global_generator() -> None:
+    global_state.set_global_attribute("global_seed_generator", None)
+
+
+def divert_operation_seeds() -> Callable[[], None]:
+    """Gives TensorFlow's random operations other seeds, until the result is called.
+
+    Putting the sequence back would not do, since an operation that has had a seed counts its draws.
+    """
+    from tensorflow.python.eager import context
+
+    state = vars(context.context())
+    if "_rng" not in state:
+        return lambda: None
+    own, state["_rng"] = state["_rng"], random.Random(random.getrandbits(64))
+    return lambda: state.update(_rng=own)
+
+
+def end_jax_loop(model: Any) -> None:
+    """After an error in `predict` or `evaluate`, which on JAX take the values out of the model."""
+    if hasattr(model, "_jax_state_synced"):
+        (getattr(model, "state_sync", None) or model.jax_state_sync)()
+        model._jax_state, model._jax_state_synced = None, True
 
 
 def layers_of(model: Any) -> list[Any]:

@@ -4,6 +4,7 @@ A `Handle` forwards whatever is done to it. Nothing here is trusted: the rules a
 side, in `callbox._handles`.
 """
 
+from . import subsets as subsets
 from .handle import Handle, invoke, is_a, read, root, serves
 from .wire import Refusal
 

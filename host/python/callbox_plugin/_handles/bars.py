@@ -1,6 +1,7 @@
 """tqdm, from its installed source. A plugin has no terminal, so the trainer draws each line."""
 
 import io
+import re
 from typing import Any
 
 from .handle import ask
@@ -20,6 +21,26 @@ class _Nowhere(io.TextIOBase):
 
     def write(self, text: str) -> int:
         return len(text)
+
+
+def _open_line() -> Any:
+    return ask("library", "tqdm.open_line")[1]()
+
+
+_redrawn: list[Any] = []
+"""Holds the line that `redraw` has open."""
+
+
+def redraw(text: str) -> None:
+    """Shows a bar that draws itself with a terminal's codes, as Keras's does. Prints its end."""
+    shown = re.sub(r"\x1b\[\d*m|[\b\r]", "", text).strip()
+    if not text.endswith("\n"):
+        _redrawn[:] = _redrawn or [_open_line()]
+        _redrawn[0].show(shown)
+        return
+    if _redrawn:
+        _redrawn.pop().close(False)
+    print(shown)
 
 
 def find(path: str, sources: Installed) -> Any:
@@ -52,7 +73,7 @@ def _define(sources: Installed) -> Any:
 
         def display(self, msg: str | None = None, pos: object = None) -> bool:
             if msg != "":
-                self._line = self._line or ask("library", "tqdm.open_line")[1]()
+                self._line = self._line or _open_line()
                 self._line.show(str(self) if msg is None else msg)
             return True
 

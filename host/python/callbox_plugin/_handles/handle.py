@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from . import wire
-from .wire import PLAIN_ITEMS, Held, Unsendable, decode, encode
+from .wire import PLAIN_ITEMS, Held, Unsendable, decode, encode, text
 
 Mixin = TypeVar("Mixin", bound=type)
 
 _OPERATORS = "add and eq floordiv ge gt le lt matmul mod mul ne or pow sub truediv xor".split()  # noqa: SIM905
 _BINARY = {f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")}
+_NONE: list[Any] = []
 
 _classes: dict[int, Any] = {}
 _mixins: dict[str, list[type]] = {}
@@ -22,20 +23,30 @@ released: list[int] = []
 """The handles that have been dropped. They go along with the next call."""
 
 
+def read(handle: Any, name: str) -> Any:
+    """The real attribute, also if a mixin has one of that name."""
+    if "__" in name and name.startswith("__") and name.endswith("__"):
+        # Libraries look for many of these, and none is offered.
+        raise AttributeError(name)
+    wit = wire.wit
+    result = wit.get(handle._held_number, name if name.isascii() else text(name))
+    first = result[0]
+    if (kind := type(first)) is wit.Item_Object:
+        return _wrap(first.value)
+    return first.value if kind in PLAIN_ITEMS else decode(result, _wrap)
+
+
 class Handle(Held):
     __slots__ = ("__weakref__",)
     _held_kinds: ClassVar[tuple[str, ...]] = ()
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name.endswith("__"):
-            raise AttributeError(name)
-        return read(self, name)
+    __getattr__ = read
 
     def __setattr__(self, name: str, value: object) -> None:
         if hasattr(getattr(type(self), name, None), "__set__"):
             super().__setattr__(name, value)
         else:
-            answer(wire.wit.set(self._held_item.value, wire.text(name), encode([value], [])))
+            answer(wire.wit.set(self._held_number, text(name), encode([value], [])))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}, outside the sandbox>"
@@ -48,23 +59,23 @@ class Handle(Held):
         return invoke(self, "__deepcopy__")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return revive, answer(wire.wit.save(self._held_item.value))
+        return revive, answer(wire.wit.save(self._held_number))
 
 
-_hold: Callable[[object, object], None] = vars(Held)["_held_item"].__set__
+_hold: Callable[[object, int], None] = vars(Held)["_held_number"].__set__
+_new = object.__new__
 
 
 def _release(handle: Held) -> None:
-    released.append(handle._held_item.value)
+    released.append(handle._held_number)
 
 
-def _wrap(item: Any) -> Any:
-    number = item.value
-    if number in _lasting:
-        return _lasting[number]
+def _wrap(number: int) -> Any:
     kind, is_lasting = _classes.get(number >> 32) or _describe(number >> 32)
-    handle = object.__new__(kind)
-    _hold(handle, item)
+    if is_lasting and number in _lasting:
+        return _lasting[number]
+    handle = _new(kind)
+    _hold(handle, number)
     if is_lasting:
         _lasting[number] = handle
     return handle
@@ -94,19 +105,26 @@ def _describe(number: int) -> tuple[Any, bool]:
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Held, /, *arguments: object, **keywords: object) -> Any:
-        # Every operation comes through here, so the usual cases make no further calls.
+        # Every operation comes through here, so the usual cases make few calls and no lists.
+        wit, items, names = wire.wit, _NONE, _NONE
         if keywords:
-            items, names = encode((*arguments, *keywords.values()), []), [*map(wire.text, keywords)]
+            items, names = encode((*arguments, *keywords.values()), []), [*map(text, keywords)]
+        elif arguments:
+            items = encode(arguments, [])
+        if released:
+            # The collector may drop more handles as the answer is made.
+            count = len(released)
+            result = wit.call(self._held_number, name, items, names, released)
+            del released[:count]
         else:
-            items, names = encode(arguments, []) if arguments else [], []
-        dropped = released[:]
-        del released[: len(dropped)]
-        wit = wire.wit
-        result = wit.call(self._held_item.value, name, items, names, dropped)
+            result = wit.call(self._held_number, name, items, names, _NONE)
         first = result[0]
-        if type(first) is wit.Item_Object:
-            return _wrap(first)
-        return first.value if type(first) in PLAIN_ITEMS else decode(result, _wrap, self)
+        if (kind := type(first)) is wit.Item_Object:
+            return _wrap(first.value)
+        if kind in PLAIN_ITEMS:
+            return first.value
+        is_receiver = kind is wit.Item_Special and first.value is wit.Form.RECEIVER
+        return self if is_receiver else decode(result, _wrap)
 
     method.__name__ = method.__qualname__ = name
     return method
@@ -156,15 +174,6 @@ def answer(items: wire.Items) -> Any:
     return decode(items, _wrap)
 
 
-def read(handle: Any, name: str) -> Any:
-    """The real attribute, also if a mixin has one of that name."""
-    result = wire.wit.get(handle._held_item.value, name if name.isascii() else wire.text(name))
-    first = result[0]
-    if type(first) is wire.wit.Item_Object:
-        return _wrap(first)
-    return first.value if type(first) in PLAIN_ITEMS else decode(result, _wrap)
-
-
 def invoke(handle: Any, method: str, /, *arguments: object, **keywords: object) -> Any:
     """Calls the real method, also if a mixin has one of that name."""
     return _method(method)(handle, *arguments, **keywords)
@@ -179,7 +188,7 @@ def ask(function: str, *arguments: object) -> Any:
 
 def root(name: str) -> Any:
     """An object that the trainer offers by name."""
-    return ask("root", wire.text(name))
+    return ask("root", text(name))
 
 
 def revive(label: str, content: object) -> Any:

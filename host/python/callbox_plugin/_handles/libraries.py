@@ -10,13 +10,13 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import bars, modes, pictures, sources, wire
+from . import bars, modes, pictures, sources, summaries, wire
 from .handle import ask, is_a
 from .wire import Refusal
 
 ABSENT = object()
 
-_MADE_HERE: dict[str, Any] = {**modes.NAMES, **pictures.NAMES}
+_MADE_HERE: dict[str, Any] = {**modes.NAMES, **pictures.NAMES, **summaries.NAMES}
 _KERAS_IN_TENSORFLOW = re.compile(r"^tensorflow(\.python|\.compat\.v[12])?\.keras\b")
 
 _described: dict[str, tuple[Any, ...]] = {}

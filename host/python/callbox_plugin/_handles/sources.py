@@ -6,11 +6,13 @@ a name are run when the name is first needed, which Python reports by looking am
 
 import __future__
 
+import array
 import ast
 import builtins
 import functools
 import importlib
 import linecache
+import math
 import operator
 import sys
 import types
@@ -25,10 +27,15 @@ _PREFIX = "installed."
 
 
 class _LittleNumPy(types.ModuleType):
-    """The frameworks' early stopping compares two numbers with NumPy. A plugin that does not import
+    """The frameworks' callbacks compare single numbers with NumPy. A plugin that does not import
     NumPy itself runs in the interpreter that lacks it."""
 
     greater, less, inf = operator.gt, operator.lt, float("inf")
+    isinf, isnan = math.isinf, math.isnan
+
+    @staticmethod
+    def float32(number: float) -> float:
+        return float(array.array("f", [number])[0])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

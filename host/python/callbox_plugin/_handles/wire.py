@@ -6,6 +6,7 @@ import functools
 import os
 import pathlib
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, NoReturn
 
@@ -42,15 +43,17 @@ def connect(bindings: Any) -> None:
 class Held:
     """The base of `Handle`."""
 
-    __slots__ = ("_held_item",)
-    _held_item: Any
+    __slots__ = ("_held_number",)
+    _held_number: int
 
 
 def encode(values: Iterable[Any], items: Items) -> Items:
     """The bindings abort on a value of the wrong type or range, so this raises an error first."""
     for value in values:
         if isinstance(value, Held):
-            items.append(value._held_item)
+            items.append(item := wit.Item_Object(value._held_number))
+            # Otherwise what a generator has yielded would be released before the call.
+            item.keeps = value
         elif make := _MAKERS.get(type(value)):
             items.append(make(value))
         elif type(value) is int and -(2**63) <= value < 2**63:
@@ -84,6 +87,9 @@ def _encode_other(value: Any, items: Items) -> None:
         items.append(wit.Item_Real(float(value)))
     elif isinstance(value, Iterator | KeysView | ValuesView):
         encode([list(value)], items)
+    elif isinstance(value, types.ModuleType) and value.__name__ == "matplotlib.pyplot":
+        # As in `wandb.Image(plt)`, where the module stands for its current figure.
+        encode([value.gcf()], items)
     else:
         raise Unsendable(f"a {type(value).__name__} cannot leave the sandbox")
 
@@ -113,7 +119,7 @@ class Unsendable(Refusal):
     """An argument exists only in the sandbox, as a function does."""
 
 
-def decode(items: Items, wrap: Callable[[Any], object], receiver: object = None) -> Any:
+def decode(items: Items, wrap: Callable[[int], object]) -> Any:
     """The value that the trainer has answered with. Raises it, if it is a failure."""
     rest = iter(items)
 
@@ -123,12 +129,11 @@ def decode(items: Items, wrap: Callable[[Any], object], receiver: object = None)
         if kind in PLAIN_ITEMS:
             return item.value
         if kind is wit.Item_Object:
-            return wrap(item)
+            return wrap(item.value)
         if kind is wit.Item_Mapping:
             return {take(): take() for _ in range(item.value)}
         if kind is wit.Item_Special:
-            form, content = item.value.name, take()
-            return receiver if form == "RECEIVER" else _FORMS[form](content)
+            return _FORMS[item.value.name](take())
         if kind is wit.Item_Null:
             return None
         values = [take() for _ in range(item.value)]

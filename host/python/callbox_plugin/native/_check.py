@@ -208,10 +208,8 @@ class Flow:
         member = inspect.getattr_static(owner, node.attr, None)
         if member is None and owner._root and node.attr not in owner._absent:
             self._found.real_uses.add((node.lineno, owner._root, node.attr, False))
-        if member is None and not owner._has_any_attribute and node.attr not in owner._absent:
+        if member is None and node.attr not in owner._absent:
             raise owner._refusal(node.attr)
-        if member is None and owner._has_any_attribute:
-            self._needs_own_framework(node, owner._refusal(node.attr))
         if isinstance(member, Fact):
             self._found.grants.update(member.grants)
             if member.elsewhere is None:

@@ -135,7 +135,8 @@ class Callback(base_class("Callback", _HOOKS, {})):  # type: ignore[misc]
 
 def get_value(variable: Any) -> Any:
     if isinstance(variable, Handle):
-        return invoke(variable, "__array__")[()] if "numpy" in sys.modules else float(variable)
+        has_numpy = "numpy" in sys.modules
+        return invoke(variable, "__array__")[()] if has_numpy else invoke(variable, "__float__")
     return variable.numpy() if hasattr(variable, "numpy") else variable
 
 

@@ -139,7 +139,8 @@ def grants_for(path: str) -> list[str]:
         return [each for each in grants if "|" not in each]
     if _is_installed_callback(found):
         return [grant for kind in found.__mro__ for grant in _BASE_GRANTS.get(kind.__name__, ())]
-    return list(getattr(found, "grants", ())) if inspect.isfunction(found) else []
+    is_ours = inspect.isfunction(found) or inspect.isclass(found)
+    return list(getattr(found, "grants", ())) if is_ours else []
 
 
 def refuse_installed_callback(path: str) -> None:

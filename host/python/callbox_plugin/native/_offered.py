@@ -98,12 +98,8 @@ class Fact:
 
     grants: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self,
-        elsewhere: Callable[[], object] | None = None,
-        convert: Callable[[Any], object] | None = None,
-    ) -> None:
-        self.elsewhere, self._convert = elsewhere, convert
+    def __init__(self, elsewhere: Callable[[], object] | None = None) -> None:
+        self.elsewhere = elsewhere
 
     def __set_name__(self, owner: type["Offered"], name: str) -> None:
         self._name = f"{owner._name}.{name}"
@@ -113,8 +109,7 @@ class Fact:
         if instance is None:
             return self
         if now.is_own_framework:
-            value = fact(self._asked_as)
-            return self._convert(value) if self._convert else value
+            return fact(self._asked_as)
         if self.elsewhere is None:
             raise self.refusal()
         return self.elsewhere()
@@ -138,8 +133,6 @@ class Offered:
     _otherwise: ClassVar[str] = CALL_THE_SCRIPT
     _absent: ClassVar[tuple[str, ...]] = ()
     """Attributes that callbacks look for with `hasattr`, and that the real object lacks too."""
-    _has_any_attribute: ClassVar[bool] = False
-    """Whether only the trainer knows its attributes."""
     _is_lent: ClassVar[bool] = False
     """Whether its own framework gives a handle on the real object in its place. What it lacks is
     then refused only under another framework."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .._handles import invoke, read, root, serves
+from .._handles import bars, invoke, read, root, serves
 from ._offered import host, needs, now, request, stop_flag
 from ._refusals import NotOffered
 from ._saved import is_model, save
@@ -88,7 +88,10 @@ def _exported(*_: object, **__: object) -> Callable[[Any], Any]:
 
 
 def _say(message: object, line_break: bool = True) -> None:
-    print(message, end="\n" * line_break)
+    if "\x1b[" in str(message) and not line_break:
+        bars.redraw(str(message))
+    else:
+        print(message, end="\n" * line_break)
 
 
 MODULES = {

@@ -111,8 +111,44 @@ def _save_model(folder: str, is_alone: bool) -> None:
     """Unless the model `is_alone`, the Trainer's tokenizer is saved with it."""
     if _mirror and (inside := _mirror[0].inside(folder)) is not None:
         _mirror[0].save_model(inside)
-    else:
-        save(folder, weights_only=is_alone)
+        return
+    save(folder, weights_only=is_alone)
+    folder = os.path.relpath(folder)
+    now.known[f"model in {folder}"] = True
+    if earlier := now.known.pop(f"tokenizer in {folder}", None):
+        tokenizer, files = earlier
+        for each in files:
+            os.remove(each)
+        tokenizer.save_pretrained(folder)
+
+
+@serves("peft.PeftModel")
+class _Adapted:
+    __slots__ = ()
+
+    def print_trainable_parameters(self: Any) -> None:
+        some, every = self.get_nb_trainable_parameters()
+        share = 100 * some / every
+        print(f"trainable params: {some:,} || all params: {every:,} || trainable%: {share:.4f}")
+
+
+@serves("transformers.PreTrainedTokenizerBase")
+class _Tokenizer:
+    __slots__ = ()
+
+    def save_pretrained(self, save_directory: str) -> None:
+        """Its files go beside a model that this hook saves there, so that one folder has both."""
+        folder = os.path.relpath(save_directory)
+        if _mirror and (inside := _mirror[0].inside(folder)) is not None:
+            _mirror[0].save_tokenizer(self, inside)
+        elif f"model in {folder}" in now.known:
+            invoke(self, "save_beside_model", os.path.basename(folder))
+        else:
+            files = {Path(folder, name): data for name, data in invoke(self, "files").items()}
+            for path, data in files.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+            now.known[f"tokenizer in {folder}"] = self, list(files)
 
 
 class _Mirror:
@@ -141,6 +177,11 @@ class _Mirror:
     def save_model(self, name: str) -> None:
         self.carry_out()
         self._real.save_model(name)
+        self._show_new_files()
+
+    def save_tokenizer(self, tokenizer: object, name: str) -> None:
+        self.carry_out()
+        invoke(tokenizer, "save_in_checkpoint", name)
         self._show_new_files()
 
     def carry_out(self) -> None:

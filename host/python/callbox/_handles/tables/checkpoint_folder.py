@@ -60,13 +60,17 @@ def _remove(_: Session, folder: Folder, name: str) -> None:
     _inside(folder, name).unlink()
 
 
+def folder_for_a_save(session: Session, folder: Folder, name: str, what: str) -> Path:
+    saves = session.scratch["saves", what] = session.scratch.get(("saves", what), 0) + 1
+    if saves > 2:
+        raise Refused(f"a hook can save the {what} into the Trainer's checkpoint only twice")
+    session.budget.allow_model_time()
+    return _inside(folder, name) if name else folder.path
+
+
 def _save_model(session: Session, folder: Folder, name: str) -> None:
     session.refuse_collective("saving into the Trainer's checkpoint")
-    saves = session.scratch["saves"] = session.scratch.get("saves", 0) + 1
-    if saves > 2:
-        raise Refused("a hook can save the model into the Trainer's checkpoint only twice")
-    session.budget.allow_model_time()
-    folder.model.save_pretrained(_inside(folder, name) if name else folder.path)
+    folder.model.save_pretrained(folder_for_a_save(session, folder, name, "model"))
 
 
 CHECKPOINT_FOLDER = Kind(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..rules import Kind, Table, call, read
+from ..rules import Kind, Table, call, classes, read
 from .torch.data import DATASET_ROWS
 
 
@@ -17,6 +17,7 @@ def _shuffle(session: Any, rows: Any, seed: int | None = None) -> object:
 
 
 TABLE = Table(
+    names=[classes("datasets", "Dataset IterableDataset")],
     kinds=[
         Kind(
             "Dataset",
@@ -26,10 +27,19 @@ TABLE = Table(
                 call("", "select", "samples", keywords="indices", run=_select),
                 call("", "shuffle", "samples", keywords="seed", run=_shuffle),
             ],
-            is_passable=True,
             is_handed=True,
             guard="samples",
         ),
-        Kind("Column", DATASET_ROWS),
-    ]
+        Kind("Column", DATASET_ROWS, guard="samples"),
+        Kind(
+            "IterableDataset",
+            [
+                *DATASET_ROWS,
+                read("", "column_names", is_open=True),
+                call("", "take", "samples", keywords="n", positional=1),
+            ],
+            is_handed=True,
+            guard="samples",
+        ),
+    ],
 )

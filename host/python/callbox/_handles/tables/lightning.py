@@ -244,6 +244,7 @@ TABLE = Table(
             is_lasting=True,
             is_handed=True,
         ),
+        _reads("MLFlowLogger", "run_id experiment_id"),
         Kind(
             "WandbLogger",
             [

@@ -3,6 +3,7 @@ and take a text for the path of a file to upload."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -29,8 +30,13 @@ def spend(session: Any, value: Any) -> None:
         for each in value:
             spend(session, each)
     else:
-        size = len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 0)
+        size = len(value) if isinstance(value, str | bytes) else _bytes_of(value)
         session.budget.spend_disk(_RECORD_BYTES + size)
+
+
+def _bytes_of(value: Any) -> int:
+    """TensorFlow's tensors have no `nbytes`."""
+    return getattr(value, "nbytes", None) or 4 * math.prod(getattr(value, "shape", (0,)))
 
 
 def check_numbers(session: Any, values: Any) -> None:

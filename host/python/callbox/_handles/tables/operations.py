@@ -149,9 +149,14 @@ def compute(
     result = function(*arguments, **options)
     if str(getattr(result, "dtype", "")) == "<dtype: 'string'>":
         raise Refused("tensors of text are not offered in the sandbox")
-    # Its memory counts for as long as the plugin holds it.
-    if hasattr(result, "shape") and size_of(result) > 1024:
-        session.charge(result, stored_bytes(session, result))
+    return charge_arrays(session, result)
+
+
+def charge_arrays(session: Session, result: Any) -> Any:
+    """Counts the memory of a result's arrays for as long as the plugin holds them."""
+    for each in _leaves(result):
+        if hasattr(each, "shape") and size_of(each) > 1024:
+            session.charge(each, stored_bytes(session, each))
     return result
 
 
@@ -169,8 +174,8 @@ def _is_number(value: object) -> bool:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for each in value:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
             yield from _leaves(each)
     else:
         yield value

@@ -1,13 +1,14 @@
-"""TensorFlow's eager tensors and variables, its reading operations, and its data sets."""
+"""TensorFlow's eager tensors and variables, its reading operations, its data sets and summaries."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..rules import InRole, Kind, Table, call, classes, read
+from ..rules import Kind, Table, call, classes, read
 from . import operations as rule
+from . import tf_data
 from .operations import TENSOR_ROWS, operations, stored_bytes, to_numpy
+from .tensorboard import SUMMARY_NAMES, SUMMARY_WRITER
 from .variables import ASSIGNING
 
 if TYPE_CHECKING:
@@ -53,22 +54,14 @@ def _load(_: Session, saved: Any) -> object:
     return tensorflow.cast(values, dtype)
 
 
-def _batches(session: Session, data: Any, how: Any = iter) -> InRole:
-    session.budget.allow_model_time()
-    return InRole(how(data), "tensorflow.Batches")
-
-
-def _next(session: Session, batches: Iterator[object]) -> object:
-    session.budget.allow_model_time()
-    return next(batches)
-
-
 _TENSOR: dict[str, Any] = {"is_passable": True, "is_handed": True}
 TABLE = Table(
     names=[
         read("tensorflow", _DTYPES),
         classes("tensorflow", "Tensor Variable"),
+        classes("tensorflow.data", "Dataset"),
         call("tensorflow", "is_tensor"),
+        *SUMMARY_NAMES,
         operations("tensorflow", "constant", _constant, unless=rule.are_plain_numbers),
         operations("tensorflow", f"{_ELEMENTWISE} {_ONLY_AT_THE_TOP}", rule.elementwise),
         operations("tensorflow.math", f"{_ELEMENTWISE} {_ONLY_IN_MATH}", rule.elementwise),
@@ -113,21 +106,7 @@ TABLE = Table(
             is_passable=True,
             is_lasting=True,
         ),
-        Kind(
-            "DatasetV2",
-            [
-                call("", "__len__"),
-                call("", "take skip", keywords="count", positional=1),
-                call("", "__iter__", "samples", run=_batches),
-                call(
-                    "",
-                    "as_numpy_iterator",
-                    "samples",
-                    run=lambda session, data: _batches(session, data, type(data).as_numpy_iterator),
-                ),
-            ],
-            **_TENSOR,
-        ),
-        Kind("Batches", [call("", "__next__ next", "samples", run=_next), call("", "__iter__")]),
+        *tf_data.KINDS,
+        SUMMARY_WRITER,
     ],
 )

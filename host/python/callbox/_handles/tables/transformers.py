@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..._facts import plain_entries
 from ..attributes import read_data, set_new, set_plain
-from ..rules import ANY, InRole, Kind, Refused, Table, call, classes, read, write
+from ..rules import ANY, DATA_SETS, InRole, Kind, Refused, Table, call, classes, read, write
 from ..wire import Copy
-from . import logged
+from . import logged, tokenizer_files
 from .checkpoint_folder import CHECKPOINT_FOLDER
+from .evaluating import evaluate
 
 if TYPE_CHECKING:
     from ..session import Session
@@ -79,21 +80,6 @@ def _dataset(_: Session, trainer: Any, name: str) -> object:
     if isinstance(rows, dict):
         return {key: as_dataset(each) for key, each in rows.items()}
     return as_dataset(rows)
-
-
-def _evaluate(session: Session, function: Any, trainer: Any, arguments: Any, options: Any) -> Any:
-    """The Trainer runs its own code on the script's data, so no guard is needed."""
-    from .torch.modules import running
-
-    session.refuse_collective(f"`trainer.{function.__name__}`")
-    if "metric_key_prefix" in options:
-        logged.check_name(options["metric_key_prefix"])
-    session.scratch.setdefault("flags", dict(vars(trainer.control)))
-    history = trainer.state.log_history
-    if session.is_repeating:
-        session.at_hook_end(history.__setitem__, slice(None), list(history))
-    with running(session, trainer.model):
-        return function(*arguments, **options)
 
 
 def _log(session: Session, trainer: Any, logs: Any) -> None:
@@ -193,7 +179,8 @@ MODEL_ROWS = [
 _EVALUATE: dict[str, Any] = {
     "keywords": "eval_dataset test_dataset ignore_keys metric_key_prefix",
     "positional": 1,
-    "through": _evaluate,
+    "takes": DATA_SETS,
+    "through": evaluate,
 }
 _TOKENIZE: dict[str, Any] = {"keywords": _TOKENIZING, "through": _tokenize}
 _TO_DICT = call("", "to_dict", "hyperparameters", run=_as_plain)
@@ -290,6 +277,7 @@ TABLE = Table(
                 call("", "decode batch_decode", "compute", keywords=_DECODING, positional=3),
                 call("", "convert_ids_to_tokens convert_tokens_to_ids get_vocab", "compute"),
                 call("", "convert_tokens_to_string", "compute"),
+                *tokenizer_files.ROWS,
             ],
             is_lasting=True,
             is_handed=True,

@@ -19,8 +19,8 @@ def _assign(session: Session, function: Any, variable: Any, arguments: Any, opti
         if not is_rate and session.offer.note_write:
             session.offer.note_write(variable)
         function(*arguments)
-        # The model's variables are in its weights file, but one among the settings is in no file.
-        if not place.startswith("model/"):
+        # The weights file lacks a variable among the settings, and one that Keras does not track.
+        if not place.startswith("model/") or "/attribute " in place:
             session.offer.note_variable(place, variable)
     return variable
 

@@ -31,6 +31,11 @@ def _image(session: Any, data_or_path: Any, caption: str | None = None) -> objec
 
     logged.check_pixels(data_or_path)
     logged.spend(session, data_or_path)
+    if hasattr(data_or_path, "savefig"):
+        # W&B takes for granted that whoever has a figure has imported this.
+        import matplotlib.pyplot  # noqa: F401
+
+        session.budget.allow_model_time()
     return wandb.Image(data_or_path, caption=caption and str(caption))
 
 
@@ -38,6 +43,22 @@ def _histogram(_: object, sequence: Any, num_bins: int = 64) -> object:
     import wandb
 
     return wandb.Histogram(sequence, num_bins=min(num_bins, _MOST_BINS + 1))
+
+
+def _table(session: Any, columns: Any = None, data: Any = None) -> object:
+    import wandb
+
+    session.budget.spend_disk(len(repr(data)))
+    return wandb.Table(columns=columns, data=data)
+
+
+def _summarize(session: Any, summary: Any, values: Any) -> None:
+    logged.spend(session, dict(values))
+    summary.update(values)
+
+
+def _summarize_one(session: Any, summary: Any, key: str, value: object) -> None:
+    _summarize(session, summary, {key: value})
 
 
 def _add_data(session: Any, table: Any, *row: object) -> None:
@@ -52,14 +73,25 @@ TABLE = Table(
         call("wandb", "log", logged.GRANT, run=_log_to_current, **_LOG),
         call("wandb", "Image", "compute", keywords="data_or_path caption", run=_image),
         call("wandb", "Histogram", "compute", keywords="sequence num_bins", run=_histogram),
-        call("wandb", "Table", "compute", keywords="columns data", positional=2),
+        call("wandb", "Table", "compute", keywords="columns data", run=_table),
+        read("wandb", "summary", run=lambda it: getattr(_current(it), "summary", None)),
     ],
     kinds=[
         Kind(
             "Run",
-            [read("", "id name project step"), call("", "log", logged.GRANT, run=_log, **_LOG)],
+            [
+                read("", "id name project step summary"),
+                call("", "log", logged.GRANT, run=_log, **_LOG),
+            ],
             is_lasting=True,
             is_handed=True,
+        ),
+        Kind(
+            "Summary",
+            [
+                call("", "update", logged.GRANT, run=_summarize, is_output=True),
+                call("", "__setitem__", logged.GRANT, run=_summarize_one, is_output=True),
+            ],
         ),
         Kind("Image", is_passable=True),
         Kind("Histogram", is_passable=True),

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...attributes import is_plain, read_data, set_plain
-from ...rules import ANY, Guarded, Kind, Refused, call, classes, read, write
+from ...rules import ANY, DATA_SETS, Guarded, Kind, call, classes, read, write
 from ...wire import Copy
 from ..operations import TENSOR_ROWS, size_of
 from ..variables import ASSIGNING
+from .running import loop, loose_variables, run
 
 if TYPE_CHECKING:
     from ...session import Session
@@ -51,58 +50,6 @@ def _set_weights(session: Session, layer: Any, weights: Any) -> None:
         layer.set_weights(weights)
 
 
-def _keep_as_it_is(session: Session, layer: Any, is_training: bool) -> None:
-    """Has the seeds and metrics put back when the hook ends, and after a call in training mode the
-    moving averages too."""
-    import keras
-
-    from ....keras import _private
-
-    kept = session.scratch.setdefault("keras variables", set())
-    parts = _private.layers_of(layer)
-    seeds = [each for each in layer.variables if "seed_generator" in each.path]
-    averages = (
-        [v for part in parts for v in _private.unlearned_weights(part)] if is_training else []
-    )
-    for variable in [*seeds, *layer.metrics_variables, *averages]:
-        if id(variable) not in kept:
-            kept.add(id(variable))
-            session.at_hook_end(variable.assign, keras.ops.convert_to_numpy(variable).copy())
-    if keras.backend.backend() == "torch":
-        for part in layer.modules():
-            session.at_hook_end(vars(part).__setitem__, "training", part.training)
-
-
-def _run(session: Session, function: Any, layer: Any, arguments: Any, options: Any) -> Any:
-    import keras
-
-    if any(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(arguments)):
-        raise Refused("building on the model is not offered in the sandbox")
-    if not layer.built and not session.may_change_training():
-        raise Refused("running the model would build it, which needs the `weights` grant")
-    session.budget.allow_model_time()
-    session.keep_random_state()
-    if not session.may_change_training():
-        _keep_as_it_is(session, layer, bool(options.get("training") or len(arguments) > 1))
-    # A graph would lead back to the model's gradients.
-    is_torch = keras.backend.backend() == "torch"
-    with sys.modules["torch"].no_grad() if is_torch else contextlib.nullcontext():
-        return function(*arguments, **options)
-
-
-def _loop(session: Session, function: Any, model: Any, arguments: Any, options: Any) -> Any:
-    """For `predict` and `evaluate`, which check the time before each batch."""
-    import keras
-
-    class Clock(keras.callbacks.Callback):
-        def on_test_batch_begin(self, batch: int, logs: object = None) -> None:
-            session.budget.check_time()
-
-        on_predict_batch_begin = on_test_batch_begin
-
-    return _run(session, function, model, arguments, {**options, "callbacks": [Clock()]})
-
-
 def _summary(_: Session, model: Any, **options: Any) -> str:
     lines: list[str] = []
     model.summary(print_fn=lambda text, **_: lines.append(text), **options)
@@ -135,6 +82,7 @@ def _layer_parts(layer: Any) -> Iterator[tuple[str, object]]:
     for kind, parts in [("layer", _private.layers_of(layer)[1:]), ("variable", layer.variables)]:
         yield from ((f"{kind} {at}", part) for at, part in enumerate(parts))
     yield from ((f"metric {at}", each) for at, each in enumerate(layer.metrics))
+    yield from ((f"attribute {name}", each) for name, each in loose_variables(layer))
 
 
 def _optimizer_parts(optimizer: Any) -> Iterator[tuple[str, object]]:
@@ -148,7 +96,15 @@ def _optimizer_variables(_: Session, optimizer: Any, name: str) -> object:
     return Guarded(list(optimizer.variables), "data")
 
 
+def _batch(session: Session, data: Any, index: int) -> object:
+    """The user's method may augment the batch, from the generators that training draws on."""
+    session.budget.allow_model_time()
+    session.keep_random_state()
+    return data[index]
+
+
 _FEEDING = "x y batch_size verbose steps sample_weight return_dict"
+_LOOP: dict[str, Any] = {"takes": f"{DATA_SETS} torch.DataLoader", "through": loop}
 _OWN: dict[str, Any] = {"is_lasting": True, "is_handed": True}
 NAMES = [
     classes("keras", "Layer Sequential Variable"),
@@ -173,7 +129,7 @@ KINDS = [
             call("", "get_config", "hyperparameters"),
             call("", "get_weights", "data", run=_get_weights),
             call("", "set_weights", "weights", keywords="weights", run=_set_weights),
-            call("", "__call__", "predict", keywords="inputs training mask", through=_run),
+            call("", "__call__", "predict", keywords="inputs training mask", through=run),
         ],
         parts=_layer_parts,
         **_OWN,
@@ -187,9 +143,9 @@ KINDS = [
             call(
                 "", "summary", keywords="expand_nested show_trainable", positional=0, run=_summary
             ),
-            call("", "predict", "predict", keywords=_FEEDING, positional=4, through=_loop),
-            call("", "evaluate", "predict", keywords=_FEEDING, positional=6, through=_loop),
-            call("", "predict_on_batch test_on_batch", "predict", keywords=_FEEDING, through=_run),
+            call("", "predict", "predict", keywords=_FEEDING, positional=3, **_LOOP),
+            call("", "evaluate", "predict", keywords=_FEEDING, positional=6, **_LOOP),
+            call("", "predict_on_batch test_on_batch", "predict", keywords=_FEEDING, through=run),
         ],
     ),
     Kind("KerasTensor", [read("", "dtype name shape")], is_passable=True),
@@ -227,10 +183,10 @@ KINDS = [
         "PyDataset",
         [
             read("", ANY, "samples", run=read_data),
-            call("", "__len__"),
-            call("", "__getitem__", "samples"),
+            call("", "__len__", is_open=True),
+            call("", "__getitem__", "samples", run=_batch),
         ],
-        is_passable=True,
+        guard="samples",
         **_OWN,
     ),
 ]

@@ -93,6 +93,9 @@ def _classes() -> tuple[Any, Any]:
     class Figure(figure.Figure):
         """A logger may draw it too, which these settings must hold for as well."""
 
+        # W&B knows a figure by its class's module.
+        __module__ = figure.__name__
+
         def __init__(self, **options: Any) -> None:
             super().__init__(**options)
             _check_pixels(*self.bbox.size)

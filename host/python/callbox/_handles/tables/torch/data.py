@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ....torch._private import forget_workers
-from ...rules import InRole, Kind, Refused, call, classes, read
+from ...rules import DATA_SETS, InRole, Kind, Refused, call, classes, read
 
 if TYPE_CHECKING:
     from ...session import Session
@@ -34,14 +34,14 @@ def as_loader(batches: Any) -> object:
     return as_dataset(batches)
 
 
-def _apart(thing: Any) -> Any:
+def apart(thing: Any) -> Any:
     """A copy of a loader or a sampler that has generators of its own."""
     thing = copy.copy(thing)
     for name, value in list(getattr(thing, "__dict__", {}).items()):
         if isinstance(value, torch.Generator):
             vars(thing)[name] = value.clone_state()
         elif name in _SAMPLERS and value is not None:
-            vars(thing)[name] = _apart(value)
+            vars(thing)[name] = apart(value)
     return thing
 
 
@@ -56,7 +56,7 @@ def _read(session: Session, source: Any) -> InRole:
     device, source = getattr(source, "device", None), getattr(source, "base_dataloader", source)
     if not isinstance(source, DataLoader):
         return InRole(iter(source), "torch.Batches")
-    loader = _apart(source)
+    loader = apart(source)
     vars(loader)["persistent_workers"] = False
     forget_workers(loader)
     batches = iter(loader) if device is None else _on_device(loader, device)
@@ -117,13 +117,26 @@ LOADER_ROWS = [
 _LOADER_OPTIONS = "dataset batch_size shuffle drop_last num_workers pin_memory collate_fn"
 
 NAMES = [
-    call("torch.utils.data", "DataLoader", "compute", keywords=_LOADER_OPTIONS, run=_loader),
-    call("torch.utils.data", "Subset TensorDataset", "compute", keywords="dataset indices"),
+    call(
+        "torch.utils.data",
+        "DataLoader",
+        "compute",
+        keywords=_LOADER_OPTIONS,
+        takes=DATA_SETS,
+        run=_loader,
+    ),
+    call(
+        "torch.utils.data",
+        "Subset TensorDataset",
+        "compute",
+        keywords="dataset indices",
+        takes=DATA_SETS,
+    ),
     classes("torch.utils.data", "Dataset IterableDataset"),
 ]
 KINDS = [
     Kind("DataLoader", LOADER_ROWS, is_handed=True),
-    Kind("Dataset", DATASET_ROWS, is_passable=True, is_handed=True, guard="samples"),
-    Kind("Rows", DATASET_ROWS, is_passable=True, guard="samples"),
+    Kind("Dataset", DATASET_ROWS, is_handed=True, guard="samples"),
+    Kind("Rows", DATASET_ROWS, guard="samples"),
     Kind("Batches", [call("", "__next__", "samples", run=_next), call("", "__iter__")]),
 ]

@@ -28,7 +28,7 @@ trunc"""
 _REDUCING = """all allclose amax amin any argmax argmin argsort count_nonzero cumprod cumsum dot
 equal log_softmax logsumexp max mean median min nanmean nansum norm prod softmax sort std sum topk
 var"""
-_REARRANGING = "clone detach flatten flip permute reshape squeeze t transpose unsqueeze"
+_REARRANGING = "clone flatten flip permute reshape squeeze t transpose unsqueeze"
 _CONVERTING = """bfloat16 bool byte contiguous cpu double float half int long to type_as view
 view_as reshape_as"""
 _OPERATORS = """__abs__ __add__ __and__ __eq__ __floordiv__ __ge__ __gt__ __invert__ __le__ __lt__
@@ -86,7 +86,8 @@ def _reading(session: Session, function: Any, receiver: Any, arguments: Any, opt
     if "out" in options or not _is_light(first, operands):
         return guarded(session, function, receiver, arguments, options)
     result = function(*arguments, **options)
-    if type(result) is _Tensor and not operands:
+    if type(result) is _Tensor:
+        # These functions give a view of their first operand, or else a new tensor.
         if (storage := result.untyped_storage()) is not first.untyped_storage():
             session.budget.charge(storage, storage.nbytes())
     elif result is not first:
@@ -300,7 +301,7 @@ _MAKING: dict[str, Any] = {"keywords": "data dtype device requires_grad", "throu
 NAMES = [
     read("torch", f"{_DTYPES} e inf nan pi __version__"),
     classes("torch", "Tensor BoolTensor FloatTensor LongTensor dtype"),
-    call("torch", f"{_ELEMENTWISE} {_REDUCING} {_REARRANGING} numel", "compute", **_READING),
+    call("torch", f"{_ELEMENTWISE} {_REDUCING} {_REARRANGING} detach numel", "compute", **_READING),
     call("torch", f"{_GENERAL} {_GENERAL_FUNCTIONS}", "compute", **_GUARDED),
     call("torch", "tensor as_tensor from_numpy", "compute", unless=_single_numbers, **_MAKING),
     call("torch", "is_floating_point is_grad_enabled device finfo iinfo", keywords="type index"),
@@ -338,6 +339,7 @@ KINDS = [
             call("", "numpy __array__", keywords="force", run=_numpy),
             call("", f"{_ELEMENTWISE} {_REDUCING} {_OPERATORS}", "compute", **_READING),
             call("", f"{_REARRANGING} {_CONVERTING}", "compute", **_READING),
+            call("", "detach", "compute", unless=_single_numbers),
             call("", "__getitem__", "compute", through=_index, unless=_single_numbers),
             call("", _IN_PLACE, "compute", **_WRITING),
             call("", f"{_GENERAL} {_GENERAL_METHODS}", "compute", **_GUARDED),
@@ -378,4 +380,6 @@ KINDS = [
         load=lambda session, saved: _generator(session, *saved),
     ),
     *(Kind(name, _MODE) for name in ("no_grad", "enable_grad", "inference_mode", "autocast")),
+    # A context manager that another table has made.
+    Kind("Block", _MODE),
 ]
