@@ -12,7 +12,7 @@ import pandas
 import pytest
 
 import callbox
-from toy import CALLBOX, Toy, cli, finish, train
+from toy import CALLBOX, Toy, cli, finish, train, weights_in
 
 LOSSES = [0.9, 0.5, 0.6, 0.7, 0.8]
 PLUGINS = {"stop": {"use": "early-stop", "patience": 2}, "backup": {"use": "backup"}}
@@ -185,3 +185,18 @@ def test_a_sparse_log_stays_small_until_its_columns_are_asked_for(dir):
     shutil.rmtree(dir)
     assert len(packed := pickle.dumps(found)) < 100_000
     assert pickle.loads(packed).metrics["class_7"] == [None] * 999 + [0.5]
+
+
+def test_the_best_model_is_that_of_the_best_evaluation(dir, script):
+    holder = "class Holder(Plugin):\n    def on_epoch_end(self, epoch, logs): self.models.hold()"
+    plugins = {"holder": script(holder, ["models"]), "backup": {"use": "backup"}}
+    stop = {"use": "early-stop", "patience": 9}
+    worst = {"use": "best-model", "monitor": "val_loss", "mode": "max"}
+
+    def best(name, **more):
+        train(dir / name, plugins | more, [0.9, 0.5, 0.7, 0.8], die_in=3)
+        found = callbox.read(dir / name)
+        return found.best.epoch, found.best_model and weights_in(found.best_model)[-1]
+
+    assert best("only held", stop=stop) == (1, None)
+    assert best("two metrics", stop=stop | {"restore_best": True}, worst=worst) == (1, 1)

@@ -41,7 +41,8 @@ class RunFolder:
         self.best: Best | None = status["best"] and Best(**status["best"])
         """The best evaluation, from the first plugin in the config that has reported one."""
         self.best_model: Path | None = status["best_model"] and place(status["best_model"])
-        """The folder of the model marked as best, or else of the weights that a plugin holds."""
+        """The folder of the model of `best`. If no plugin has kept that one, it is any model that a
+        plugin has marked as best, perhaps by another metric."""
         self.exports: list[Path] = [
             place(model["path"])
             for plugin in self._plugins

@@ -9,7 +9,7 @@ use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{
     Layout, Ledger, LedgerLine, ModelRecord, PluginSummary, Summary, current_models, large,
 };
-use callbox_store::storage::{Past, StoredFolder};
+use callbox_store::storage::Past;
 use serde::Serialize;
 
 use super::Source;
@@ -102,8 +102,8 @@ pub struct Status {
     pub verdict: Option<Verdict>,
     /// The best evaluation of the first plugin in the config that has reported one.
     pub best: Option<Best>,
-    /// The model that a plugin marked as best, or else the weights that one is holding. It is of the
-    /// same moment as the plugins' state: the end of training, or else the newest checkpoint.
+    /// The model of that evaluation, or else any that a plugin has marked as best. It is of the same
+    /// moment as the plugins' state: the end of training, or else the newest checkpoint.
     pub best_model: Option<PathBuf>,
     /// Oldest first. Their checksums are not checked.
     pub checkpoints: Vec<CheckpointInfo>,
@@ -146,11 +146,6 @@ impl Status {
         if let Some(newest) = &newest {
             summary = summary.caught_up(&newest.manifest);
         }
-        let best_model = match newest.as_ref().filter(|_| summary.states.is_none()) {
-            Some(newest) => best_at_checkpoint(newest, &summary, layout),
-            None => best_now(&summary, layout),
-        };
-        let best_model = best_model.or_else(|| held_weights(newest.as_ref()?, &summary));
         let places = Places::of(source, &summary);
         if let Some(newest) = newest.as_ref().filter(|_| summary.states.is_none()) {
             for (name, plugin) in &mut summary.plugins {
@@ -158,6 +153,7 @@ impl Status {
             }
         }
         let best = summary.plugins.values().find_map(|plugin| plugin.best.clone());
+        let best_model = best_model(best.as_ref(), newest.as_ref(), &summary, layout);
         let recorded = || Some(newest.as_ref()?.manifest.identity.hyperparameters.clone());
         let hyperparameters = summary.hyperparameters.or_else(recorded).unwrap_or_default();
         let (mut states, large_file) = latest_states(summary.states, newest, layout);
@@ -212,39 +208,46 @@ impl PluginStatus {
     }
 }
 
-fn best_now(summary: &Summary, layout: &Layout) -> Option<PathBuf> {
-    let best = |plugin: &PluginSummary| {
-        Some(path_of(&plugin.folder, &plugin.models.iter().find(|model| model.best)?.name, layout))
-    };
-    summary.plugins.values().filter_map(best).find(|path| path.exists())
-}
-
-/// The best model as a resume would bring it back. If it has been replaced since, the journal has it.
-fn best_at_checkpoint(
-    checkpoint: &Checkpoint,
+/// Plugins may watch different metrics, so a model of the `best` evaluation comes before any other.
+fn best_model(
+    best: Option<&Best>,
+    newest: Option<&Checkpoint>,
     summary: &Summary,
     layout: &Layout,
 ) -> Option<PathBuf> {
-    let manifest = &checkpoint.manifest;
+    let marked = |name: &String| match newest.filter(|_| summary.states.is_none()) {
+        Some(newest) => marked_at_checkpoint(newest, name, layout),
+        None => marked_now(&summary.plugins[name], layout),
+    };
+    // A plugin that reports no best holds weights for another purpose, such as undoing a spike.
+    let held = |name: &String| summary.plugins[name].best.as_ref().and(held_weights(newest?, name));
+    let first_among = |names: &[&String]| {
+        let mut names = names.iter().copied();
+        names.clone().find_map(marked).or_else(|| names.find_map(held))
+    };
+    let step = |best: Option<&Best>| best.map(|best| best.step);
+    let (agreeing, others): (Vec<_>, Vec<_>) = (summary.plugins.keys())
+        .partition(|name| step(summary.plugins[*name].best.as_ref()) == step(best));
+    first_among(&agreeing).or_else(|| first_among(&others))
+}
+
+fn marked_now(plugin: &PluginSummary, layout: &Layout) -> Option<PathBuf> {
+    let best = plugin.models.iter().find(|model| model.best)?;
+    let path = plugin.folder.locate(layout.dir()).path().join(best.name.as_str());
+    path.exists().then_some(path)
+}
+
+/// The best model as a resume would bring it back. If it has been replaced since, the journal has it.
+fn marked_at_checkpoint(checkpoint: &Checkpoint, plugin: &str, layout: &Layout) -> Option<PathBuf> {
+    let record = checkpoint.manifest.plugins.get(plugin)?;
+    let best = &record.models.iter().find(|model| model.best)?.name;
     // A damaged entry is for a resume to report.
-    let past = Past::read(layout.journal(), manifest.journal).ok()?;
-    let best = |name: &String| {
-        let record = manifest.plugins.get(name)?;
-        let best = &record.models.iter().find(|model| model.best)?.name;
-        let folder = record.folder.locate(layout.dir());
-        past.of(&folder, layout.dir()).locate(best).filter(|path| path.exists())
-    };
-    summary.plugins.keys().find_map(best)
+    let past = Past::read(layout.journal(), checkpoint.manifest.journal).ok()?;
+    let folder = record.folder.locate(layout.dir());
+    past.of(&folder, layout.dir()).locate(best).filter(|path| path.exists())
 }
 
-fn path_of(folder: &StoredFolder, model: &Name, layout: &Layout) -> PathBuf {
-    folder.locate(layout.dir()).path().join(model.as_str())
-}
-
-fn held_weights(checkpoint: &Checkpoint, summary: &Summary) -> Option<PathBuf> {
-    let is_holding = |name: &&String| {
-        let held = checkpoint.manifest.plugins.get(*name).and_then(|record| record.held.as_ref());
-        held.is_some_and(|held| held.has_files())
-    };
-    summary.plugins.keys().find(is_holding).map(|name| checkpoint.held_folder(name))
+fn held_weights(checkpoint: &Checkpoint, plugin: &str) -> Option<PathBuf> {
+    let held = checkpoint.manifest.plugins.get(plugin)?.held.as_ref()?;
+    held.has_files().then(|| checkpoint.held_folder(plugin))
 }
