@@ -172,6 +172,15 @@ unfinished.__enter__()
     assert any("ends with the hook" in text for _, text in world.lending.notes)
 
 
+def test_what_the_script_assigns_in_the_same_hook_stays(world):
+    with world.lend("calls compute predict samples") as real:
+        note = {"upload": lambda text: setattr(world.model, "last", text)}
+        world.lending.offer.expose("mine", world.model, note)
+        real.model.eval()(real.batch)
+        real.model.upload("seen")
+    assert (world.model.last, world.model.calls, world.model.training) == ("seen", 1, True)
+
+
 def test_only_a_generator_that_the_plugin_has_made_moves_on(world):
     world.model.noise = world.generator
     world.model.forward = lambda: torch.rand(1, generator=world.generator)

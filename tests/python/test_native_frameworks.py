@@ -115,6 +115,16 @@ def test_lightning_on_the_real_objects(train, tmp_path):
     assert isinstance(callbox.read(killed.dir).state()["Stopper"]["best_score"], float)
 
 
+@under("lightning", "transformers")
+def test_without_weights_running_the_model_in_any_hook_changes_no_training(train, tmp_path):
+    file = FILES / f"real_reading_{train.name}.py"
+    runner = {"Runner": {"sandbox": {"grant": ["compute", "predict"]}}}
+    alone = Outcome(train, tmp_path / "alone", file, {}, None, epochs=2).attempt()
+    watched = Outcome(train, tmp_path / "watched", file, runner, BACKUP, epochs=2).attempt()
+    assert callbox.read(watched.dir).state()["Runner"]["runs"] > 30
+    assert watched.result == alone.result
+
+
 @under("transformers")
 def test_transformers_on_the_real_objects(train, tmp_path):
     callbacks = {"Scores": {}, "Note": {}, "Patient": {}, "Bar": {}}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _random
+from .assignments import Assignments
 from .budget import Budget
 from .offer import Offer
 from .rules import Denied, InRole, Refused
@@ -38,6 +39,7 @@ class Session:
         """What the tables remember until the plugin's call ends."""
         self.memory: dict[object, Any] = {}
         """What they remember for longer."""
+        self.assignments = Assignments()
         self._offer = offer
         self._is_alone_in_changes = has_peers and not is_on_every_rank
         self._restrictions: set[str] = set()
@@ -126,6 +128,7 @@ class Session:
         """
         try:
             self._undo.close()
+            self.assignments.undo()
             settle()
         finally:
             self.scratch.clear()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -40,21 +40,27 @@ class Objects:
     def _replay(self, session: Any) -> object:
         if not self._sanity_check:
             return []
-        hooks = self._as_in_sanity_check()
+        hooks = self._as_in_sanity_check(session.assignments.undo)
         session.at_hook_end(hooks.close)
         return InRole(hooks, "lightning.Replay")
 
-    def _as_in_sanity_check(self) -> Any:
+    def _as_in_sanity_check(self, undo: Callable[[], None]) -> Any:
+        """The model changes mode before and after the check. `undo` takes back what the plugin has
+        done to the modes, and must come first, or it would bring back those of the other stage."""
         trainer = self._trainer
         stage, live = trainer.state.stage, [getattr(trainer, name) for name in _SHOWN]
         before = [dict(each) for each in live]
         try:
             trainer.sanity_checking = True
+            undo()
             # Lightning also keeps the check's draws from training.
             with _random.kept(), torch.no_grad(), evaluating(trainer.lightning_module):
-                for hook, arguments, shown in self._sanity_check:
-                    _fill(live, shown)
-                    yield hook, _guarded(arguments)
+                try:
+                    for hook, arguments, shown in self._sanity_check:
+                        _fill(live, shown)
+                        yield hook, _guarded(arguments)
+                finally:
+                    undo()
         finally:
             trainer.state.stage = stage
             _fill(live, before)

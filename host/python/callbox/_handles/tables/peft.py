@@ -21,10 +21,9 @@ def _disable_adapter(session: Session, model: Any) -> InRole:
 def _without_adapter(session: Session, model: Any) -> Iterator[None]:
     """As it ends, the real block makes every adapter trainable, also one that was frozen."""
     from .torch.guard import Guard
-    from .torch.modules import keep_as_it_is, refuse_shards
+    from .torch.modules import refuse_shards
 
     refuse_shards(session, model)
-    keep_as_it_is(session, model)
     flags = [(weight, weight.requires_grad) for weight in model.parameters()]
     try:
         with contextlib.ExitStack() as block:

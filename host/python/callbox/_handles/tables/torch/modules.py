@@ -50,38 +50,23 @@ def _write(session: Session, module: Any, name: str, value: object) -> None:
     if name == "training" or any(name in vars(module)[table] for table in _TABLES):
         raise Refused(f"`{name}` is no plain attribute, so it cannot be set from the sandbox")
     set_plain(session, module, name, value)
-    if copy := session.scratch.get("modules", {}).get(id(module)):
-        copy[1][name] = value
+    session.assignments.keep(vars(module), name)
 
 
-def keep_as_it_is(session: Session, module: Any) -> None:
-    """Has the modes, and whatever `forward` assigns to its modules, put back when the hook ends."""
+def _in_passing(session: Session, module: Any) -> contextlib.AbstractContextManager[None]:
+    """The modes, and whatever else the block assigns to the modules, are put back with the hook."""
     if session.may_change_training():
-        return
-    if "modules" not in session.scratch:
-        session.at_hook_end(_put_back, session.scratch.setdefault("modules", {}))
-    copies = session.scratch["modules"]
-    for part in module.modules() if id(module) not in copies else ():
-        tables = {table: dict(vars(part)[table]) for table in _TABLES}
-        copies.setdefault(id(part), (part, dict(vars(part)), tables))
-
-
-def _put_back(copies: dict[int, Any]) -> None:
-    for part, attributes, tables in copies.values():
-        for live, saved in [
-            (vars(part), attributes),
-            *((attributes[t], tables[t]) for t in tables),
-        ]:
-            live.clear()
-            live.update(saved)
+        return contextlib.nullcontext()
+    parts = [vars(part) for part in module.modules()]
+    return session.assignments.noting([*parts, *(part[t] for part in parts for t in _TABLES)])
 
 
 def _switch(session: Session, function: Any, module: Any, arguments: Any, options: Any) -> Any:
-    keep_as_it_is(session, module)
     is_part = "/" in (session.place_of(module) or "")
     if is_part and not session.has("weights"):
         session.at_hook_end(_warn_if_switched, session, module, module.training)
-    return guarded(session, function, module, arguments, options)
+    with _in_passing(session, module):
+        return guarded(session, function, module, arguments, options)
 
 
 def _warn_if_switched(session: Session, module: Any, was_training: bool) -> None:
@@ -109,8 +94,8 @@ def running(session: Session, module: Any) -> Iterator[None]:
                 session.refuse_collective(f"running a {type(part).__name__}")
     session.budget.allow_model_time()
     session.keep_random_state()
-    keep_as_it_is(session, module)
-    yield
+    with _in_passing(session, module):
+        yield
 
 
 def run(session: Session, function: Any, module: Any, arguments: Any, options: Any) -> Any:
