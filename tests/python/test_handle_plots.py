@@ -32,7 +32,7 @@ figure.savefig(file)
 plt.figure(figsize=(2, 2))
 plt.subplot(1, 2, 1), plt.scatter([1, 2], [1, 2], c=[0, 1], s=9), plt.colorbar()
 plt.subplot(122).text(0, 0, "12345678"), plt.subplot(1, 2, 2), plt.xlabel("x")
-plt.savefig(file, format="png")
+plt.savefig(file, format="png"), plt.show(block=False)
 """,
     "Image.fromarray(np.eye(3, dtype='uint8')).resize((6, 6), Image.NEAREST).save(file, 'png')",
 ]

@@ -78,6 +78,7 @@ def test_a_change_by_the_script_that_cannot_be_repeated_is_refused(place, before
         (script("X = []", "X.append(epoch)"), "line 7: `X` is changed here"),
         (script("X = []", "self.x.append(1)", init="self.x = X"), "line 7: `X` is changed here"),
         (in_main(script("X = []", "X.append(1)", "return X")), "line 8: `X` is changed here"),
+        (in_main(script("X = []", "X.append(1)", "print(X)")), "line 8: `X` is changed here"),
         (in_main(script("X = 0", "nonlocal X; X += 1")), "line 8: `X` is changed here"),
         (script("", "Mine.n = 1", "fit()\nprint(Mine.n)"), "line 7: `Mine.n` is changed here"),
         (script("", "print(self.n)", "fit()\nMine.n = 2"), "line 9: `Mine.n` is changed here"),

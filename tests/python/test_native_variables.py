@@ -167,16 +167,18 @@ def test_a_callback_resumes_with_the_scripts_variables(tmp_path, use):  # noqa: 
             class Mine(keras.callbacks.Callback):
                 def __init__(self, job, names, out, patience=args.patience):
                     assert (out / names[1]).name == "one"
+                    self.factor = None
                     self.job, self.patience, self.seen, self.kept = job, patience, [], None
 
                 def on_epoch_end(self, epoch, logs=None):
                     self.kept = self.kept or args
-                    self.seen.append(logs["val_loss"] * self.job.rate * self.kept.patience)
+                    self.seen.append(logs["val_loss"] * self.job.rate * self.factor)
+                    assert self.kept.patience == 2
                     report(epoch)
                     self.model.stop_training = epoch == limit
         """
     reported = []
-    plugins = use(source, job=Job(rate=10), names={1: "one"}, out=pathlib.Path("out"))
+    plugins = use(source, job=Job(rate=10), factor=2, names={1: "one"}, out=pathlib.Path("out"))
     variables = {"args": argparse.Namespace(patience=2), "report": reported.append, "limit": 3}
     plugins["mine"]["sandbox"]["variables"] = variables
     train(tmp_path / "run", plugins, leave_at=2)

@@ -78,6 +78,24 @@ def lineage(definition: Definition, script: Script) -> list[Definition]:
     return found
 
 
+def attributes_to_be_given(definition: Definition, script: Script) -> list[str]:
+    """Those that `__init__` leaves as None for the script to set, such as a `trainer`."""
+    blank, assigned = [], set()
+    for method in (each for kind in lineage(definition, script) for each in kind.body):
+        if not isinstance(method, ast.FunctionDef) or method.name.startswith("set_"):
+            continue
+        for node in ast.walk(method):
+            is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+            if isinstance(node, ast.Attribute) and is_stored and ast.unparse(node.value) == "self":
+                value = getattr(script.places.parents[node], "value", node)
+                if method.name == "__init__" and ast.unparse(value) == "None":
+                    blank.append(node.attr)
+                else:
+                    assigned.add(node.attr)
+    # Keras sets these two itself.
+    return [each for each in dict.fromkeys(blank) if each not in {*assigned, "model", "params"}]
+
+
 def takes_env(node: ast.AST) -> bool:
     """LightGBM's callbacks have no base class, and are known by this."""
     if not isinstance(node, ast.FunctionDef):

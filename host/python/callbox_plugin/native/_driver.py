@@ -39,6 +39,8 @@ class Source(NamedTuple):
     is_path: Callable[[str], bool]
     """Whether it uses the setting of this name as a `pathlib.Path`."""
     has_variables: bool
+    given_attributes: list[str]
+    """The attributes that a setting gives, since the script has no object to set them on."""
 
 
 class CallbackDriver(Driver):
@@ -49,6 +51,8 @@ class CallbackDriver(Driver):
         named = (p for p in self._parameters.values() if p.kind != p.VAR_POSITIONAL)
         # The framework would not check a value against its annotation, and many are loose.
         self._settings = [Setting(p.name, Any, p.default) for p in named if p.kind != p.VAR_KEYWORD]
+        self._attributes = [it for it in source.given_attributes if it not in self._parameters]
+        self._settings += [Setting(name, Any, None) for name in self._attributes]
         self._subscribed: set[str] = set()
         vars(now).update(vars(Now()))
         # A callback's `except Exception` was not written to hide a missing grant.
@@ -140,7 +144,9 @@ class CallbackDriver(Driver):
             settings[name] = _as_expected(settings[name], self._parameters[name])
             if isinstance(settings[name], str) and self._source.is_path(name):
                 settings[name] = pathlib.Path(settings[name])
+        later = {name: settings.pop(name) for name in self._attributes if name in settings}
         self._callback = self._maker if self._source.is_ready else self._maker(**settings)
+        vars(self._callback).update(later)
         self._cells = _cells(self._callback)
         self._variables = types.SimpleNamespace()
         self._read_closure()

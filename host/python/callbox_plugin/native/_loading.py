@@ -12,7 +12,7 @@ from typing import Any
 from .._driver import Driver, SettingError
 from .._plugin import Plugin
 from . import _check, _modules, _paths, _sharing
-from ._choice import Choice, choose, is_maker, lineage, takes_env
+from ._choice import Choice, attributes_to_be_given, choose, is_maker, lineage, takes_env
 from ._driver import CallbackDriver, Source
 from ._given import given_variables, stale_variables
 from ._lightgbm import LightGBM
@@ -86,7 +86,14 @@ def load(
 
     is_path = functools.partial(_paths.is_used_as_path_object, script, definition)
     known = Source(
-        file_name, hook_lines, found, is_ready, check_settings, is_path, has_variables=bool(given)
+        file_name,
+        hook_lines,
+        found,
+        is_ready,
+        check_settings,
+        is_path,
+        bool(given),
+        attributes_to_be_given(definition, script),
     )
     return CallbackDriver(stand_in, made, known)
 

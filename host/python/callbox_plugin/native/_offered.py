@@ -13,7 +13,10 @@ from .._plugin import Plugin
 from ._refusals import NotOffered, NotOfferedElsewhere
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-CALL_THE_SCRIPT = "do that in a function of the script, and give the function as a setting"
+CALL_THE_SCRIPT = (
+    "do that in a function of the script, and give the function as a setting or in "
+    "`sandbox.variables`"
+)
 DATA_OR_WEIGHTS = "data or weights"
 """Either of these grants lets a plugin list the weights."""
 

@@ -59,15 +59,15 @@ def changed_values(
             continue
         value, reads = values[name], script.reads_of(name)
         own, others = [each for each in reads if home(each)], [r for r in reads if not home(r)]
-        way = as_a_variable(name)
-        for node, is_certain in changes(places, others, value):
-            text = f"`{name}` {'is' if is_certain else 'may be'} changed at line {_line(node)}"
-            yield Problem(use.lineno, f"{text}, which the sandbox would not see; {way}")
         may_be_read = others or (script.owner_of(name) is script.tree and not owns_globals)
         for node, is_certain in changes(places, own, value):
             # What the other statements do has been done to both copies.
             if is_certain and may_be_read and isinstance(home(node), Definition):
                 yield lost_write(f"`{name}`", _line(node))
+        way = as_a_variable(name)
+        for node, is_certain in changes(places, others, value):
+            text = f"`{name}` {'is' if is_certain else 'may be'} changed at line {_line(node)}"
+            yield Problem(use.lineno, f"{text}, which the sandbox would not see; {way}")
     for kind in (each for each in needed if isinstance(each, ast.ClassDef)):
         for read in script.reads_of(kind.name):
             attribute = places.parents[read]
