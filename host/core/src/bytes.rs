@@ -1,4 +1,4 @@
-//! Bytes in binary messages, and memory for long runs of them.
+//! Bytes in binary messages.
 //!
 //! For `#[serde(with)]`, this module writes a `Vec<u8>` as one run of bytes. Serde would take them
 //! one at a time.
@@ -7,7 +7,6 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 pub use bytes::Bytes;
-use bytes::{Buf, BytesMut};
 use serde::{Deserialize, Deserializer, Serializer};
 
 pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
@@ -16,35 +15,6 @@ pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S:
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     <&[u8]>::deserialize(deserializer).map(Vec::from)
-}
-
-/// Zeroed buffers of these lengths, each aligned for any array. They are parts of one allocation,
-/// which lasts as long as any of them. `None` if there is not that much memory.
-pub fn buffers(lengths: impl Iterator<Item = usize> + Clone) -> Option<Vec<BytesMut>> {
-    const ALIGNMENT: usize = 16;
-    let padded = |len: usize| len.next_multiple_of(ALIGNMENT);
-    let total = lengths.clone().map(padded).sum::<usize>() + ALIGNMENT;
-    let mut all = BytesMut::from(Bytes::from(bytemuck::try_zeroed_vec(total).ok()?));
-    ask_for_huge_pages(&mut all);
-    all.advance(all.as_ptr().align_offset(ALIGNMENT));
-    let mut next = |len| {
-        let mut buffer = all.split_to(padded(len));
-        buffer.truncate(len);
-        buffer
-    };
-    Some(lengths.map(&mut next).collect())
-}
-
-/// The faults of fresh 4 KiB pages take several times as long as the copy that fills them.
-fn ask_for_huge_pages(memory: &mut [u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = memory.as_ptr().align_offset(HUGE_PAGE);
-    #[cfg(target_os = "linux")]
-    if let Some(aligned) = memory.get_mut(skipped..).filter(|rest| rest.len() >= HUGE_PAGE) {
-        let len = aligned.len() / HUGE_PAGE * HUGE_PAGE;
-        // SAFETY: the pages are ours, and the advice leaves their contents alone.
-        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
-    }
 }
 
 /// Lets the long byte strings of values travel beside a message, and not be copied into it and out

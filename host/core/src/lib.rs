@@ -22,6 +22,7 @@ mod options;
 pub mod packed;
 pub mod paths;
 pub mod plugin;
+pub mod pool;
 pub mod process;
 pub mod registry;
 mod reporter;

@@ -72,6 +72,8 @@ fn run(parent: &Parent, prepared: &Prepared) -> ! {
     parent.take::<Order>();
     let started = Guest::start(prepared, parent.take(), Box::new(parent.clone()), || false);
     let guest = &mut parent.report_step(started);
+    // Weights that come in and go out again then pass through the same memory.
+    guest.use_pool(parent.pipe().pool().clone());
     let answerer = &mut parent.clone();
     loop {
         match parent.take() {

@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Read, Write};
 
-use callbox_core::bytes::{Bytes, attached, buffers};
+use callbox_core::bytes::{Bytes, attached};
+use callbox_core::pool::Pool;
 use postcard::de_flavors::{Flavor, Slice};
 use serde::{Deserialize, Serialize};
 
@@ -40,22 +41,29 @@ pub struct Pipe<S> {
     outgoing: Vec<u8>,
     /// The attachments of outgoing messages, each set with where its message ends.
     attachments: Vec<(usize, VecDeque<Bytes>)>,
+    /// The memory for the attachments of incoming messages.
+    pool: Pool,
 }
 
 impl<S: Read + Write> Pipe<S> {
     pub fn new(stream: S) -> Self {
-        let (incoming, outgoing, attachments) = Default::default();
+        let (incoming, outgoing, attachments, pool) = Default::default();
         Self {
             stream: Duplex(BufReader::new(stream)),
             window: None,
             incoming,
             outgoing,
             attachments,
+            pool,
         }
     }
 
     pub fn stream(&mut self) -> &mut S {
         self.stream.0.get_mut()
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
     }
 
     /// Both ends must do this between the same two messages.
@@ -146,13 +154,12 @@ impl<S: Read + Write> Pipe<S> {
         if lengths.is_empty() {
             return Ok(VecDeque::new());
         }
-        let mut buffers = buffers(lengths.iter().copied()).ok_or(PipeError::TooLarge)?;
-        let mut spaces = buffers.iter_mut().map(|buffer| &mut buffer[..]);
+        let mut strings = self.pool.reserve(lengths.iter().copied()).ok_or(PipeError::TooLarge)?;
         match &mut self.window {
-            Some(window) => window.receive(spaces, &mut self.stream)?,
-            None => spaces.try_for_each(|space| self.stream.read_exact(space))?,
+            Some(window) => window.receive(strings.spaces(), &mut self.stream)?,
+            None => strings.spaces().try_for_each(|space| self.stream.read_exact(space))?,
         }
-        Ok(buffers.into_iter().map(Bytes::from).collect())
+        Ok(strings.freeze().into())
     }
 }
 

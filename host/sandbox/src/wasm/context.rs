@@ -6,6 +6,7 @@ use bytes::Bytes;
 use callbox_core::config::Grant;
 use callbox_core::plugin::view::View;
 use callbox_core::plugin::{Declaration, Input, Note, Output};
+use callbox_core::pool::Pool;
 use callbox_core::{Hook, Map};
 
 use super::asking::Asking;
@@ -56,6 +57,8 @@ pub struct Context {
     pub restored: Map,
     /// The bytes that the guest has handed over in this call.
     pub received: u64,
+    /// The memory for the large values among them.
+    pub pool: Pool,
     /// What has been denied, so that each is noted once.
     pub denied: Vec<String>,
     /// Each column's `data`, while the `records` hook runs.
@@ -91,6 +94,7 @@ impl Context {
             state: Map::new(),
             restored: Map::new(),
             received: 0,
+            pool: Pool::default(),
             denied: Vec::new(),
             column_data: Vec::new(),
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use callbox_core::config::Limit;
 use callbox_core::plugin::view::View;
 use callbox_core::plugin::{Answerer, Call, Declaration, Input, Output};
+use callbox_core::pool::Pool;
 use callbox_core::process::Periodic;
 use callbox_core::{Failure, HOOKS, Halt, Hook, Map, Position};
 use wasmtime::component::{Func, Instance, TypedFunc};
@@ -61,6 +62,11 @@ impl Guest {
             Sandbox { store, busy: Duration::ZERO, cpu: Duration::ZERO, _ticker: ticker()? };
         let instance = sandbox.enter(Phase::Describe, &mut (), |store| prepared.instantiate(store));
         Ok(Self { instance: instance?, sandbox, hooks: Default::default() })
+    }
+
+    /// Has it copy the large values that it hands over into memory from this pool.
+    pub fn use_pool(&mut self, pool: Pool) {
+        self.context_mut().pool = pool;
     }
 
     pub fn describe(&mut self, answerer: &mut dyn Answerer) -> Result<(), Halt> {

@@ -38,7 +38,8 @@ impl Capture {
     pub fn write(mut self) -> Result<Written> {
         let (mut sums, part) = self.files.write()?;
         self.files.folder().child(MANIFEST)?.write(&to_json(&self.manifest))?;
-        let small = large::write(&self.states, &self.files.folder().child(LARGE_STATES)?)?;
+        let (small, sum) = large::write(&self.states, &self.files.folder().child(LARGE_STATES)?)?;
+        sum.into_iter().for_each(|sum| sums.insert(LARGE_STATES, sum));
         self.files.folder().child(STATES)?.write(&to_json(&small))?;
         sums.seal(self.files.folder())?;
         let written = Written { capture: self, sums, part };

@@ -36,7 +36,7 @@ pub struct Checkpoints {
     /// It may be in flight, and then has no sums and is not at its path yet. It counts as the
     /// newest all the same, since what plugins see must not depend on the speed of the disk.
     newest: Option<Checkpoint>,
-    /// The one before that, if this attempt has seen it.
+    /// The one before that, if this attempt has seen it. It has no states once the newest is committed.
     previous: Option<Checkpoint>,
     in_flight: Option<Background<(Stage, Duration)>>,
 }
@@ -131,7 +131,8 @@ impl Checkpoints {
     }
 
     pub fn commit(&mut self, written: Written) -> Result {
-        self.newest = Some(written.commit(&mut self.rotation, self.last)?);
+        let committed = written.commit(&mut self.rotation, self.last)?;
+        self.settle_on(committed);
         Ok(())
     }
 
@@ -186,7 +187,7 @@ impl Checkpoints {
         match work.finish(&run.reporter)? {
             (Stage::Written(written), took) => Ok((took, Some(written))),
             (Stage::Committed(checkpoint, rotation, pruned), took) => {
-                self.newest = Some(checkpoint);
+                self.settle_on(checkpoint);
                 self.rotation = rotation;
                 if let (Some(journal), Some(pruned)) = (&mut run.journal, pruned) {
                     journal.take_in_forgetting(&pruned);
@@ -219,5 +220,11 @@ impl Checkpoints {
         let mark = Slot::at(&newest.path.join(in_checkpoint::SUSPECT))?;
         mark.write(&[])?;
         mark.sync_parent()
+    }
+
+    /// Nothing can go back to the previous checkpoint now, and its states may be large.
+    fn settle_on(&mut self, committed: Checkpoint) {
+        self.newest = Some(committed);
+        self.previous.iter_mut().for_each(|previous| previous.states.clear());
     }
 }

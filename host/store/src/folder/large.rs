@@ -8,10 +8,11 @@ use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use callbox_core::{IoContext, Map, Result, Value, bytes, cbor, packed};
+use callbox_core::pool::Pool;
+use callbox_core::{IoContext, Map, Result, Value, cbor, packed};
 
 use super::States;
-use crate::storage::Slot;
+use crate::storage::{BulkFile, Slot, Sum};
 
 const HEADER: &[u8] = b"callbox values 1\n";
 const TAG: &str = "__large__";
@@ -22,8 +23,9 @@ pub const SHOWN_BYTES: u64 = 16 << 20;
 /// This keeps a plugin from having a few bytes unpacked into all the job's memory.
 const MOST_UNPACKED_BYTES: u64 = 2 << 30;
 
-/// Writes the large values to a free slot, if there are any. Returns what is left for the JSON.
-pub fn write(states: &States, slot: &Slot) -> Result<States> {
+/// Writes the large values to a free slot, if there are any. Returns what is left for the JSON,
+/// and the sum of any file.
+pub fn write(states: &States, slot: &Slot) -> Result<(States, Option<Sum>)> {
     let (mut pieces, mut offset) = (Vec::new(), HEADER.len() as u64);
     let small = each_value(states, |value| {
         // A value that only looks like a reference goes there too, so that all in the JSON are real.
@@ -38,13 +40,14 @@ pub fn write(states: &States, slot: &Slot) -> Result<States> {
             Map::from([("offset".into(), (offset - len).into()), ("bytes".into(), len.into())]);
         Map::from([(TAG.into(), place.into())]).into()
     });
-    if !pieces.is_empty() {
-        let mut file = BufWriter::new(slot.open_to_append()?);
-        let mut all = [HEADER].into_iter().chain(pieces.iter().map(|piece| &piece[..]));
-        let written = all.try_for_each(|piece| file.write_all(piece));
-        written.and_then(|()| file.flush()).to("write", &slot.path)?;
+    if pieces.is_empty() {
+        return Ok((small, None));
     }
-    Ok(small)
+    let mut file = BufWriter::new(BulkFile::new(slot.open_to_append()?));
+    let mut all = [HEADER].into_iter().chain(pieces.iter().map(|piece| &piece[..]));
+    let written = all.try_for_each(|piece| file.write_all(piece));
+    written.and_then(|()| file.flush()).to("write", &slot.path)?;
+    Ok((small, Some(file.get_ref().sum())))
 }
 
 /// Puts the large values in the places of the references to them.
@@ -94,10 +97,10 @@ fn read(path: &Path, (offset, len): (u64, u64)) -> io::Result<Value> {
     if offset.saturating_add(len) > file.metadata()?.len() {
         return Err(invalid("it ends too soon"));
     }
-    let mut buffer =
-        bytes::buffers([len as usize].into_iter()).ok_or(ErrorKind::OutOfMemory)?.remove(0);
-    file.read_exact_at(&mut buffer, offset)?;
-    cbor::decode(vec![buffer.freeze()], u64::MAX).map_err(|_| invalid("a value is malformed"))
+    let encoded = Pool::default().reserve([len as usize].into_iter());
+    let mut encoded = encoded.ok_or(ErrorKind::OutOfMemory)?;
+    encoded.spaces().try_for_each(|space| file.read_exact_at(space, offset))?;
+    cbor::decode(encoded.freeze(), u64::MAX).map_err(|_| invalid("a value is malformed"))
 }
 
 fn invalid(problem: &str) -> io::Error {

@@ -150,8 +150,10 @@ impl Summary {
     pub fn write_durably(&self, folder: &RunFolder) -> Result {
         let (large, large_target) =
             (folder.lease.scratch()?, Slot::at(&folder.layout.large_states())?);
-        let states = self.states.as_ref().map(|states| large::write(states, &large)).transpose()?;
-        let has_large = large.exists()?;
+        let written =
+            self.states.as_ref().map(|states| large::write(states, &large)).transpose()?;
+        let (states, sum) = written.unzip();
+        let has_large = sum.flatten().is_some();
         if has_large {
             large.sync()?;
             large.move_to(&large_target)?;

@@ -1,5 +1,6 @@
 //! Files that survive a kill or a power cut, without hard links or locks.
 
+mod bulk;
 mod durability;
 mod folder;
 mod journal;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use callbox_core::{Error, IoContext, Result, found};
 use serde::de::DeserializeOwned;
 
+pub(crate) use bulk::BulkFile;
 pub use durability::without_syncs;
 pub(crate) use durability::{sync_all, sync_data};
 pub use folder::{Folder, StoredFolder};

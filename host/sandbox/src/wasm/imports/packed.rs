@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use callbox_core::bytes::{Bytes, buffers};
+use callbox_core::bytes::Bytes;
 use callbox_core::cbor::{self, Unreadable};
 use callbox_core::config::Limit;
 use callbox_core::{Failure, Topic, Value};
@@ -50,12 +50,12 @@ fn ask(mut store: Store<'_>, topic: &str, argument: &Pieces) -> Answer<Vec<Piece
 fn read(store: &Store<'_>, pieces: &Pieces, limit: Limit) -> Result<Value, Failure> {
     let (limits, lengths) = (&store.data().meter.limits, pieces.iter().map(WasmList::len));
     limits.check(limit, lengths.clone().map(|len| len as u64).sum())?;
-    let mut copies = buffers(lengths).ok_or_else(|| limits.exceeded(Limit::Memory))?;
-    for (copy, piece) in copies.iter_mut().zip(pieces) {
+    let copies = store.data().pool.reserve(lengths);
+    let mut copies = copies.ok_or_else(|| limits.exceeded(Limit::Memory))?;
+    for (copy, piece) in copies.spaces().zip(pieces) {
         copy.copy_from_slice(piece.as_le_slice(store));
     }
-    let copies = copies.into_iter().map(Bytes::from).collect();
-    cbor::decode(copies, limits[limit]).map_err(|problem| match problem {
+    cbor::decode(copies.freeze(), limits[limit]).map_err(|problem| match problem {
         Unreadable::TooLarge => limits.exceeded(limit),
         Unreadable::Malformed => values::malformed(),
     })
