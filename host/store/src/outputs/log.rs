@@ -33,9 +33,14 @@ impl Log {
     }
 
     pub fn write(&mut self, pieces: &[&[u8]]) -> Result {
+        // A plain log may get a line at every step, and knows its length without asking the kernel.
+        if let (Some(file), None) = (&mut self.file, &self.packer) {
+            self.len += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+            return write_all(file, pieces).to("write", &self.slot.path);
+        }
         self.with_file(|file, packer| match packer {
             Some(packer) => packer.write(pieces, file),
-            None => pieces.iter().try_for_each(|piece| file.write_all(piece)),
+            None => write_all(file, pieces),
         })
     }
 
@@ -73,4 +78,8 @@ impl Log {
         self.len = self.len.max(file.stream_position().to("write", &self.slot.path)?);
         Ok(())
     }
+}
+
+fn write_all(file: &mut File, pieces: &[&[u8]]) -> io::Result<()> {
+    pieces.iter().try_for_each(|piece| file.write_all(piece))
 }

@@ -16,7 +16,7 @@ use super::{Kind, Slot, within};
 const OVERLAP_BYTES: u64 = 8 << 20;
 
 /// A large file is summed in parts of at least this size, side by side.
-const PART_BYTES: u64 = 32 << 20;
+const PART_BYTES: u64 = 8 << 20;
 /// More threads than this only wait for the memory or the disk.
 const MAX_PARTS: u64 = 8;
 /// It fits the CPU's cache, so the bytes are summed while they are still there.
