@@ -7,6 +7,9 @@
 
 namespace {
 
+/// The sandbox looks at its clock once a turn, which costs as much as a short loop's own work.
+#define SEVERAL_VECTORS_A_TURN _Pragma("clang loop interleave_count(4)")
+
 /// Below this, NumPy's own sort is as quick.
 constexpr long FEWEST = 256;
 constexpr int PASSES = 3, MOST_DIGIT_BITS = 11;
@@ -27,7 +30,7 @@ template <typename Key> INLINE void insertion_sort(Key *keys, long count) {
 /// not tell apart. Few keys of 64 bits need more, which saves half the passes.
 template <typename Key> void radix_sort(Key *keys, Key *spare, long count) {
     Key differing = 0, first = keys[0];
-    for (long at = 0; at < count; at++) differing |= keys[at] ^ first;
+    SEVERAL_VECTORS_A_TURN for (long at = 0; at < count; at++) differing |= keys[at] ^ first;
     if (!differing) {
         return;
     }
@@ -35,7 +38,7 @@ template <typename Key> void radix_sort(Key *keys, Key *spare, long count) {
     int ignored = width > PASSES * digit ? width - PASSES * digit : 0;
     uint32_t mask = (1 << digit) - 1, places[PASSES][1 << MOST_DIGIT_BITS];
     for (auto &pass : places) memset(pass, 0, sizeof(uint32_t) << digit);
-    _Pragma("clang loop unroll_count(2)")
+    _Pragma("clang loop unroll_count(4)")
     for (long at = 0; at < count; at++) {
         Key high = keys[at] >> ignored;
         UNROLLED for (int pass = 0; pass < PASSES; pass++) places[pass][uint32_t(high >> pass * digit) & mask]++;
@@ -48,7 +51,7 @@ template <typename Key> void radix_sort(Key *keys, Key *spare, long count) {
             total += place[value];
             place[value] = total - place[value];
         }
-        _Pragma("clang loop unroll_count(4)")
+        _Pragma("clang loop unroll_count(8)")
         for (long at = 0; at < count; at++) {
             Key key = from[at];
             to[place[uint32_t(key >> shift) & mask]++] = key;
@@ -80,7 +83,7 @@ template <typename Key> void radix_sort(Key *keys, Key *spare, long count) {
 template <typename Key> long set_nans_aside(Key *bits, long count) {
     constexpr Key infinity = sizeof(Key) == 4 ? 0x7f800000 : 0x7ff0000000000000;
     Key overflowed = 0;
-    for (long at = 0; at < count; at++) overflowed |= infinity - (bits[at] & ~SIGN<Key>);
+    SEVERAL_VECTORS_A_TURN for (long at = 0; at < count; at++) overflowed |= infinity - (bits[at] & ~SIGN<Key>);
     for (long at = count - 1; overflowed & SIGN<Key> && at >= 0; at--) {
         if (Key value = bits[at]; (value & ~SIGN<Key>) > infinity) {
             bits[at] = bits[--count];
@@ -99,9 +102,9 @@ template <typename Key> bool sort(Key *keys, long count, bool is_float) {
     // The bits of a number are in order once its sign is flipped, and a negative float's others too.
     Key others = is_float ? ~SIGN<Key> : 0;
     auto if_negative = [others](Key bits) { return -(bits >> (BITS<Key> - 1)) & others; };
-    for (long at = 0; at < count; at++) keys[at] ^= SIGN<Key> | if_negative(keys[at]);
+    SEVERAL_VECTORS_A_TURN for (long at = 0; at < count; at++) keys[at] ^= SIGN<Key> | if_negative(keys[at]);
     radix_sort(keys, spare, count);
-    for (long at = 0; at < count; at++) keys[at] ^= SIGN<Key> | if_negative(~keys[at]);
+    SEVERAL_VECTORS_A_TURN for (long at = 0; at < count; at++) keys[at] ^= SIGN<Key> | if_negative(~keys[at]);
     free(spare);
     return true;
 }
