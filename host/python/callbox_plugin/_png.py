@@ -20,16 +20,17 @@ def encode(picture: Any) -> bytes:
     """Takes rows of grey, RGB or RGBA pixels: whole numbers up to 255, or fractions up to 1."""
     numpy = sys.modules.get("numpy")
     is_array = numpy and type(picture) is numpy.ndarray and picture.dtype.kind in "biuf"
-    (height, width, channels), pixels = (_from_array if is_array else _from_lists)(picture)
+    (height, width, channels), changes = (_from_array if is_array else _from_lists)(picture)
     size = width * channels
-    # Each line starts with the number of its filter, and 0 is none.
-    data = b"\0".join([b"", *(pixels[at : at + size] for at in range(0, height * size, size))])
+    # Each line starts with the number of its filter, and 2 adds the line above to it.
+    data = b"\2".join([b"", *(changes[at : at + size] for at in range(0, height * size, size))])
     header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
     chunks = (b"IHDR", header), (b"IDAT", call("script.deflate", data)), (b"IEND", b"")
     return b"".join([b"\x89PNG\r\n\x1a\n", *(part for each in chunks for part in _chunk(*each))])
 
 
 def _from_array(picture: Any) -> tuple[Shape, bytes]:
+    """The shape, and how each value differs from the one above it."""
     shape: Any = (*picture.shape, 1) if picture.ndim == 2 else picture.shape
     if len(shape) != 3 or not picture.size or shape[2] not in _COLOUR_TYPES:
         raise ValueError(_BAD_SHAPE)
@@ -38,7 +39,8 @@ def _from_array(picture: Any) -> tuple[Shape, bytes]:
         if not ((picture >= 0) & (picture <= (255 if is_whole else 1))).all():
             raise ValueError(_BAD_VALUES)
         picture = picture if is_whole else (picture.astype(float) * 255).round()
-    return shape, picture.astype("uint8", copy=False).tobytes()
+    pixels = picture.astype("uint8", copy=False)
+    return shape, pixels[0].tobytes() + (pixels[1:] - pixels[:-1]).tobytes()
 
 
 def _from_lists(picture: Any) -> tuple[Shape, bytes]:
@@ -52,9 +54,12 @@ def _from_lists(picture: Any) -> tuple[Shape, bytes]:
     if set(map(type, values)) != {int}:
         values = [round(value * 255) if 0 <= value <= 1 else -1 for value in values]
     try:
-        return (len(rows), widths.pop(), depths.pop()), bytes(values)
+        flat = bytes(values)
     except ValueError:
         raise ValueError(_BAD_VALUES) from None
+    above = bytes(len(flat) // len(rows)) + flat
+    changes = [(value - upper) & 255 for value, upper in zip(flat, above, strict=False)]
+    return (len(rows), widths.pop(), depths.pop()), bytes(changes)
 
 
 def _chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:

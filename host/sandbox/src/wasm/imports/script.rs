@@ -1,11 +1,11 @@
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::ZlibEncoder;
-use wasmtime::Result;
+use wasmtime::{Error, Result};
+use zlib_rs::{Deflate, DeflateConfig, DeflateFlush, Status, Strategy};
 
 use super::wit::script::Host;
 use super::{Context, Phase};
+
+/// How much is compressed between two looks at the hook's time.
+const BYTES_BETWEEN_CHECKS: usize = 1 << 20;
 
 impl Host for Context {
     fn file_name(&mut self) -> Result<String> {
@@ -32,13 +32,27 @@ impl Host for Context {
     }
 
     fn deflate(&mut self, data: Vec<u8>) -> Result<Vec<u8>> {
-        // This is the quickest level that fits its codes to the data.
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
-        for chunk in data.chunks(1 << 20) {
+        // The interpreter compresses only pictures, as differences from line to line. Those repeat
+        // in runs or not at all, so a search for other repeats would triple the time for little.
+        let config = DeflateConfig { strategy: Strategy::Rle, ..DeflateConfig::default() };
+        let mut deflate = Deflate::new_with_config(config);
+        let mut out = vec![0; zlib_rs::compress_bound(data.len())];
+        loop {
             self.meter.check()?;
-            encoder.write_all(chunk)?;
+            let rest = &data[deflate.total_in() as usize..];
+            let (chunk, flush) = match rest.get(..BYTES_BETWEEN_CHECKS) {
+                Some(chunk) => (chunk, DeflateFlush::NoFlush),
+                None => (rest, DeflateFlush::Finish),
+            };
+            let room = &mut out[deflate.total_out() as usize..];
+            match deflate.compress(chunk, room, flush).map_err(|it| Error::msg(it.as_str()))? {
+                Status::Ok => {}
+                Status::StreamEnd => break,
+                Status::BufError => wasmtime::bail!("its compressed data outgrew the buffer"),
+            }
         }
-        Ok(encoder.finish()?)
+        out.truncate(deflate.total_out() as usize);
+        Ok(out)
     }
 
     fn time_zone(&mut self) -> Result<Vec<(i64, i32, bool, String)>> {
