@@ -10,22 +10,32 @@ def ask(topic: str, argument: object, /) -> Any:
     """The `data` of a large array in the answer is a writable buffer."""
 
 def pack(
-    container: Collection[Any], kinds: tuple[type, ...], reading: type, run: tuple[float, float], /
+    container: Collection[Any],
+    kinds: tuple[type, ...],
+    classes: tuple[type, ...],
+    reading: type,
+    run: tuple[float, float],
+    /,
 ) -> tuple[bytes, list[Any], float]:
     """The packed container, what had to be left out, and the first float within `run` or 0.
 
-    A number of one of the `kinds` keeps its type. A `reading` is packed as a plain float.
+    A number of one of the `kinds` keeps its type. The `classes` are named tuples, or have all their
+    state in `__dict__`. A `reading` is packed as a plain float.
     """
 
 def unpack(
     data: bytes,
     others: list[Any],
     kinds: tuple[type, ...],
+    makers: tuple[Callable[[Any], object], ...],
     revive: Callable[[float], float],
     run: tuple[float, float],
     /,
 ) -> Any:
-    """A list or a dict, in which each float within `run` has been through `revive`."""
+    """A list or a dict, in which each float within `run` has been through `revive`.
+
+    The `makers` stand for the `classes`. Each takes a list of items, or a dict of attributes.
+    """
 
 def iteration_runner(*parts: object) -> Callable[[bytes], None]:
     """The export for an iteration's hook: see `callbox_plugin._iterations.runner`."""

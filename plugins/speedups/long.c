@@ -1,20 +1,22 @@
 /* A long list or dict of a plugin's state, as one byte string. Stored runs hold these, so the
- * format never changes. It is CBOR, with three additions:
+ * format never changes. It is CBOR, with four additions:
  *
  * - Tag 6 comes before a list that is a tuple.
  * - Tag 7 + n comes before a number whose type is the nth of `kinds`.
+ * - Tag 16 + n comes before the contents of an instance of the nth of `classes`: the items of a
+ *   named tuple, or the attributes of a plain object.
  * - `undefined` stands for the next of the `others`, which the SDK stores in its usual way.
  *
- * A list or dict inside is packed only if nothing else refers to it. One that is shared must be
+ * A list, dict or object inside is packed only if nothing else refers to it. One that is shared must be
  * shared again after a resume, so it is among the others. */
 #include "cbor.h"
 #include "speedups.h"
 
-enum { TUPLE_TAG = 6, FIRST_KIND_TAG = 7, MAX_DEPTH = 12 };
+enum { TUPLE_TAG = 6, FIRST_KIND_TAG = 7, FIRST_CLASS_TAG = 16, MAX_DEPTH = 12 };
 
 typedef struct {
     Buffer bytes;
-    PyObject *others, *kinds, *reading_type, *item_method;
+    PyObject *others, *kinds, *classes, *reading_type, *item_method, *weak_attribute;
     /* A float in this range may be a reading of the clock. */
     double since, now, first_reading;
 } Packer;
@@ -49,9 +51,10 @@ static bool put_contents(Packer *packer, PyObject *container, bool is_owned, int
         }
         return is_put;
     }
-    long count = PyObject_Size(container);
+    bool is_tuple = !is_list && PyType_IsSubtype(container->ob_type, &PyTuple_Type);
+    long count = (is_tuple ? PyTuple_Size : PyObject_Size)(container);
     put_head(&packer->bytes, LIST, count);
-    if (is_list || container->ob_type == &PyTuple_Type) {
+    if (is_list || is_tuple) {
         for (long at = 0; is_put && at < count; at++) {
             item = is_list ? PyList_GetItem(container, at) : PyTuple_GetItem(container, at);
             is_put = put_item(packer, item, is_owned, depth);
@@ -66,6 +69,25 @@ static bool put_contents(Packer *packer, PyObject *container, bool is_owned, int
     }
     Py_DecRef(items);
     return !PyErr_Occurred();
+}
+
+/* The attributes of a plain object, or NULL if anything else can reach them or refers to it weakly. */
+static PyObject *private_attributes(Packer *packer, PyObject *object) {
+    PyObject *weak = PyObject_GenericGetAttr(object, packer->weak_attribute);
+    PyObject *attributes = weak == Py_None ? PyObject_GenericGetDict(object, NULL) : NULL;
+    /* The object keeps them alive. */
+    Py_DecRef(weak), Py_DecRef(attributes);
+    if (!attributes) {
+        return PyErr_Clear(), NULL;
+    }
+    return attributes->ob_type == &PyDict_Type && attributes->ob_refcnt == 1 ? attributes : NULL;
+}
+
+/* The place of a type in a tuple, or -1. */
+static long place_of(PyObject *type, PyObject *types) {
+    long at = PyTuple_Size(types) - 1;
+    while (at >= 0 && PyTuple_GetItem(types, at) != type) at--;
+    return at;
 }
 
 static bool put_any(Packer *packer, PyObject *value, bool is_owned, int depth) {
@@ -84,13 +106,20 @@ static bool put_any(Packer *packer, PyObject *value, bool is_owned, int depth) {
     if (depth < MAX_DEPTH && is_owned && (type == &PyList_Type || type == &PyDict_Type)) {
         return put_contents(packer, value, true, depth);
     }
-    for (long at = 0, count = PyTuple_Size(packer->kinds); at < count; at++) {
-        if (type == PyTuple_GetItem(packer->kinds, at)) {
-            put_head(bytes, TAG, FIRST_KIND_TAG + at);
-            PyObject *plain = PyObject_VectorcallMethod(packer->item_method, &value, 1, NULL);
-            bool is_put = plain && put_any(packer, plain, false, depth);
-            return Py_DecRef(plain), is_put;
+    long at = depth < MAX_DEPTH ? place_of(type, packer->classes) : -1;
+    if (at >= 0) {
+        bool is_tuple = PyType_IsSubtype(type, &PyTuple_Type);
+        PyObject *contents = is_tuple ? value : is_owned ? private_attributes(packer, value) : NULL;
+        if (contents) {
+            put_head(bytes, TAG, FIRST_CLASS_TAG + at);
+            return put_contents(packer, contents, is_owned, depth);
         }
+    }
+    if ((at = place_of(type, packer->kinds)) >= 0) {
+        put_head(bytes, TAG, FIRST_KIND_TAG + at);
+        PyObject *plain = PyObject_VectorcallMethod(packer->item_method, &value, 1, NULL);
+        bool is_put = plain && put_any(packer, plain, false, depth);
+        return Py_DecRef(plain), is_put;
     }
     put_head(bytes, SIMPLE, UNDEFINED);
     return PyList_Append(packer->others, value) == 0;
@@ -99,17 +128,18 @@ static bool put_any(Packer *packer, PyObject *value, bool is_owned, int depth) {
 PyObject *pack(PyObject *self, PyObject *arguments) {
     Packer packer = {0};
     PyObject *container, *packed = NULL;
-    if (!PyArg_ParseTuple(arguments, "OO!O(dd)", &container, &PyTuple_Type, &packer.kinds,
-                          &packer.reading_type, &packer.since, &packer.now)) {
+    if (!PyArg_ParseTuple(arguments, "OO!O!O(dd)", &container, &PyTuple_Type, &packer.kinds, &PyTuple_Type,
+                          &packer.classes, &packer.reading_type, &packer.since, &packer.now)) {
         return NULL;
     }
     packer.others = PyList_New(0), packer.item_method = PyUnicode_InternFromString("item");
-    if (packer.others && packer.item_method && put_contents(&packer, container, true, 0)) {
+    packer.weak_attribute = PyUnicode_InternFromString("__weakref__");
+    if (packer.others && packer.item_method && packer.weak_attribute && put_contents(&packer, container, true, 0)) {
         packed = packer.bytes.has_failed ? PyErr_NoMemory()
                                          : Py_BuildValue("y#Od", packer.bytes.data, packer.bytes.len,
                                                          packer.others, packer.first_reading);
     }
-    free(packer.bytes.data), Py_DecRef(packer.others), Py_DecRef(packer.item_method);
+    free(packer.bytes.data), Py_DecRef(packer.others), Py_DecRef(packer.item_method), Py_DecRef(packer.weak_attribute);
     return packed;
 }
 
@@ -117,7 +147,7 @@ enum { REMEMBERED_TEXTS = 256 };
 
 typedef struct {
     Slice rest;
-    PyObject *others, *kinds, *revive;
+    PyObject *others, *kinds, *makers, *revive;
     long next_other;
     double since, now;
     /* Rows repeat their keys, and a string for each would double the memory that they take. */
@@ -160,6 +190,9 @@ static PyObject *take_any(Unpacker *unpacker, int depth) {
     }
     if (head.kind == TAG) {
         PyObject *inner = take_any(unpacker, depth + 1);
+        if (head.number >= FIRST_CLASS_TAG) {
+            return apply(PyTuple_GetItem(unpacker->makers, head.number - FIRST_CLASS_TAG), inner);
+        }
         long kind = head.number - FIRST_KIND_TAG;
         return apply(head.number == TUPLE_TAG ? &PyTuple_Type : PyTuple_GetItem(unpacker->kinds, kind), inner);
     }
@@ -188,9 +221,9 @@ static PyObject *take_any(Unpacker *unpacker, int depth) {
 
 PyObject *unpack(PyObject *self, PyObject *arguments) {
     Unpacker unpacker = {0};
-    if (!PyArg_ParseTuple(arguments, "y#O!O!O(dd)", &unpacker.rest.data, &unpacker.rest.len,
+    if (!PyArg_ParseTuple(arguments, "y#O!O!O!O(dd)", &unpacker.rest.data, &unpacker.rest.len,
                           &PyList_Type, &unpacker.others, &PyTuple_Type, &unpacker.kinds,
-                          &unpacker.revive, &unpacker.since, &unpacker.now)) {
+                          &PyTuple_Type, &unpacker.makers, &unpacker.revive, &unpacker.since, &unpacker.now)) {
         return NULL;
     }
     PyObject *container = take_any(&unpacker, 0);

@@ -97,6 +97,8 @@ PyObject *PyModule_Create2(PyModuleDef *, int);
 PyObject *PyObject_CallFunctionObjArgs(PyObject *, ...);
 PyObject *PyObject_CallNoArgs(PyObject *);
 void PyObject_Free(void *);
+PyObject *PyObject_GenericGetAttr(PyObject *, PyObject *);
+PyObject *PyObject_GenericGetDict(PyObject *, void *);
 int PyObject_GetBuffer(PyObject *, Py_buffer *, int);
 PyObject *PyObject_GetIter(PyObject *);
 long PyObject_Size(PyObject *);

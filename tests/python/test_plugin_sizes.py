@@ -1,13 +1,14 @@
 """Large state, weights and pictures pass the default limits, and come back exactly."""
 
+import io
 import json
-import zlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import callbox
-from toy import ROOT, Toy, cli, train
+from toy import ROOT, Killed, Toy, cli, train
 
 BACKUP = {"backup": {"use": "backup"}}
 ISOLATIONS = pytest.mark.parametrize(
@@ -77,6 +78,52 @@ def test_long_containers_and_arrays_resume_as_they_were(tmp_path, dir, script, c
     assert readable["last"] == {"seen": [0, 1, 2]} and "__large__" in readable["rows"]
     assert (newest / "callbacks.bin").read_bytes().startswith(b"callbox values 1\n")
     assert "rows = [{step: 0, loss: 1" in cli("status", dir)
+
+
+def test_a_long_history_of_objects_is_packed_and_resumes_as_it_was(dir, script, caplog):
+    source = """
+    import collections, dataclasses, weakref, zlib
+
+    Point = collections.namedtuple("Point", "x y")
+
+    @dataclasses.dataclass(frozen=True)
+    class Row:
+        step: int
+        at: object
+
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        step: int
+
+    class Watcher:
+        def __init__(self, row):
+            self.row = weakref.ref(row)
+
+        def __reduce__(self):
+            return Watcher, (self.row(),)
+
+    class Mine(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            if epoch == 0:
+                self.rows = [Row(at, Point(at / 7, [Row(-at, None)])) for at in range(3000)]
+                self.rows += [Slotted(1), Watcher(self.rows[7].at.y[0]), Row(0, self.rows)]
+                self.best, self.point = self.rows[5], self.rows[8].at
+            rows = self.rows
+            assert self.best is rows[5] and self.point.y is rows[8].at.y
+            assert rows[-1].at is rows and rows[-2].row() is rows[7].at.y[0]
+            print(zlib.crc32(repr(rows[:-2]).encode()))
+    """
+    for die_in in (1, None):
+        run, _ = train(dir, {"mine": script(source)} | BACKUP, [0.5, 0.4], die_in=die_in)
+    before, after = printed(caplog)
+    assert before == after
+
+    state = run.state()["mine"]
+    packed, alone = state["rows"][1]["__object__"], state["best"]["__object__"]
+    assert packed.keys() == alone.keys() and packed["class"] == alone["class"]
+    assert packed["state"]["at"]["__object__"]["arguments"][0] == 1 / 7
+    newest = max((dir / ".callbox/checkpoints").iterdir())
+    assert (newest / "callbacks.bin").stat().st_size < 50 * 3000
 
 
 def test_damage_to_large_state_goes_back_a_checkpoint(dir, script, caplog):
@@ -158,6 +205,40 @@ def test_the_best_average_of_a_real_models_size_needs_no_setting(dir, sandbox):
     assert [each["__tuple__"][2][2][5] for each in best] == [5, 7]
 
 
+@pytest.mark.slow
+def test_the_best_average_of_resnet_18_is_the_mean_of_its_best_epochs(dir):
+    import torch
+    from torchvision.models import resnet18
+
+    from callbox.torch import State
+
+    use = ROOT / "examples/plugins/best_average.py"
+    plugins = {"average": {"use": use, "sandbox": {"grant": ["data", "weights"]}}} | BACKUP
+    losses, weights = [0.1, 0.5, 0.3, 0.4, 0.2], []
+
+    def attempt(die_in=None):
+        torch.manual_seed(0)
+        model = resnet18()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+        with callbox.Run(dir, plugins, State(model, optimizer)) as run:
+            for epoch in run.epochs(len(losses)):
+                if epoch == die_in:
+                    raise Killed
+                optimizer.zero_grad()
+                model(torch.rand(2, 3, 32, 32)).square().mean().backward()
+                optimizer.step()
+                weights.append({name: each.clone() for name, each in model.state_dict().items()})
+                run.epoch_end({"val_loss": losses[epoch]})
+        return model
+
+    with pytest.raises(Killed):
+        attempt(die_in=4)
+    for name, ended in attempt().state_dict().items():
+        mean = torch.stack([weights[epoch][name] for epoch in (0, 2, 4)]).double().mean(0)
+        torch.testing.assert_close(ended, mean.to(ended.dtype))
+    assert len(weights) == len(losses)
+
+
 def test_a_picture_has_the_same_pixels_from_an_array_and_from_lists(dir, script):
     source = """
     import numpy
@@ -178,9 +259,22 @@ def test_a_picture_has_the_same_pixels_from_an_array_and_from_lists(dir, script)
     train(dir, {"mine": script(source, ["metrics"])}, [0.5])
     pictures = [path.read_bytes() for path in (dir / "mine/media").rglob("*.png")]
     assert len(pictures) == 6 and len(set(pictures)) == 1
-    lines = np.frombuffer(zlib.decompress(pictures[0][41:-16]), "uint8").reshape(40, 151)
     expected = np.arange(6000).reshape(3, 40, 50).transpose(1, 2, 0) % 256
-    assert not lines[:, 0].any() and (lines[:, 1:] == expected.reshape(40, 150)).all()
+    assert np.array_equal(Image.open(io.BytesIO(pictures[0])), expected)
+
+
+def test_a_large_picture_that_does_not_compress_keeps_its_pixels(dir, script):
+    source = """
+    import numpy
+
+    class Mine(Plugin):
+        def on_epoch_end(self, epoch, logs):
+            noise = numpy.random.default_rng(0).integers(0, 256, (2048, 1023), "uint8")
+            self.media.image("noise", noise)
+    """
+    train(dir, {"mine": script(source, ["metrics"])}, [0.5])
+    expected = np.random.default_rng(0).integers(0, 256, (2048, 1023), "uint8")
+    assert np.array_equal(Image.open(next((dir / "mine/media").rglob("*.png"))), expected)
 
 
 @pytest.mark.parametrize("hook", ["on_epoch_end", "on_train_batch_end"])

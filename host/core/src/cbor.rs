@@ -197,7 +197,7 @@ impl Reader {
         if self.piece.len() < len { Err(Unreadable::Malformed) } else { Ok(&mut self.piece) }
     }
 
-    fn charge(&mut self, bytes: u64) -> Result<(), Unreadable> {
+    pub fn charge(&mut self, bytes: u64) -> Result<(), Unreadable> {
         self.room = self.room.checked_sub(bytes).ok_or(Unreadable::TooLarge)?;
         Ok(())
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _open_files
 from .._clocks import Clocks
-from . import FACTORIES, UNNUMBERED, Place, arrays, packed
+from . import FACTORIES, UNNUMBERED, Place, arrays, objects, packed
 from .names import Names
 
 _TREES = (list, dict)
@@ -114,7 +114,7 @@ class Decoder:
             made.append(item)
         self._fill(made, parts.get("entries", []))
         if "state" in parts:
-            _set_state(made, self._decode(parts["state"]))
+            objects.set_state(made, self._decode(parts["state"]))
         return made
 
     def _fill(self, mapping: Any, pairs: list[Any]) -> Any:
@@ -130,14 +130,3 @@ class Decoder:
 
     def _items(self, items: Any) -> list[Any]:
         return list(map(self._decode, items))
-
-
-def _set_state(made: Any, state: Any) -> None:
-    if hasattr(type(made), "__setstate__"):
-        made.__setstate__(state)
-        return
-    fields, slots = state if isinstance(state, tuple) else (state, {})
-    if fields:
-        vars(made).update(fields)
-    for name, value in slots.items():
-        object.__setattr__(made, name, value)

@@ -19,6 +19,12 @@ class Names:
     def knows(self, value: object) -> bool:
         return id(value) in self._names
 
+    def can_name(self, value: object) -> bool:
+        try:
+            return bool(self.name(value))
+        except UnsavableError:
+            return False
+
     def name(self, value: Any, qualified: str | None = None) -> str:
         if id(value) in self._names:
             return self._names[id(value)]

@@ -5,15 +5,19 @@ A test harness has no such module, and stores every container item by item.
 
 import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from .. import _host
 from .._clocks import Clocks, Seconds
+from . import objects
 from .names import Names
 
 TAG = "__packed__"
 _FEWEST_BYTES = 64 << 10
 """From this size on the host stores a value in binary, where nobody would read it anyway."""
+_FEWEST_OBJECTS = 100
+"""So few are encoded one by one as quickly as a container is packed again."""
 _NUMPY_KINDS = "float64", "float32", "float16", "int64", "int32", "uint8", "bool"
 
 Items = Callable[[list[Any]], list[Any]]
@@ -30,7 +34,15 @@ class Packer:
         """None if it is small enough to be stored in a form that people can read."""
         if not _host.speedups:
             return None
-        data, others, reading = _host.speedups.pack(container, self._kinds, Seconds, self._span)
+        classes: tuple[type, ...] = ()
+        while True:
+            packed = _host.speedups.pack(container, self._kinds, classes, Seconds, self._span)
+            if not (more := self._packable_classes(packed[1], classes)):
+                break
+            # While they are listed among the others, the objects look shared.
+            del packed
+            classes += more
+        data, others, reading = packed
         if len(data) < _FEWEST_BYTES:
             return None
         return {
@@ -38,13 +50,22 @@ class Packer:
             "data": data,
             "others": encode(others),
             "kinds": list(map(self._names.name, self._kinds)),
+            "classes": [{"type": it.__name__, "class": self._names.name(it)} for it in classes],
             # The search for readings of the clock cannot see into `data`.
             "reading": reading,
         }
+
+    def _packable_classes(self, others: list[Any], known: tuple[type, ...]) -> tuple[type, ...]:
+        """Those that are new among the values that were left out."""
+        if len(others) < _FEWEST_OBJECTS:
+            return ()
+        new = (kind for kind in dict.fromkeys(map(type, others)) if kind not in known)
+        return tuple(kind for kind in new if objects.is_plain(kind) and self._names.can_name(kind))
 
 
 def unpack(parts: dict[str, Any], decode: Items, names: Names, clocks: Clocks) -> Any:
     # The plugin may have stopped using NumPy, which matters only if a number needs it.
     kinds = tuple(map(names.find, parts["kinds"])) if "numpy" in sys.modules else ()
     others = decode(parts["others"])
-    return _host.speedups.unpack(parts["data"], others, kinds, clocks.revive, clocks.span())
+    makers = tuple(partial(objects.make, names.find(it["class"])) for it in parts["classes"])
+    return _host.speedups.unpack(parts["data"], others, kinds, makers, clocks.revive, clocks.span())
