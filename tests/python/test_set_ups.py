@@ -1,6 +1,7 @@
 """Scripts as people write them, from trainers/setups, killed and resumed."""
 
 import csv
+import json
 import os
 import signal
 
@@ -148,6 +149,18 @@ def test_a_real_set_up_resumes_from_a_background_checkpoint(train, dir, setup):
     plugins = {"backup": {**BY_STEP["backup"], "background": True}}
     train(dir, plugins, -signal.SIGKILL, setup=setup, die_at_tick=bare["ticks"] * 3 // 4 + 1)
     assert train(dir, plugins, setup=setup)["result"] == bare["result"]
+
+
+@pytest.mark.slow
+@under("lightning", "transformers")
+@on_gpus(1)
+def test_a_large_model_goes_to_the_background_by_default_and_resumes(train, dir):
+    bare = train(None, None, setup="large")
+    result, said = kill_and_resume(train, dir, bare["ticks"], setup="large")
+    assert result == bare["result"] and "not identical" not in said
+    lines = map(json.loads, (dir / ".callbox/audit.jsonl").read_text().splitlines())
+    ways = [line["background"] for line in lines if "background" in line]
+    assert ways[0] and ways.count(True) > bare["ticks"] // 3
 
 
 @pytest.mark.parametrize(

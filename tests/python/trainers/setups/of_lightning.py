@@ -74,6 +74,13 @@ def plain(job):
     return fit(job, enable_progress_bar=True)
 
 
+def large(job):
+    module = Net()
+    module.backbone, module.head = torch.nn.Linear(4, 700_000), torch.nn.Linear(700_000, 1)
+    module.lr = 1e-6
+    return fit(job, module, max_epochs=2)
+
+
 def under_its_other_name(job):
     class Other(Steps, pytorch_lightning.LightningModule):
         pass

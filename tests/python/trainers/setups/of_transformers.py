@@ -140,6 +140,11 @@ def architecture(job):
     return train(job, make, rows(), num_train_epochs=2)
 
 
+def large(job):
+    config = hf.BertConfig(**{**TEXT, "vocab_size": 520_000})
+    return train(job, lambda: hf.BertForSequenceClassification(config), sentences())
+
+
 def lora(job):
     config = peft.LoraConfig(r=2, lora_dropout=0.1, modules_to_save=["lm_head"])
     return train(job, lambda: peft.get_peft_model(llama(), config))
