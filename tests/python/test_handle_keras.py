@@ -79,6 +79,7 @@ WITH_OTHER_GRANTS = {
     ("model.weights[0].assign(np.zeros((4, 3)))", "weights"): [None, CHANGED],
     ("model(x, training=True)", "predict weights"): [None, CHANGED],
     ("model.predict(real.shuffled, verbose=0)", "predict"): ["PermissionError", SAME],
+    ("model(x), model.shift(), model(x)", "predict calls"): [None, CHANGED],
     ("real.restless(x)", "predict weights"): [None, CHANGED],
     ("real.restless.loose.assign(99)", "weights"): [None, CHANGED],
     ("next(iter(real.shuffled))", "samples weights"): [None, CHANGED],

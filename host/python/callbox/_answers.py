@@ -173,6 +173,7 @@ class Answers:
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> object:
         if name not in self._functions:
             raise FunctionError(f"the script has handed over no function `{name}`")
+        self.offer.put_back_variables()
         try:
             return self._functions[name](*arguments, **keywords)
         except Exception as error:

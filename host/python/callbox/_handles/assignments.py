@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 _ABSENT = object()
@@ -18,14 +18,18 @@ class Assignments:
         """For each entry, its mapping and its values before the first and after the last change."""
 
     @contextlib.contextmanager
-    def noting(self, mappings: Sequence[dict[str, Any]]) -> Iterator[None]:
+    def noting(
+        self, mappings: Sequence[dict[str, Any]], only: Callable[[str, object], bool] | None = None
+    ) -> Iterator[None]:
+        """`only` chooses the entries to undo, by their names and their values beforehand."""
         copies = [dict(each) for each in mappings]
         try:
             yield
         finally:
             for live, copy in zip(mappings, copies, strict=True):
                 for name in live.keys() | copy.keys():
-                    if (new := live.get(name, _ABSENT)) is not (old := copy.get(name, _ABSENT)):
+                    new, old = live.get(name, _ABSENT), copy.get(name, _ABSENT)
+                    if new is not old and (only is None or only(name, old)):
                         self._note(live, name, old, new)
 
     def keep(self, mapping: dict[str, Any], name: str) -> None:

@@ -47,7 +47,7 @@ def set_plain(session: Session, owner: object, name: str, value: object) -> None
     if session.begin_change("attributes"):
         setattr(owner, name, value)
         session.offer.note_attribute(place, owner, name)
-        session.scratch.setdefault("set", set()).add((id(owner), name))
+        session.assignments.keep(getattr(owner, "__dict__", {}), name)
 
 
 def set_new(session: Session, owner: object, name: str, value: object) -> None:

@@ -104,6 +104,7 @@ class Functions:
 def run_for_plugin(name: str, method: Callable[..., object]) -> Callable[..., object]:
     def run(session: Session, /, *arguments: object, **keywords: object) -> object:
         session.budget.allow_model_time()
+        session.offer.put_back_variables()
         options = {keyword: unwrapped(each) for keyword, each in keywords.items()}
         try:
             return method(*map(unwrapped, arguments), **options)

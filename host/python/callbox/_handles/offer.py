@@ -30,6 +30,8 @@ class Offer:
         """The owner of each attribute that has been set, by the owner's place and its name."""
         self._variables: dict[str, Any] = {}
         """The variables among the settings that have been assigned, by their places."""
+        self.kept_variables: dict[int, tuple[Any, object]] = {}
+        """The variables of a model that a plugin has run, by id, with their values before that."""
         self._additions: dict[str, Callable[[str], object]] = {}
 
     def hand(self, plugin: str, place: str, thing: object) -> None:
@@ -64,6 +66,12 @@ class Offer:
                     parts = kind.parts(thing) if kind.parts else ()
                     found += [(f"{place}/{name}", part) for name, part in parts]
         return {place: thing for place, thing in found if thing is not None}
+
+    def put_back_variables(self) -> None:
+        """Call this before the script's own code runs in a hook, as what that assigns must stay."""
+        while self.kept_variables:
+            _, (variable, value) = self.kept_variables.popitem()
+            variable.assign(value)
 
     def add_to_save(self, name: str, write: Callable[[str], object]) -> None:
         """Has more files written into the next saved model whose folder has this name."""

@@ -103,6 +103,8 @@ def outcome(world, code, grants):
         world.state(),
         Lending(world.roots, grants, compute_memory=2**26, memory=2**26),
     )
+    bias = world.model.layers[0].bias
+    lending.offer.expose("mine", world.model, {"shift": lambda: bias.assign(bias + 1) is None})
     names = {"np": np, "x": np.eye(4, dtype="float32"), "result": None}
     try:
         with lending.hook() as real:

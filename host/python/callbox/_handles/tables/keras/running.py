@@ -120,19 +120,30 @@ def _running(session: Session, layer: Any) -> Iterator[None]:
     from ....keras import _private
 
     session.budget.allow_model_time()
-    if not session.may_change_training():
-        if not layer.built:
-            raise Refused("running the model would build it, which needs the `weights` grant")
-        _keep_random_state(session)
-        _keep_as_it_is(session, layer)
-    # A graph would lead back to the model's gradients.
     is_torch = keras.backend.backend() == "torch"
-    with sys.modules["torch"].no_grad() if is_torch else contextlib.nullcontext():
+    with contextlib.ExitStack() as contexts:
+        if not session.may_change_training():
+            if not layer.built:
+                raise Refused("running the model would build it, which needs the `weights` grant")
+            _keep_random_state(session)
+            _keep_variables(session, layer)
+            # On torch, `predict` leaves every module in `eval` mode, also one that is no layer.
+            parts = layer.modules() if is_torch else _private.layers_of(layer)
+            attributes = [vars(part) for part in parts]
+            contexts.enter_context(session.assignments.noting(attributes, _is_state))
+        if is_torch:
+            # A graph would lead back to the model's gradients.
+            contexts.enter_context(sys.modules["torch"].no_grad())
         try:
             yield
         except BaseException:
             _private.end_jax_loop(layer)
             raise
+
+
+def _is_state(name: str, value: object) -> bool:
+    """Keras's own caches, such as its traced functions, start as None or have private names."""
+    return not name.startswith("_") and name != "built" and value is not None and is_plain(value)
 
 
 def _keep_random_state(session: Session) -> None:
@@ -143,7 +154,7 @@ def _keep_random_state(session: Session) -> None:
     if "keras random" not in session.scratch:
         session.scratch["keras random"] = True
         if generator := _private.global_generator():
-            _keep(session, generator.state)
+            _keep_seed(session, generator.state)
         else:
             session.at_hook_end(_retire_global_generator, session)
         if "tensorflow" in sys.modules:
@@ -159,54 +170,39 @@ def _retire_global_generator(session: Session) -> None:
         _private.forget_global_generator()
 
 
-def _keep_as_it_is(session: Session, layer: Any) -> None:
-    """Has the variables, the modes and the plain attributes put back when the hook ends."""
+def _keep_variables(session: Session, layer: Any) -> None:
     from ....keras import _private
 
-    seen = session.scratch.setdefault("keras layers", set())
-    if id(layer) in seen:
-        return
-    for variable in [*layer.variables, *layer.metrics_variables]:
-        _keep(session, variable)
-    session.at_hook_end(_clear_new_metrics, session, layer)
-    for part in _private.layers_of(layer):
-        if id(part) not in seen:
-            seen.add(id(part))
-            for _, variable in loose_variables(part):
-                _keep(session, variable)
-            session.at_hook_end(_put_back, session, part, _plain_attributes(part))
-    # On torch, `predict` leaves every module in `eval` mode, also those that are not Keras's.
-    for part in layer.modules() if hasattr(layer, "named_modules") else ():
-        session.at_hook_end(vars(part).__setitem__, "training", part.training)
+    offer, known = session.offer, {id(each) for each in layer.metrics_variables}
+    session.at_hook_end(_clear_new_metrics, layer, known)
+    if not offer.kept_variables:
+        session.at_hook_end(offer.put_back_variables)
+    loose = (each for part in _private.layers_of(layer) for _, each in loose_variables(part))
+    for variable in [*layer.variables, *layer.metrics_variables, *loose]:
+        if "seed_generator" in getattr(variable, "path", ""):
+            _keep_seed(session, variable)
+        elif id(variable) not in offer.kept_variables:
+            offer.kept_variables[id(variable)] = variable, _copy(variable)
 
 
-def _keep(session: Session, variable: Any) -> None:
+def _keep_seed(session: Session, seed: Any) -> None:
+    """It moves on until the hook ends, so that no two draws in a hook are the same."""
+    if ("seed", id(seed)) not in session.scratch:
+        session.scratch["seed", id(seed)] = True
+        session.at_hook_end(seed.assign, _copy(seed))
+
+
+def _copy(variable: Any) -> object:
     import keras
 
-    kept = session.scratch.setdefault("keras variables", set())
-    if id(variable) not in kept:
-        kept.add(id(variable))
-        is_loose = not isinstance(variable, keras.Variable)
-        value = variable.read_value() if is_loose else keras.ops.copy(variable.value)
-        session.at_hook_end(variable.assign, value)
+    is_loose = not isinstance(variable, keras.Variable)
+    return variable.read_value() if is_loose else keras.ops.copy(variable.value)
 
 
-def _clear_new_metrics(session: Session, layer: Any) -> None:
+def _clear_new_metrics(layer: Any, known: set[int]) -> None:
     """The first evaluation makes the compiled metrics, which training then adds to."""
     import keras
 
     for variable in layer.metrics_variables:
-        if id(variable) not in session.scratch.get("keras variables", ()):
+        if id(variable) not in known:
             variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
-
-
-def _plain_attributes(layer: Any) -> dict[str, object]:
-    """Keras's own caches start as None or have private names, so they are not among these."""
-    public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
-    return {name: value for name, value in public if value is not None and is_plain(value)}
-
-
-def _put_back(session: Session, layer: Any, attributes: dict[str, object]) -> None:
-    for name, value in attributes.items():
-        if name != "built" and (id(layer), name) not in session.scratch.get("set", ()):
-            vars(layer)[name] = value

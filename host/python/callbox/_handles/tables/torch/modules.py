@@ -50,7 +50,6 @@ def _write(session: Session, module: Any, name: str, value: object) -> None:
     if name == "training" or any(name in vars(module)[table] for table in _TABLES):
         raise Refused(f"`{name}` is no plain attribute, so it cannot be set from the sandbox")
     set_plain(session, module, name, value)
-    session.assignments.keep(vars(module), name)
 
 
 def _in_passing(session: Session, module: Any) -> contextlib.AbstractContextManager[None]:
