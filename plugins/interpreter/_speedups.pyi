@@ -39,3 +39,6 @@ def unpack(
 
 def iteration_runner(*parts: object) -> Callable[[bytes], None]:
     """The export for an iteration's hook: see `callbox_plugin._iterations.runner`."""
+
+def handles() -> Any:
+    """A module with the functions of the WIT's `handles`, for `callbox_plugin._handles.wire`."""

@@ -47,8 +47,8 @@ def functions() -> dict[str, Callable[..., Any]]:
     for interface in pkgutil.iter_modules(wit_world.imports.__path__):
         module = importlib.import_module(f"wit_world.imports.{interface.name}")
         if interface.name == "handles":
-            # These are too frequent for a layer in between, so the SDK calls the bindings itself.
-            wire.connect(module)
+            # These are too frequent for a layer in between, so the SDK calls the C module itself.
+            wire.wit = _speedups.handles()
             continue
         for name, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__:

@@ -4,7 +4,8 @@
 
 static PyMethodDef functions[] = {
     FUNCTION(put_state), FUNCTION(get_state), FUNCTION(set_weights),      FUNCTION(ask),
-    FUNCTION(pack),      FUNCTION(unpack),    FUNCTION(iteration_runner), {0},
+    FUNCTION(pack),      FUNCTION(unpack),    FUNCTION(iteration_runner), FUNCTION(handles),
+    {0},
 };
 
 static PyModuleDef module = {.base = {1}, .name = "_speedups", .size = -1, .methods = functions};

@@ -16,7 +16,7 @@ typedef struct {
     int flags;
     const char *doc;
 } PyMethodDef;
-enum { METH_VARARGS = 1, METH_O = 8 };
+enum { METH_VARARGS = 1, METH_O = 8, METH_FASTCALL = 128 };
 
 typedef struct {
     PyObject base;
@@ -88,6 +88,7 @@ int PyList_Append(PyObject *, PyObject *);
 PyObject *PyList_GetItem(PyObject *, long);
 PyObject *PyList_New(long);
 int PyList_SetItem(PyObject *, long, PyObject *);
+int PyList_SetSlice(PyObject *, long, long, PyObject *);
 long PyList_Size(PyObject *);
 long long PyLong_AsLongLongAndOverflow(PyObject *, int *);
 unsigned long long PyLong_AsUnsignedLongLong(PyObject *);
@@ -107,6 +108,7 @@ PyObject *PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *)
 PyObject *PyObject_VectorcallMethod(PyObject *name, PyObject *const *, size_t, PyObject *);
 PyObject *PyTuple_GetItem(PyObject *, long);
 PyObject *PyTuple_New(long);
+PyObject *PyTuple_Pack(long, ...);
 int PyTuple_SetItem(PyObject *, long, PyObject *);
 long PyTuple_Size(PyObject *);
 PyObject *PyType_FromSpec(PyType_Spec *);

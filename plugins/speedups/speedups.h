@@ -12,3 +12,5 @@ bool define_block(void);
 Function pack, unpack;
 /* iterations.c */
 Function iteration_runner;
+/* handles.c */
+Function handles;

@@ -4,8 +4,6 @@ The wall does not depend on the sandbox, so this tests each of its rules in mill
 """
 
 import contextlib
-import dataclasses
-import enum
 import types
 
 from callbox._handles.offer import Offer
@@ -22,33 +20,14 @@ LIMITS = {
     "compute_time": 600_000,
     "compute_memory": 2**30,
 }
-FORMS = "slice ellipsis set array named-tuple member iterator copy receiver raised refused denied"
-Form = enum.Enum("Form", [each.upper().replace("-", "_") for each in FORMS.split()])
-Restriction = enum.Enum("Restriction", ["REPEAT", "SAVED"])
-PLAIN = {bool: "Boolean", int: "Integer", float: "Real", str: "Text", bytes: "Bytes"}
-CASES = ["Object", "Sequence", "Tuple", "Mapping", "Special"]
-ITEMS = {name: dataclasses.make_dataclass(name, ["value"]) for name in [*PLAIN.values(), *CASES]}
-ITEMS["Null"] = dataclasses.make_dataclass("Null", [])
+VERBS = "root library source describe get set call release save load restrict"
 
 
 def _to_trainer(value):
-    name = type(value).__name__
-    if isinstance(value, list):
-        return [_to_trainer(each) for each in value]
-    if isinstance(value, enum.Enum):
-        return value.name.lower().replace("_", "-")
-    if name in CASES:
-        return [name.lower(), _to_trainer(value.value)]
-    return getattr(value, "value", None) if name in ITEMS else value
-
-
-def _to_plugin(item):
-    if not isinstance(item, tuple):
-        return ITEMS["Null"]() if item is None else ITEMS[PLAIN[type(item)]](item)
-    case, payload = item
-    return ITEMS[case.title()](
-        Form[payload.upper().replace("-", "_")] if case == "special" else payload
-    )
+    """As the host passes it on, with a list for each pair."""
+    if type(value) is tuple:
+        return list(value[:2])
+    return [_to_trainer(each) for each in value] if type(value) is list else value
 
 
 def new_session(offer, grants="", has_peers=False, is_on_every_rank=False, **limits):
@@ -69,11 +48,7 @@ class Lending:
         self.session = new_session(self.offer, grants, **options)
         self.notes = []
         disconnect()
-        bindings = types.SimpleNamespace(Form=Form, Restriction=Restriction)
-        vars(bindings).update({f"Item_{name}": kind for name, kind in ITEMS.items()})
-        for verb in "root library source describe get set call release save load restrict".split():  # noqa: SIM905
-            setattr(bindings, verb, self._function(verb))
-        wire.connect(bindings)
+        wire.wit = types.SimpleNamespace(**{verb: self._function(verb) for verb in VERBS.split()})
         _host.functions = {"run.framework": lambda: "lightning"}
         self.objects, self.library = handle.Objects(), libraries.Importer().find
 
@@ -87,8 +62,10 @@ class Lending:
 
     def _function(self, verb):
         def function(*arguments):
-            items = self.session.operate(verb, *map(_to_trainer, arguments))
-            return [_to_plugin(each) for each in items]
+            sent = [_to_trainer(each) for each in arguments]
+            if verb in ("call", "release"):
+                del arguments[-1][: len(sent[-1])]
+            return self.session.operate(verb, *sent)
 
         return function
 

@@ -1,6 +1,7 @@
 """A `Plugin` with handles, through the real sandbox."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
@@ -70,3 +71,25 @@ def test_a_forged_handle_ends_only_the_plugin(tmp_path):
     forger = "from callbox_plugin._handles import wire; wire.wit.get(12345, 'shape'); model = self"
     with pytest.raises(callbox.PluginError, match="a handle that it does not hold"):
         train(tmp_path, SOURCE.replace("model = self", forger))
+
+
+def test_every_kind_of_value_crosses_both_ways(tmp_path):
+    source = """
+from callbox_plugin import Plugin
+
+class Echo(Plugin):
+    def __init__(self, other):
+        pass
+
+    def on_epoch_end(self, epoch, logs):
+        plain = [None, True, False, -(2**63), 2**63 - 1, -0.0, 1e308, "", "é\\0😀", b"\\xff"]
+        sent = [*plain, tuple(plain), b"", {1: {"a": [()]}}, {2, 3}, b"long" * 10**5, *range(999)]
+        echo, weight = self.objects.model.describe, self.objects.model.weight
+        assert repr(echo(sent)) == repr(sent) and echo(epoch=weight) is weight
+        assert weight[..., 1:].shape == (2, 2)
+        dropped = [weight.data for _ in range(99)]
+        del dropped
+        self.total = weight.sum().item()
+"""
+    with mock.patch.object(Model, "describe", lambda _, epoch: epoch):
+        assert train(tmp_path, source).state()["mine"]["total"] == 12

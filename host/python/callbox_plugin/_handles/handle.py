@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from . import wire
-from .wire import PLAIN_ITEMS, Held, Unsendable, decode, encode, text
+from .wire import Held, Unsendable, decode, encode, text
 
 Mixin = TypeVar("Mixin", bound=type)
 
@@ -28,12 +28,10 @@ def read(handle: Any, name: str) -> Any:
     if "__" in name and name.startswith("__") and name.endswith("__"):
         # Libraries look for many of these, and none is offered.
         raise AttributeError(name)
-    wit = wire.wit
-    result = wit.get(handle._held_number, name if name.isascii() else text(name))
-    first = result[0]
-    if (kind := type(first)) is wit.Item_Object:
-        return _wrap(first.value)
-    return first.value if kind in PLAIN_ITEMS else decode(result, _wrap)
+    result = wire.wit.get(handle._held_number, name if name.isascii() else text(name))
+    if type(first := result[0]) is not tuple:
+        return first
+    return _wrap(first[1]) if first[0] == "object" else decode(result, _wrap)
 
 
 class Handle(Held):
@@ -106,25 +104,17 @@ def _describe(number: int) -> tuple[Any, bool]:
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Held, /, *arguments: object, **keywords: object) -> Any:
         # Every operation comes through here, so the usual cases make few calls and no lists.
-        wit, items, names = wire.wit, _NONE, _NONE
+        items = names = _NONE
         if keywords:
             items, names = encode((*arguments, *keywords.values()), []), [*map(text, keywords)]
         elif arguments:
             items = encode(arguments, [])
-        if released:
-            # The collector may drop more handles as the answer is made.
-            count = len(released)
-            result = wit.call(self._held_number, name, items, names, released)
-            del released[:count]
-        else:
-            result = wit.call(self._held_number, name, items, names, _NONE)
-        first = result[0]
-        if (kind := type(first)) is wit.Item_Object:
-            return _wrap(first.value)
-        if kind in PLAIN_ITEMS:
-            return first.value
-        is_receiver = kind is wit.Item_Special and first.value is wit.Form.RECEIVER
-        return self if is_receiver else decode(result, _wrap)
+        result = wire.wit.call(self._held_number, name, items, names, released)
+        if type(first := result[0]) is not tuple:
+            return first
+        if first[0] == "object":
+            return _wrap(first[1])
+        return self if first == ("special", "receiver") else decode(result, _wrap)
 
     method.__name__ = method.__qualname__ = name
     return method
@@ -182,7 +172,7 @@ def invoke(handle: Any, method: str, /, *arguments: object, **keywords: object) 
 def ask(function: str, *arguments: object) -> Any:
     """Calls a function of the WIT that may give the first handle."""
     while _restrictions:
-        answer(wire.wit.restrict(wire.wit.Restriction[_restrictions.pop()]))
+        answer(wire.wit.restrict(_restrictions.pop()))
     return answer(getattr(wire.wit, function)(*arguments))
 
 
@@ -199,17 +189,16 @@ def revive(label: str, content: object) -> Any:
 def restrict(restriction: str) -> None:
     """Gives up some rights until the hook returns. `restriction` is "REPEAT" or "SAVED"."""
     if _classes:
-        answer(wire.wit.restrict(wire.wit.Restriction[restriction]))
+        answer(wire.wit.restrict(restriction.lower()))
     else:
-        _restrictions.append(restriction)
+        _restrictions.append(restriction.lower())
 
 
 def end_call() -> None:
     """Lets the trainer free what the call has dropped, which may be a whole batch."""
     _restrictions.clear()
-    if dropped := released[:]:
-        del released[: len(dropped)]
-        answer(wire.wit.release(dropped))
+    if released:
+        answer(wire.wit.release(released))
 
 
 def check_offered(handle: Any, member: str, is_write: bool) -> None:

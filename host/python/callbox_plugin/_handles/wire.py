@@ -24,20 +24,13 @@ class _NoHost:
 
 
 wit: Any = _NoHost()
-"""The generated bindings of the interface. The interpreter component sets this, by `connect`."""
-PLAIN_ITEMS: set[Any] = set()
-"""The classes of the items whose `value` is the Python value."""
-_MAKERS: dict[type, Callable[[Any], Any]] = {}
+"""The functions of the interface, which the interpreter component sets. To them an item is a plain
+value, or a tuple of its case and its payload. `call` and `release` empty the list of released
+handles that they are given."""
+_PLAIN = frozenset([type(None), bool, float, bytes])
 
 denial: type[BaseException] = PermissionError
 """What a missing grant raises."""
-
-
-def connect(bindings: Any) -> None:
-    global wit
-    wit = bindings
-    _MAKERS.update({bool: wit.Item_Boolean, float: wit.Item_Real, bytes: wit.Item_Bytes})
-    PLAIN_ITEMS.update(_MAKERS.values(), [wit.Item_Integer, wit.Item_Text])
 
 
 class Held:
@@ -48,18 +41,12 @@ class Held:
 
 
 def encode(values: Iterable[Any], items: Items) -> Items:
-    """The bindings abort on a value of the wrong type or range, so this raises an error first."""
     for value in values:
         if isinstance(value, Held):
-            items.append(item := wit.Item_Object(value._held_number))
-            # Otherwise what a generator has yielded would be released before the call.
-            item.keeps = value
-        elif make := _MAKERS.get(type(value)):
-            items.append(make(value))
-        elif type(value) is int and -(2**63) <= value < 2**63:
-            items.append(wit.Item_Integer(value))
-        elif value is None:
-            items.append(wit.Item_Null())
+            # The item keeps the handle, or what a generator has yielded would be released too soon.
+            items.append(("object", value._held_number, value))
+        elif type(value) in _PLAIN or (type(value) is int and -(2**63) <= value < 2**63):
+            items.append(value)
         else:
             _encode_other(value, items)
     return items
@@ -67,24 +54,22 @@ def encode(values: Iterable[Any], items: Items) -> Items:
 
 def _encode_other(value: Any, items: Items) -> None:
     if isinstance(value, str | os.PathLike):
-        items.append(wit.Item_Text(text(os.fspath(value))))
+        items.append(text(os.fspath(value)))
     elif isinstance(value, list | tuple | range | collections.deque):
-        items.append(
-            (wit.Item_Tuple if isinstance(value, tuple) else wit.Item_Sequence)(len(value))
-        )
+        items.append(("tuple" if isinstance(value, tuple) else "sequence", len(value)))
         encode(value, items)
     elif isinstance(value, Mapping):
-        items.append(wit.Item_Mapping(len(value)))
+        items.append(("mapping", len(value)))
         encode((half for entry in value.items() for half in entry), items)
     elif special := _special(value):
-        items.append(wit.Item_Special(wit.Form[special[0]]))
+        items.append(("special", special[0]))
         encode(special[1:], items)
     elif hasattr(value, "__array_interface__"):
         encode([value.tolist()], items)
     elif isinstance(value, int) and -(2**63) <= value < 2**63:
-        items.append(wit.Item_Integer(int(value)))
+        items.append(int(value))
     elif isinstance(value, int | float):
-        items.append(wit.Item_Real(float(value)))
+        items.append(float(value))
     elif isinstance(value, Iterator | KeysView | ValuesView):
         encode([list(value)], items)
     elif isinstance(value, types.ModuleType) and value.__name__ == "matplotlib.pyplot":
@@ -96,18 +81,18 @@ def _encode_other(value: Any, items: Items) -> None:
 
 def _special(value: Any) -> tuple[str, object] | None:
     if isinstance(value, slice):
-        return "SLICE", (value.start, value.stop, value.step)
+        return "slice", (value.start, value.stop, value.step)
     if value is ...:
-        return "ELLIPSIS", None
+        return "ellipsis", None
     if isinstance(value, set | frozenset):
-        return "SET", list(value)
+        return "set", list(value)
     if isinstance(value, Tensor):
-        return "ARRAY", tuple(_packed(value).values())
+        return "array", tuple(_packed(value).values())
     if not hasattr(value, "__array_interface__") or value.dtype.name not in CODES:
         return None
     shape = value.shape if isinstance(value, sys.modules["numpy"].ndarray) else None
     data = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
-    return "ARRAY", (value.dtype.name, shape, data)
+    return "array", (value.dtype.name, shape, data)
 
 
 def text(words: str) -> str:
@@ -125,19 +110,17 @@ def decode(items: Items, wrap: Callable[[int], object]) -> Any:
 
     def take() -> Any:
         item = next(rest)
-        kind = type(item)
-        if kind in PLAIN_ITEMS:
-            return item.value
-        if kind is wit.Item_Object:
-            return wrap(item.value)
-        if kind is wit.Item_Mapping:
-            return {take(): take() for _ in range(item.value)}
-        if kind is wit.Item_Special:
-            return _FORMS[item.value.name](take())
-        if kind is wit.Item_Null:
-            return None
-        values = [take() for _ in range(item.value)]
-        return values if kind is wit.Item_Sequence else tuple(values)
+        if type(item) is not tuple:
+            return item
+        case, payload = item
+        if case == "object":
+            return wrap(payload)
+        if case == "mapping":
+            return {take(): take() for _ in range(payload)}
+        if case == "special":
+            return _FORMS[payload](take())
+        values = [take() for _ in range(payload)]
+        return values if case == "sequence" else tuple(values)
 
     return take()
 
@@ -214,13 +197,13 @@ def _exception(name: str, words: str) -> BaseException:
 
 
 _FORMS: dict[str, Callable[[Any], object]] = {
-    "ARRAY": _array,
-    "COPY": as_copy,
-    "DENIED": lambda content: _raise(denial(content[1])),
-    "ITERATOR": iter,
-    "MEMBER": lambda it: Member(*it[1:]) if isinstance(it[2], str) else it[2],
-    "NAMED_TUPLE": lambda content: named_tuple(*content),
-    "RAISED": lambda content: _raise(_exception(*content)),
-    "REFUSED": lambda reason: _raise(Refusal(reason)),
-    "SET": set,
+    "array": _array,
+    "copy": as_copy,
+    "denied": lambda content: _raise(denial(content[1])),
+    "iterator": iter,
+    "member": lambda it: Member(*it[1:]) if isinstance(it[2], str) else it[2],
+    "named-tuple": lambda content: named_tuple(*content),
+    "raised": lambda content: _raise(_exception(*content)),
+    "refused": lambda reason: _raise(Refusal(reason)),
+    "set": set,
 }
