@@ -1,5 +1,6 @@
 """What it costs a callback to work on the real objects through handles."""
 
+import itertools
 import runpy
 import time
 from pathlib import Path
@@ -44,7 +45,7 @@ class MovingAverage(Callback):
             self.average[name].mul_(0.99).add_(weight, alpha=0.01)
 """
 GRANTS = ["compute", "data", "metrics"]
-STEPS, BATCH, SIDE = 8, 8, 112
+STEPS, BATCH, SIDE = 6, 8, 112
 
 
 def operation(folder: Path, isolate: bool) -> float:
@@ -104,6 +105,18 @@ def step(callback: pl.Callback) -> float:
     return min(end - start for start, end in zip(model.starts[1:], model.starts[2:], strict=False))
 
 
+def steps(folder: Path, name: str) -> list[float]:
+    """Isolated, and outside the sandbox. They take turns, since the machine's speed drifts by more
+    than they differ."""
+    file, runs = folder / "callbacks.py", itertools.count()
+    plugins = {"mine": {"use": f"{file}:{name}", "sandbox": {"grant": GRANTS}}}
+    return interleave(
+        3,
+        lambda: step(callbox.lightning.Callback(folder / f"{name}-{next(runs)}", plugins)),
+        lambda: step(runpy.run_path(str(file))[name]()),
+    )
+
+
 with scratch(MEMORY) as root:
     (root / "operating.py").write_text(OPERATING)
     (root / "callbacks.py").write_text(CALLBACKS)
@@ -111,8 +124,6 @@ with scratch(MEMORY) as root:
     row("an operation on a handle", duration(inside), "", "", "", "at most 15 µs", inside <= 15e-6)
     row("the same, isolated", duration(operation(root, isolate=True)), "", "", "", "", True)
     for name, work in [("GradientNorm", "gradient norm"), ("MovingAverage", "EMA")]:
-        plugins = {"mine": {"use": f"{root}/callbacks.py:{name}", "sandbox": {"grant": GRANTS}}}
-        theirs = step(runpy.run_path(str(root / "callbacks.py"))[name]())
-        ours = step(callbox.lightning.Callback(root / name, plugins))
+        ours, theirs = steps(root, name)
         work = f"a ResNet-18 step with an isolated {work} callback"
         slower(work, ours, "the same callback outside the sandbox", theirs, at_most=1.1)
