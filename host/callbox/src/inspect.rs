@@ -34,7 +34,7 @@ pub struct Description {
     /// The named events that it watches.
     #[serde(skip)]
     pub events: Vec<String>,
-    /// The grants that it needs. From [`check`], those that it would have.
+    /// The grants that it is known to need. From [`check`], those that it would have.
     pub grants: Vec<String>,
     /// Its settings.
     pub settings: Vec<Setting>,
@@ -67,7 +67,7 @@ pub fn inspect_in(
     (config.sandbox.packages, config.sandbox.isolate) = (packages.into(), isolate);
     let policy = Policy::in_force(options.policy.as_ref())?;
     let profile = SANDBOX.describe(&config, &policy, options)?;
-    Ok(describe(source, &profile, profile.declared.needed))
+    Ok(describe(source, &profile, profile.declared.needed | profile.declared.may_need))
 }
 
 /// Makes one component of a Python plugin, its `packages` and its interpreter, for machines that

@@ -69,7 +69,7 @@ pub fn inspect(args: InspectArgs, options: &Options, out: &mut dyn Write) -> Res
         writeln!(out, "reference: {reference}")?;
     }
     writeln!(out, "hooks: {}", hooks(&plugin))?;
-    writeln!(out, "needs: {}", or_none(&plugin.grants))?;
+    writeln!(out, "needs: {} (as far as is known before it runs)", or_none(&plugin.grants))?;
     writeln!(out, "settings:{}", if plugin.settings.is_empty() { " none" } else { "" })?;
     write_settings(&plugin, out)
 }
@@ -129,7 +129,13 @@ fn write_outcome(
 
 fn hooks(plugin: &Description) -> String {
     let hook = |(&name, &every): (&&str, &u64)| {
-        if every == 1 { name.into() } else { format!("{name} (every {every})") }
+        // `event` is the one hook through which all named events come.
+        let name = match name {
+            "event" if plugin.events.is_empty() => "named events".into(),
+            "event" => callbox::printable(&plugin.events.join(", ")),
+            _ => name.to_owned(),
+        };
+        if every == 1 { name } else { format!("{name} (every {every})") }
     };
     or_none(&plugin.hooks.iter().map(hook).collect::<Vec<_>>())
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::{Context, Result, bail};
-use callbox::{Config, Level, Map, Options, Value};
+use callbox::{Config, Error, Level, Map, Options, Value};
 
 use crate::metric_log::{self, Event, Kind};
 use crate::player::{Flags, Player};
@@ -61,7 +61,8 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     let config = config(&args)?;
     let log = metric_log::read(&args.log, &config, &options)?;
     // Loading it first shows any progress message, which the two runs would hide.
-    callbox::check(&config.clone().with_dir(callbox::scratch_dir(&options)?.as_ref()), &options)?;
+    callbox::check(&config.clone().with_dir(callbox::scratch_dir(&options)?.as_ref()), &options)
+        .map_err(with_flags_for_setting)?;
     let mut straight = Side::open(&config, &options, &args, &log)?;
     let mut resumed = Side::open(&config, &options, &args, &log)?;
     let mut resumes = 0;
@@ -86,6 +87,17 @@ pub fn run(args: Args, options: Options, out: &mut dyn Write) -> Result<()> {
     resumed.player.finish().context("at the end of training, only after a resume")?;
     compare(&mut straight, &mut resumed, "the end of training")?;
     Ok(writeln!(out, "the same decisions, messages and files with {resumes} resumes as with none")?)
+}
+
+/// This command has no config file, so the error for a missing setting says how to give one.
+fn with_flags_for_setting(error: Error) -> Error {
+    let text = error.to_string();
+    match text.strip_suffix("` must be given").and_then(|start| start.rsplit_once('`')) {
+        Some((_, name)) => Error::Config(format!(
+            "{text}, with `--set {name}=VALUE`, or with `--function {name}` if it is a function"
+        )),
+        None => error,
+    }
 }
 
 fn config(args: &Args) -> Result<Config> {

@@ -90,7 +90,14 @@ fn other_run(then: &Manifest, now: &Launch<'_>) -> Option<String> {
     if let (Some(old), Some(new)) = (&old.structure, &new.structure)
         && old != new
     {
-        return Some(printable(&format!("its model is {old}, not {new}")));
+        // A digest of shapes says little, and a changed setting is the usual cause.
+        let changes = all_changes(then, now);
+        let causes = Vec::from_iter(changes.iter().filter(|it| it.weight == Weight::Reshaping));
+        let causes = match causes[..] {
+            [] => String::new(),
+            _ => format!(", and the launch has changed: {}", list(&causes)),
+        };
+        return Some(printable(&format!("its model is {old}, not {new}{causes}")));
     }
     if then.has_model != now.has_model {
         return Some(format!("it had {} trainer", if then.has_model { "a" } else { "no" }));

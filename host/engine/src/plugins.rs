@@ -7,6 +7,7 @@ use callbox_core::config::{Grant, Limit};
 use callbox_core::plugin::{
     Call, Input, Media, Profile, Question, Reply, Request, WeightsOrigin, check_metric,
 };
+use callbox_core::text::printable;
 use callbox_core::{Communicator, Error, Halt, Hook, Level, Map, Name, Reporter, Result, Value};
 use callbox_store::checkpoint::Checkpoint;
 use callbox_store::folder::{Audit, RunFolder, States};
@@ -105,6 +106,9 @@ impl Plugins {
                         disabled = Some(error.to_string())
                     }
                     restored => restored?,
+                }
+                if !is_unchanged && disabled.is_none() {
+                    warn_of_kept_state(&info, state, reporter);
                 }
             }
             if let Some(why) = disabled {
@@ -334,4 +338,25 @@ fn keeps_metrics(plugin: &LoadedPlugin) -> bool {
 
 fn stores(plugin: &Profile) -> bool {
     plugin.is_standard() && (plugin.has(Grant::Files) || plugin.has(Grant::Tracker))
+}
+
+/// A standard plugin knows which of its values a new setting outdates. Any other gets them all back,
+/// such as a `best` that belongs to another `monitor`.
+fn warn_of_kept_state(info: &PluginInfo, state: &Map, reporter: &Reporter) {
+    let is_custom = info.profile.file.is_some() || info.profile.pulled.is_some();
+    let own = state.keys().filter(|name| !name.starts_with("__"));
+    let mut names = Vec::from_iter(own.take(6).map(|name| format!("`{name:.60}`")));
+    if !is_custom || names.is_empty() {
+        return;
+    }
+    if let Some(sixth) = names.get_mut(5) {
+        *sixth = "...".into();
+    }
+    let warning = format!(
+        "plugin `{}` has other code or settings than at the checkpoint, and goes on with the state \
+         that it saved there ({}); if that no longer fits, use a new folder",
+        info.name(),
+        printable(&names.join(", "))
+    );
+    reporter.about(info.name(), Level::Warning, &warning);
 }

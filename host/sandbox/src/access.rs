@@ -50,9 +50,26 @@ impl Access {
         (self.needed | self.named_by_config) - self.available
     }
 
-    /// Refuses to go on without a grant that the plugin needs or that its config gives it.
+    /// Refuses to go on without a grant that the plugin needs or that its config gives it. The
+    /// error names all that are missing, so that one edit of the config is enough.
     pub fn check(&self) -> Result<(), String> {
-        self.missing().iter().next().map_or(Ok(()), |grant| Err(self.denial(grant)))
+        let is_forbidden = |&grant: &Grant| {
+            self.withholders[grant as usize].is_some() || self.denied_by_config.contains(grant)
+        };
+        let (forbidden, to_add): (Vec<_>, Vec<_>) = self.missing().iter().partition(is_forbidden);
+        let mut problems = Vec::from_iter(forbidden.into_iter().map(|grant| self.denial(grant)));
+        match to_add[..] {
+            [] => {}
+            [grant] => problems.push(self.denial(grant)),
+            _ => {
+                let names = Vec::from_iter(to_add.iter().map(|grant| format!("\"{grant}\"")));
+                let (count, names) = (names.len(), names.join(", "));
+                problems.push(format!(
+                    "it needs {count} more grants, so add {names} to `sandbox.grant`"
+                ));
+            }
+        }
+        if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
     }
 
     pub fn denial(&self, grant: Grant) -> String {

@@ -173,6 +173,10 @@ impl PluginConfig {
         let Some(key) = self.settings.keys().find(|key| !declared.contains(&key.as_str())) else {
             return Ok(());
         };
+        let meant = if key == "grants" { "grant" } else { key };
+        if Sandbox::has_key(meant) {
+            return Err(format!("there is no setting `{key}`; did you mean `sandbox.{meant}`?"));
+        }
         let hosts =
             ["output_dir", "sandbox"].into_iter().filter(|_| !self.under_with.contains(key));
         let valid = declared.iter().copied().chain(hosts);
@@ -181,6 +185,11 @@ impl PluginConfig {
 }
 
 impl Sandbox {
+    fn has_key(key: &str) -> bool {
+        // The Python front end takes these two out of the table before it is read here.
+        ["expose", "variables"].contains(&key) || Table::asks_for(key, Self::read)
+    }
+
     fn read(table: &mut Table) -> Result<Self, String> {
         let mut grants = |key| {
             Ok::<_, String>(table.list(key, str::parse::<Grant>)?.into_iter().flatten().collect())

@@ -27,7 +27,9 @@ pub struct Table {
 impl Table {
     pub fn read_file<T>(path: &Path, read: fn(&mut Self) -> Result<T, String>) -> Result<T> {
         let in_file = |problem: String| Error::Config(format!("{}: {problem}", path.display()));
-        let bytes = read_bounded(path, MAX_FILE_BYTES)?;
+        // If the file is missing, the error then shows in which folder it was looked for.
+        let mut base = std::path::absolute(path).to("find", path)?;
+        let bytes = read_bounded(&base, MAX_FILE_BYTES)?;
         let bytes = bytes.ok_or_else(|| in_file("a config is at most 16 MiB".into()))?;
         let text = text::decode(&bytes).map_err(in_file)?;
         // Classic Mac line ends are an error to TOML.
@@ -36,7 +38,6 @@ impl Table {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let parse =
             if is_json || text.trim_start().starts_with('{') { json::parse } else { parse_toml };
-        let mut base = std::path::absolute(path).to("find", path)?;
         base.pop();
         Self::root(parse(&text).map_err(in_file)?, base).read_all(read).map_err(in_file)
     }
@@ -47,6 +48,12 @@ impl Table {
     ) -> Result<T> {
         let base = std::env::current_dir().to("find", Path::new("the working directory"))?;
         Self::root(entries, base).read_all(read).map_err(Error::Config)
+    }
+
+    /// Whether `read` looks for this key in a table.
+    pub fn asks_for<T>(key: &str, read: fn(&mut Self) -> Result<T, String>) -> bool {
+        let mut empty = Self::root(Map::new(), PathBuf::new());
+        read(&mut empty).is_ok() && empty.known.contains(&key)
     }
 
     fn root(entries: Map, base: PathBuf) -> Self {

@@ -46,6 +46,8 @@ pub struct Declaration {
     pub background: Background,
     /// The digest of the part of its script that it runs, if that is not all of it.
     pub digest_in_use: Option<String>,
+    /// The grants that its script uses somewhere, without having declared them.
+    pub may_need: Grants,
     /// The hyperparameters to read before each hook.
     pub watched: Vec<String>,
     /// The names of the events that it wants.

@@ -1,3 +1,4 @@
+use callbox_core::config::Grant;
 use wasmtime::{Error, Result};
 use zlib_rs::{Deflate, DeflateConfig, DeflateFlush, Status, Strategy};
 
@@ -14,6 +15,16 @@ impl Host for Context {
 
     fn class_name(&mut self) -> Result<Option<String>> {
         Ok(self.script.as_ref().and_then(|script| script.class.clone()))
+    }
+
+    fn may_need(&mut self, grant: String, place: String) -> Result<()> {
+        let Ok(grant) = grant.parse::<Grant>() else { return Ok(()) };
+        let is_new = self.phase == Phase::Describe && self.declared.may_need.insert(grant);
+        if is_new && !self.access.could_have(grant) {
+            let warning = format!("{place} will fail: {}", self.access.denial(grant));
+            super::wit::log::Host::warn(self, warning)?;
+        }
+        Ok(())
     }
 
     fn uses_only(&mut self, code: String) -> Result<()> {
