@@ -16,7 +16,7 @@ import local_time
 import numpy_setup
 import stdlib
 import wit_host
-from callbox_plugin import _clocks, _host, _open_files
+from callbox_plugin import _clocks, _host, _open_files, _outside
 from callbox_plugin._data import array
 from callbox_plugin._driver import Driver, SettingError, attempt
 from callbox_plugin._handles import libraries
@@ -41,6 +41,7 @@ def load() -> None:
     driver = loader.load()
     driver.own_modules = loader.own_modules
     driver.describe()
+    loader.review(driver)
 
 
 def configure() -> None:
@@ -70,7 +71,7 @@ def run_first_hook_of_resume(name: str, *arguments: Any) -> None:
 
 def fail(error: BaseException) -> None:
     needs_no_traceback = isinstance(error, SettingError | StateError)
-    text = str(error) if needs_no_traceback else loader.explain(error)
+    text = str(error) if needs_no_traceback else loader.explain(error, is_set_up=bool(runners))
     log.fail(text.encode(errors="replace").decode())
 
 
@@ -121,6 +122,7 @@ stdlib.import_all()
 stdlib.import_tree("callbox_plugin")
 numpy_setup.import_if_present()
 stdlib.refuse_sockets()
+_outside.guard(loader.is_own, loader.FOLDER, loader.CODE)
 _clocks.track()
 # A collection would otherwise touch, and so copy, every page of the snapshot.
 gc.freeze()

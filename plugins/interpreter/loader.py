@@ -12,7 +12,7 @@ from typing import Any
 
 from wit_world.imports import script
 
-from callbox_plugin import Plugin, native
+from callbox_plugin import Plugin, _missing, _outside, _review, native
 from callbox_plugin._driver import Driver, SettingError
 
 CODE = "/code"
@@ -64,7 +64,23 @@ def own_modules() -> dict[str, types.ModuleType]:
     return found
 
 
-def explain(error: BaseException) -> str:
+def is_own(file: str) -> bool:
+    """Whether a file is the source of one of the `own_modules`."""
+    main: str = script.file_name()
+    if not file.startswith(f"{CODE}/"):
+        return file == main
+    top = file.split("/")[2]
+    return top.removesuffix(".py") in _single_files or top == main.partition("/")[0]
+
+
+def review(driver: Driver) -> None:
+    """A framework's callback has been checked already, and of a script only a part has run."""
+    if type(driver) is Driver:
+        is_script = script.class_name() and "/" not in script.file_name()
+        _review.review(driver, own_modules().values(), is_whole=not is_script)
+
+
+def explain(error: BaseException, is_set_up: bool) -> str:
     """The traceback, with only the frames of the plugin and its packages."""
     report = part = traceback.TracebackException.from_exception(error)
     seen = set()
@@ -74,8 +90,8 @@ def explain(error: BaseException) -> str:
         part = part.__cause__ or part.__context__ or part
     text = "".join(report.format()).replace(f'File "{CODE}/', 'File "')
     if isinstance(error, OSError) and error.errno in _PATH_ERRORS:
-        text += _explain_path(error)
-    return text
+        text += _explain_path(error, is_set_up)
+    return text + _missing.explain(error, CODE)
 
 
 def _open_code_folder() -> None:
@@ -118,20 +134,21 @@ def _is_users(file: str) -> bool:
     return file == script.file_name() or file.startswith(CODE)
 
 
-def _explain_path(error: OSError) -> str:
+def _explain_path(error: OSError, is_set_up: bool) -> str:
     path = os.path.abspath(error.filename if isinstance(error.filename, str) else ".")
     top, *inside = path.split("/")[1:]
     if f"/{top}" == CODE:
         return "A plugin can read only its own package and those in `sandbox.packages`."
     if f"/{top}" != FOLDER:
-        return "A plugin reaches only its own folder, which is its working directory."
+        return f"A plugin reaches only its own folder; {_outside.INSTEAD}."
     if inside and inside[0].lower() == "models":
         return "`models` is kept for the models that the trainer saves; use another name."
     if isinstance(error, PermissionError):
         return "Files need the `files` grant, and names that start with `.callbox` are the host's."
     if isinstance(error, FileNotFoundError):
+        which = "and not the job's" if is_set_up else "which looks empty until the first hook"
         return (
-            "Paths are within the plugin's own folder, which looks empty until the first hook. "
+            f"Paths are within the plugin's own folder, {which}. "
             "`self.read_input` reads a file that a setting names."
         )
     return ""

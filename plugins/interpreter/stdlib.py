@@ -9,6 +9,8 @@ import sys
 import warnings
 from typing import NoReturn
 
+from callbox_plugin._missing import why_missing
+
 # These modules act when imported, or are tools that a plugin has no use for.
 _SKIPPED = {
     *("__main__", "antigravity", "ensurepip", "idlelib", "pydoc_data", "test", "this"),
@@ -65,23 +67,4 @@ class _Explainer:
 
     @staticmethod
     def find_spec(name: str, *_: object) -> NoReturn:
-        raise ModuleNotFoundError(f"No module named {name!r}: {_why_missing(name)}", name=name)
-
-
-def _why_missing(name: str) -> str:
-    top = name.partition(".")[0]
-    if name == "callbox":
-        return "that is for the training script; a plugin imports `callbox_plugin`"
-    if top in sys.stdlib_module_names:
-        return "that part of the standard library needs what the sandbox does not have"
-    if name == "numpy":
-        return (
-            "NumPy for plugins is a build of its own; run `make numpy` in callbox's source folder. "
-            'If no line of the plugin itself imports it, also add "numpy" to `sandbox.packages`'
-        )
-    if name != top:
-        return "its package has no such Python file, and native code cannot be loaded"
-    return (
-        f'if it is pure Python, add "{name}" to `sandbox.packages`. Within a package, write '
-        f"`from . import {name}`. Apart from NumPy's, native code cannot be loaded in the sandbox"
-    )
+        raise ModuleNotFoundError(f"No module named {name!r}: {why_missing(name)}", name=name)

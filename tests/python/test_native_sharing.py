@@ -28,7 +28,7 @@ def in_main(source):
 
 
 def problems_with(source, **settings):
-    return "\n".join(text for _, text in load(source)._source.check_settings(settings))
+    return "\n".join(text for _, text in load(source)._source.check_settings(settings, print))
 
 
 @pytest.mark.parametrize("place", [str, in_main])

@@ -166,7 +166,7 @@ def test_wasi_has_no_environment_files_or_sockets(tmp_path, dir, script, caplog,
             "import os; os.environ['CANARY']",
             f"open({str(secret)!r}).read()",
             f"open({str(tmp_path / 'new')!r}, 'w')",
-            "import os; os.listdir('/')",
+            "import os; os.listdir(os.sep)",
             f"import socket; socket.socket().connect({address!r})",
             f"import _socket; _socket.socket().connect({address!r})",
         ]:

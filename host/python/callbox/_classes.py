@@ -38,6 +38,8 @@ def refuse_objects(plugins: Any) -> None:
                 f"plugin `{name}` is a {kind.__name__} object, which cannot enter the sandbox; "
                 f"give its class, with its arguments as settings beside `use`: {example}"
             )
+        if isinstance(name, str):
+            raise ConfigError(f"plugin `{name}` must have its class under `use`, as in {example}")
         raise ConfigError(f"the plugins must be a dict with an entry for each, as in {example}")
 
 

@@ -46,7 +46,9 @@ class Driver:
     keeps them through a resume, so there their variables are not saved."""
 
     def __init__(self, kind: type[Plugin]) -> None:
-        self._kind = kind
+        self.kind = kind
+        self.check_settings: Callable[[dict[str, Any]], None] = lambda _: None
+        """The interpreter sets this, to refuse settings that the source cannot work with."""
         self._defined = [
             name for name in _HOOKS if getattr(kind, name) is not getattr(Plugin, name)
         ]
@@ -56,7 +58,7 @@ class Driver:
         self._methods: dict[str, list[Callable[..., None]]] = {}
 
     def describe(self) -> None:
-        about = inspect.cleandoc(self._kind.__doc__ or self._kind.__name__).split("\n\n")[0]
+        about = inspect.cleandoc(self.kind.__doc__ or self.kind.__name__).split("\n\n")[0]
         call("manifest.about", " ".join(about.split()))
         for setting in self._settings:
             _declare(setting)
@@ -64,7 +66,7 @@ class Driver:
             call("manifest.any-setting")
         for method in self._defined:
             call("manifest.subscribe", _HOOKS[method], 1)
-        for grant in self._kind.grants:
+        for grant in self.kind.grants:
             call("manifest.need", str(grant))
 
     def configure(self) -> None:
@@ -88,7 +90,7 @@ class Driver:
             # Only then is it known whether checkpoints are on.
             call("manifest.subscribe", "train-begin", 1)
 
-        for name in dir(self._kind):
+        for name in dir(self.kind):
             if name.startswith("on_") and name not in _HOOKS:
                 nearest = difflib.get_close_matches(name, _HOOKS, 1, 0)[0]
                 call("log.warn", f"`{name}` is not a hook that callbox calls; see `{nearest}`")
@@ -154,7 +156,8 @@ class Driver:
         self._state.restore(state)
 
     def _create(self, settings: dict[str, Any]) -> Plugin:
-        return self._kind(**settings)
+        self.check_settings(settings)
+        return self.kind(**settings)
 
     def _stateful(self) -> object:
         """The object whose attributes are saved."""

@@ -17,13 +17,17 @@ from . import _modules
 from ._offered import CALL_THE_SCRIPT, DATA_OR_WEIGHTS, Fact, Logs, Offered, Withheld
 from ._refusals import NotOffered, NotOfferedElsewhere, Problem
 from ._stand_in import StandIn
-from ._syntax import Function, Import, dotted, imported, walk_scopes
+from ._syntax import Function, Import, dotted, imported, is_for_writing, walk_scopes
+from ._torch import Network
 
 Kinds = dict[str, Any]
 """What some variables hold: a stand-in's class or method, or a container such as `list[Module]`."""
 
 _KEYWORDS = object()
 """The kind of a hook's `**kwargs`."""
+_OUTPUT = object()
+"""The kind of what running a real torch model gives."""
+_COMPUTING = {"argmax", "argmin", "argsort", "log_softmax", "sigmoid", "softmax", "topk"}
 _WRITERS = {"makedirs", "mkdir", "savefig", "to_csv", "touch", "write_bytes", "write_text"}
 _LISTERS = {"glob", "iglob", "iterdir", "listdir", "rglob", "scandir", "walk"}
 _READERS = {"copy2", "copyfile", "copytree", "getsize", "make_archive", "move", "rename", "st_size"}
@@ -203,6 +207,8 @@ class Flow:
     def _read(self, owner: Any, node: ast.Attribute) -> Any:
         if owner is Logs and node.attr in ("update", "setdefault"):
             self._found.grants.add("metrics")
+        if owner is _OUTPUT and node.attr in _COMPUTING:
+            self._found.own_grants.add("compute")
         if not _is_a(owner, Offered):
             return getattr(owner, node.attr, None) if isinstance(owner, type) else None
         member = inspect.getattr_static(owner, node.attr, None)
@@ -242,12 +248,14 @@ class Flow:
         owner = call.func.value if isinstance(call.func, ast.Attribute) else None
         if name == "setattr" and arguments and _is_a(arguments[0], Offered):
             self._write_by_name(arguments[0], call)
-        if name in _WRITERS or (name == "open" and _is_for_writing(call)):
+        if name in _WRITERS or (name == "open" and is_for_writing(call)):
             self._found.grants.add("files")
         if isinstance(owner, ast.Name) and variables.get(owner.id) is _KEYWORDS and call.args:
             return self._item(_KEYWORDS, call.args[0])
         if _is_a(callee, Offered):
-            raise callee._refusal("__call__")
+            with self._found.at(call):
+                raise callee._refusal("__call__")
+            return _OUTPUT if issubclass(callee, Network) else None
         if inspect.isfunction(callee):
             self._check_arguments(callee, call)
             return self._result(callee)
@@ -329,9 +337,3 @@ def _bind(function: ast.FunctionDef, arguments: list[Any], keywords: Kinds) -> K
 
 def _called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
-
-
-def _is_for_writing(call: ast.Call) -> bool:
-    modes = [*call.args, *(each.value for each in call.keywords if each.arg == "mode")]
-    texts = (str(each.value) for each in modes if isinstance(each, ast.Constant))
-    return any(text.strip("bt+") in ("w", "a", "x") for text in texts)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .. import _host, _iterations
 from .._data import from_host
-from .._driver import Driver, _declare, attempt
+from .._driver import Driver, SettingError, _declare, attempt
 from .._handles import Refusal, handle, root, wire
 from .._host import call
 from .._plugin import Plugin
@@ -21,6 +21,8 @@ from ._offered import Now, host, now
 from ._refusals import Problem, explained, refusal
 from ._saved import let_it_rotate, make_folders_on_demand
 from ._stand_in import EVENT, StandIn
+
+Warn = Callable[[str], object]
 
 _KEPT = "__stand_in__"
 _CONTAINERS = (list, dict, set)
@@ -34,7 +36,7 @@ class Source(NamedTuple):
     found: Findings
     is_ready: bool
     """Whether it is a function that is the callback itself, and so takes no settings."""
-    check_settings: Callable[[Mapping[str, object]], list[Problem]]
+    check_settings: Callable[[Mapping[str, object], Warn], list[Problem]]
     """What the callback would do with these settings, and cannot."""
     is_path: Callable[[str], bool]
     """Whether it uses the setting of this name as a `pathlib.Path`."""
@@ -61,9 +63,13 @@ class CallbackDriver(Driver):
     def describe(self) -> None:
         kind, hooks = self._stand_in_kind, self._source.hook_lines
         summary = inspect.cleandoc(self._maker.__doc__ or self._maker.__name__).split("\n\n")[0]
+        verdict = "can run as it is"
+        # `callbox inspect` has neither a framework nor a config, and goes no further than this.
+        if host.framework is None and (problems := self._source.check_settings({}, str)):
+            verdict = f"cannot use the path at line {problems[0].line} (`callbox check` says why)"
         call(
             "manifest.about",
-            f"{' '.join(summary.split())} (a callback for {kind.title} that can run as it is, "
+            f"{' '.join(summary.split())} (a callback for {kind.title} that {verdict}, "
             f"with {', '.join(hooks) or 'no hooks'})",
         )
         for setting in self._settings:
@@ -74,14 +80,15 @@ class CallbackDriver(Driver):
             call("manifest.any-setting")
         sources = {kind.hooks[name].under_own_framework for name in hooks}
         self._subscribe({EVENT if "." in source else source for source in sources})
-        for grant in self._source.found.needed_grants():
+        found = self._source.found
+        # Under another framework, the uses that need these are refused with a better reason.
+        own_grants = found.own_grants if host.framework in (None, kind.title.lower()) else set()
+        for grant in sorted({*found.needed_grants(), *own_grants}):
             call("manifest.need", grant)
 
     def configure(self) -> None:
         now.is_own_framework = host.framework == self._stand_in_kind.title.lower()
         found = self._source.found
-        for grant in sorted(found.own_grants) if now.is_own_framework else ():
-            call("manifest.need", grant)
         if "models" in found.grants:
             let_it_rotate()
         if "files" in found.grants:
@@ -138,7 +145,7 @@ class CallbackDriver(Driver):
 
     def _create(self, settings: dict[str, Any]) -> Plugin:
         settings.pop(_given.SETTING, None)
-        if problems := self._source.check_settings(settings):
+        if problems := self._source.check_settings(settings, host.warn):
             raise refusal(self._source.file_name, problems)
         for name in settings.keys() & self._parameters.keys():
             settings[name] = _as_expected(settings[name], self._parameters[name])
@@ -224,7 +231,8 @@ class CallbackDriver(Driver):
             except Refusal as error:
                 problems.append(Problem(line, str(error)))
         if problems:
-            raise refusal(self._source.file_name, problems)
+            found = refusal(self._source.file_name, problems)
+            raise SettingError(f"callbox checks all its hooks before training, and found:\n{found}")
 
     def _subscribe(self, hooks: set[str]) -> None:
         for hook in sorted(hooks | self._subscribed):

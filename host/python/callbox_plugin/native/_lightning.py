@@ -215,7 +215,13 @@ class Lightning(StandIn):
             # The check comes before callbox's training begins, so the adapter has recorded it.
             for name, arguments in root("sanity_check"):
                 now.known = {"arguments": arguments}
-                super().call(name, arguments)
+                try:
+                    super().call(name, arguments)
+                except BaseException as error:
+                    error.add_note(
+                        f"(in the sanity check's `{name}`, which comes as training begins)"
+                    )
+                    raise
             now.known = {}
         super().call(hook, values)
 

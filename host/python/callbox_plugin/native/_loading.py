@@ -13,7 +13,7 @@ from .._driver import Driver, SettingError
 from .._plugin import Plugin
 from . import _check, _modules, _paths, _sharing
 from ._choice import Choice, attributes_to_be_given, choose, is_maker, lineage, takes_env
-from ._driver import CallbackDriver, Source
+from ._driver import CallbackDriver, Source, Warn
 from ._given import given_variables, stale_variables
 from ._lightgbm import LightGBM
 from ._refusals import Problem, explained, lines_of, refusal
@@ -80,9 +80,16 @@ def load(
     hook_lines = {hook: functions[0].lineno for hook, functions in hooks.items()}
     is_ready = takes_env(definition) and not is_maker(definition)
 
-    def check_settings(settings: Mapping[str, object]) -> list[Problem]:
+    def check_settings(settings: Mapping[str, object], warn: Warn) -> list[Problem]:
         changed = _sharing.changed_settings(script, definition, settings)
-        return [*changed, *_paths.failing_paths(script, definition, statements, settings, given)]
+        facts = script, definition, statements, settings, given
+        problems, in_vain = [*changed, *_paths.failing_paths(*facts)], _paths.looks_in_vain(*facts)
+        if not (found.grants & {"files", "models"} or _paths.may_write(statements)):
+            return [*problems, *in_vain]
+        # It may write the file under a name that is put together in another way.
+        for line, text in sorted(set(in_vain)):
+            warn(f"{file_name}, line {line}: {text}")
+        return problems
 
     is_path = functools.partial(_paths.is_used_as_path_object, script, definition)
     known = Source(

@@ -81,9 +81,10 @@ def explained(file_name: str) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
+        text = " ".join([str(error), *getattr(error, "__notes__", ())])
         if not (lines := lines_of(error, file_name)):
-            raise SettingError(f"{file_name}: {error}\n{_IF_TRUSTED}") from None
-        raise refusal(file_name, [Problem(lines[-1], str(error))]) from None
+            raise SettingError(f"{file_name}: {text}\n{_IF_TRUSTED}") from None
+        raise refusal(file_name, [Problem(lines[-1], text)]) from None
     except StateError as error:
         raise StateError(f"{error}\n{_IF_TRUSTED}") from None
     except (ImportError, OSError) as error:

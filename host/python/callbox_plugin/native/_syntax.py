@@ -38,6 +38,12 @@ def called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
 
 
+def is_for_writing(call: ast.Call) -> bool:
+    modes = [*call.args, *(each.value for each in call.keywords if each.arg == "mode")]
+    texts = (str(each.value) for each in modes if isinstance(each, ast.Constant))
+    return any(text.strip("bt+") in ("w", "a", "x") for text in texts)
+
+
 def parameters(function: Function) -> list[str]:
     return [node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
 
