@@ -256,12 +256,17 @@ def test_a_named_event_reaches_those_that_watch_it(dir, script):
     assert run.state()["mine"]["seen"] == {"__tuple__": ["sampled", {"text": "abc"}, "red", False]}
 
 
-def test_a_callback_object_is_told_to_name_its_file(dir):
+def test_a_callback_object_or_a_bare_class_is_told_to_go_under_use(dir):
     class Callback:
         pass
 
-    for plugins in ({"mine": Callback()}, [Callback()], {"mine": {"use": Callback}}):
-        with pytest.raises(callbox.ConfigError, match=r"test_questions\.py:Callback"):
+    for plugins, says in [
+        ({"mine": Callback()}, "cannot enter the sandbox"),
+        ([Callback()], "cannot enter the sandbox"),
+        ({"mine": Callback}, "must have its class under `use`"),
+        ([Callback], "must be a dict"),
+    ]:
+        with pytest.raises(callbox.ConfigError, match=f'{says}.*"use": Callback'):
             callbox.Run(dir, plugins)
 
 
