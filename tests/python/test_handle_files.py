@@ -1,5 +1,6 @@
 """pandas, `torch.save` and torchvision's grids through handles: the same files, and the wall."""
 
+import json
 from pathlib import Path
 
 import pandas
@@ -67,6 +68,32 @@ def test_weights_are_saved_only_with_their_grant():
         lending.library("torch.save")(lending.objects.model.weight, "other")
 
 
+def test_a_view_is_saved_without_the_rest_of_its_storage():
+    lending = Lending({"part": torch.arange(10.0)[2:4]}, "compute")
+    lending.library("torch.save")([lending.objects.part], "out")
+    (saved,) = torch.load("out")
+    assert saved.tolist() == [2, 3] and saved.untyped_storage().nbytes() == saved.nbytes
+
+
+def test_a_tokenizers_files_are_withheld_if_they_hold_a_secret():
+    def save_pretrained(folder):
+        config = {"eos_token": "<end>", "storage_options": {"password": "hunter2"}}
+        Path(folder, "tokenizer_config.json").write_text(json.dumps(config))
+
+    members = {"__module__": "transformers", "save_pretrained": staticmethod(save_pretrained)}
+    lending = Lending({"tokenizer": type("PreTrainedTokenizerBase", (), members)()}, "compute")
+    with pytest.raises(Refusal, match="`storage_options` is a secret"):
+        invoke(lending.objects.tokenizer, "files")
+
+
+def test_a_table_never_shares_a_weights_memory():
+    model = torch.nn.Linear(1, 2)
+    lending = Lending({"model": model}, "compute data")
+    column = lending.library("pandas.Series")(lending.objects.model.bias.detach())
+    column[0] = 7.0
+    assert column[0] == 7 and model.bias[0] != 7
+
+
 @pytest.mark.parametrize(
     "code",
     [
@@ -79,6 +106,7 @@ def test_weights_are_saved_only_with_their_grant():
         "pd.DataFrame({'a': 'x' * 10**6}, index=list(range(10**4)))",
         "pd.DataFrame(index=list(range(10**4)), columns=list(range(10**4)))",
         "pd.DataFrame([{n: 1} for n in range(10**4)])",
+        "pd.Series([1]).to_numpy('U100000000')",
         "objects.table['loss'] = 0",
         "objects.table.loc[5] = 0",
         "torch.save(objects.model, 'a')",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _CELL_BYTES = 64
 _FLOAT_FORMAT = re.compile(r"%\.\d{1,2}[efg]")
 _DERIVING = """copy count dropna head idxmax idxmin max mean median min reset_index round set_index
-sort_index sort_values std sum tail transpose to_dict to_numpy tolist"""
+sort_index sort_values std sum tail transpose to_dict tolist"""
 _OPTIONS = "ascending axis by decimals drop keys n numeric_only orient"
 _LAYOUT = "columns float_format header index index_label na_rep sep"
 
@@ -66,6 +66,8 @@ def _check_room(session: Session, cells: int, given: Iterable[Any]) -> None:
 
 def _owned(session: Session, made: Any) -> Any:
     if _is_table(made):
+        # The plugin may write to it, and pandas shares the memory of a tensor or another table.
+        made = made.copy()
         session.charge(made, made.size * _CELL_BYTES)
     return made
 
@@ -165,6 +167,8 @@ _TABLE_ROWS = [
     call("", "__len__ __contains__ __bool__"),
     _LISTING,
     call("", _DERIVING, "compute", keywords=_OPTIONS, positional=1, through=_derive),
+    # A `dtype` could make each cell as large as it likes.
+    call("", "to_numpy", "compute", positional=0, through=_derive),
     call("", "__repr__ __str__ to_csv to_string", "compute", keywords=_LAYOUT, **_SHOWING),
     *_ITEMS,
 ]

@@ -24,9 +24,16 @@ def _files(session: Session, tokenizer: Any) -> dict[str, bytes]:
         files = {each.relative_to(folder).as_posix(): each.read_bytes() for each in found}
     # The config has whatever the tokenizer was made with.
     for name, value in json.loads(files.get("tokenizer_config.json", "{}")).items():
-        if is_secret(name, value):
+        if _holds_secret(name, value):
             raise Refused(f"the tokenizer's `{name}` is a secret, so its files are withheld")
     return files
+
+
+def _holds_secret(name: str, value: object) -> bool:
+    # An entry with `content` describes a token, whose text the plugin can read anyway.
+    if isinstance(value, dict) and "content" not in value and not name.endswith("_tokens"):
+        return any(_holds_secret(key, each) for key, each in value.items())
+    return is_secret(name, value)
 
 
 def _save_beside_model(session: Session, tokenizer: Any, name: str) -> None:

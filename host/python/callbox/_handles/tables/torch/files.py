@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy
 import torch
 
 from ...rules import Refused, call
-from .guard import storage_of
+from .guard import is_own, storage_of
 
 if TYPE_CHECKING:
     from ...session import Session
@@ -18,28 +18,34 @@ if TYPE_CHECKING:
 _PLAIN = type(None) | int | float | str | bytes | numpy.ndarray | numpy.generic
 
 
-def _tensors_in(value: object) -> Iterator[Any]:
+def _map_tensors(value: object, change: Callable[[Any], object]) -> object:
     """Refuses any other object, whose pickle would hold all that it leads to."""
     if type(value) in (torch.Tensor, torch.nn.Parameter):
-        yield value
-    elif isinstance(value, dict | list | tuple | set):
-        for each in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _tensors_in(each)
-    elif not isinstance(value, _PLAIN):
+        return change(value)
+    if type(value) is dict:
+        return {_map_tensors(k, change): _map_tensors(each, change) for k, each in value.items()}
+    if isinstance(value, list | tuple | set) and type(value) in (list, tuple, set):
+        return type(value)(_map_tensors(each, change) for each in value)
+    if not isinstance(value, _PLAIN):
         raise Refused(f"`torch.save` takes tensors and plain values, not a {type(value).__name__}")
+    return value
 
 
 def _encode(session: Session, value: object) -> bytes:
-    sizes = {}
-    for tensor in _tensors_in(value):
+    sizes: dict[int, int] = {}
+
+    def checked(tensor: Any) -> object:
         if vars(tensor) and not all(isinstance(each, _PLAIN) for each in vars(tensor).values()):
             raise Refused("`torch.save` would also store the objects that a tensor refers to")
         storage = storage_of(tensor)
-        size = sizes[id(storage)] = 0 if storage is None else storage.nbytes()
-        # A single number needs no grant, but the whole of the storage that it views is saved.
-        if tensor.numel() == 1 and size > tensor.nbytes:
-            session.require("data samples")
-    session.budget.check_answer(sum(sizes.values()))
+        size = 0 if storage is None else storage.nbytes()
+        # torch saves the whole storage of a view, though the plugin was given only this part.
+        is_part = size > tensor.nbytes and not is_own(session, tensor)
+        sizes[id(tensor if is_part else storage)] = tensor.nbytes if is_part else size
+        session.budget.check_answer(sum(sizes.values()))
+        return tensor.detach().clone() if is_part else tensor
+
+    value = _map_tensors(value, checked)
     session.budget.allow_model_time()
     file = io.BytesIO()
     torch.save(value, file)
