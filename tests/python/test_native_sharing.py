@@ -152,3 +152,8 @@ def test_a_text_that_is_used_as_a_path_object_becomes_one(hook, is_path):
     assert (
         load(script("", hook, "", "self.it = given", "given"))._source.is_path("given") == is_path
     )
+
+
+def test_a_receiver_need_not_be_called_self():
+    source = script(hook="self.seen.append(epoch)", init="self.seen = seen", arguments="seen")
+    assert "the setting `seen`" in problems_with(source.replace("self", "this"), seen=[])

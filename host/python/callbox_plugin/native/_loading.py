@@ -18,6 +18,7 @@ from ._given import given_variables, stale_variables
 from ._lightgbm import LightGBM
 from ._refusals import Problem, explained, lines_of, refusal
 from ._stand_in import StandIn
+from ._syntax import with_usual_receivers
 
 
 def load(
@@ -33,7 +34,7 @@ def load(
     `given` takes the place of the config's `sandbox.variables`.
     """
     given = given_variables() if given is None else given
-    choice = choose(file_name, ast.parse(source, file_name), name, given)
+    choice = choose(file_name, with_usual_receivers(ast.parse(source, file_name)), name, given)
     if choice is None:
         return None
     definition, script, stand_in = choice

@@ -120,3 +120,29 @@ def _inside(function: Function, around: Locals) -> Locals:
     hidden = {name for each in declarations for name in each.names}
     visible = {name: owner for name, owner in around.items() if name not in hidden}
     return visible | dict.fromkeys(local_names(function), function)
+
+
+def with_usual_receivers(tree: ast.Module) -> ast.Module:
+    """Renames each method's receiver to `self`, by which name the checks know it."""
+    for kind in (each for each in ast.walk(tree) if isinstance(each, ast.ClassDef)):
+        for method in (each for each in kind.body if isinstance(each, ast.FunctionDef)):
+            _rename_receiver(method)
+    return tree
+
+
+def _rename_receiver(method: ast.FunctionDef) -> None:
+    given = [*method.args.posonlyargs, *method.args.args]
+    has_none = {"staticmethod", "classmethod"} & set(map(ast.unparse, method.decorator_list))
+    if not given or has_none or given[0].arg in ("self", "cls"):
+        return
+    old, inner = given[0].arg, [each for line in method.body for each in ast.walk(line)]
+    bound = {
+        each.arg for each in ast.walk(method) if isinstance(each, ast.arg) and each is not given[0]
+    }
+    bound.update(name for each in inner if isinstance(each, ast.Nonlocal) for name in each.names)
+    names = [each for each in inner if isinstance(each, ast.Name)]
+    # The new name must not capture another variable, such as an enclosing method's `self`.
+    if bound.isdisjoint([old, "self"]) and all(each.id != "self" for each in names):
+        given[0].arg = "self"
+        for each in (each for each in names if each.id == old):
+            each.id = "self"
