@@ -7,6 +7,7 @@ DRAW = "ops.convert_to_numpy(model(x, training=True)).tolist()"
 CASES = {
     "result = model.predict(x, verbose=0).shape == model(x).shape == (4, 3)": [True, SAME],
     f"result = {DRAW} != {DRAW}": [True, SAME],
+    f"first = {DRAW}; end_hook(); result = first != {DRAW}": [True, SAME],
     "result = sorted(model.evaluate(x, x[:, :3], verbose=0, return_dict=True))": [
         ["loss", "mae"],
         SAME,

@@ -172,6 +172,48 @@ unfinished.__enter__()
     assert any("ends with the hook" in text for _, text in world.lending.notes)
 
 
+def test_draws_go_on_from_hook_to_hook_and_after_a_resume(world, tmp_path):
+    def draw(world):
+        with world.lending.hook():
+            return world.torch.rand(1).item()
+
+    start = torch.get_rng_state()
+    natively = [torch.rand(1).item() for _ in range(3)]
+    torch.set_rng_state(start)
+    world.lend()
+    drawn = [draw(world), draw(world)]
+    assert torch.equal(torch.get_rng_state(), start)
+    world.lending.offer.save(tmp_path / "saved")
+    later = World()
+    later.lend()
+    later.lending.offer.load(tmp_path / "saved")
+    with later.lending.hook():
+        handle.ask("restrict", "repeat")
+        later.torch.rand(1)
+    assert [*drawn, draw(later)] == natively
+
+
+@pytest.mark.parametrize(
+    ("is_training", "code", "is_told"),
+    [
+        (True, "model.eval()", True),
+        (False, "model.train()", True),
+        (False, "model.eval(); model.drop.train()", True),
+        (True, "model.norm.eval(); model.norm.train()", False),
+        (False, "model.eval(); model(real.batch); model.train()", False),
+    ],
+)
+def test_a_switch_that_was_meant_to_last_is_warned_of(world, is_training, code, is_told):
+    world.model.train(is_training)
+    world.run(code)
+    assert any("ends with the hook" in text for _, text in world.lending.notes) == is_told
+
+
+def test_a_hook_on_a_module_is_not_told_to_expose(world):
+    with pytest.raises(Refusal, match="register the hook in the script"):
+        world.run("model.first.register_forward_hook(print)")
+
+
 def test_what_the_script_assigns_in_the_same_hook_stays(world):
     with world.lend("calls compute predict samples") as real:
         note = {"upload": lambda text: setattr(world.model, "last", text)}
@@ -353,6 +395,24 @@ def test_an_attribute_that_was_set_survives_a_resume(world, tmp_path):
     later.lend()
     later.lending.offer.load(tmp_path / "saved")
     assert (later.model.drop.p, later.model.phase, later.model.calls) == (0.25, "late", 12)
+
+
+def test_a_write_to_a_model_among_the_settings_survives_a_resume(world, tmp_path):
+    def lend(world):
+        world.lend(ALL)
+        world.lending.offer.hand("mine", "mine.average", average := nn.Linear(1, 2))
+        world.lending.offer.hand("mine", "mine.trained", world.model.first)
+        return world.lending.offer, average
+
+    offer, _ = lend(world)
+    with world.lending.hook():
+        handle.root("mine.average").bias.data[1:].fill_(3)
+        handle.root("mine.trained").bias.data.fill_(3)
+    offer.save(tmp_path / "saved")
+    offer, average = lend(later := World())
+    offer.load(tmp_path / "saved")
+    # The framework's own checkpoint has the model that trains.
+    assert average.bias[1] == 3 and later.model.first.bias[1] != 3
 
 
 def test_each_member_is_audited_once(world):

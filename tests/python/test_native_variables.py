@@ -38,6 +38,9 @@ def lend(value, grants="", **sandbox):
     return root("$variables.it")
 
 
+Login = collections.namedtuple("Login", "user password")
+
+
 @dataclasses.dataclass(slots=True)
 class Job:
     rate: float = 0.1
@@ -111,9 +114,72 @@ def test_a_function_gets_the_real_model():
     assert is_it(lent)
 
 
-def test_a_container_is_a_copy_that_refuses_a_change():
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        ({"a": [1]}, "it['a'].append(2)"),
+        (collections.defaultdict(list), "it['a'].append(2)"),
+        (collections.OrderedDict(a={}), "it.get('a')['b'] = 2"),
+        (argparse.Namespace(seen=set()), "it.seen.add(2)"),
+    ],
+)
+def test_a_container_is_a_copy_that_refuses_a_change(value, change):
+    before = repr(value)
     with pytest.raises(Refusal, match="would be lost"):
-        lend({"a": [1]})["a"].append(2)
+        exec(change, {"it": lend(value)})
+    assert repr(value) == before
+
+
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [
+        (Login("me", "hunter2"), "it"),
+        (argparse.Namespace(db=Login("me", "hunter2")), "it.db"),
+        (argparse.Namespace(api_key=b"hunter2"), "[it.api_key]"),
+        (argparse.Namespace(password=argparse.Namespace(text="hunter2")), "[it.password.text]"),
+        (collections.UserDict(api_key={"hunter2"}), "[it['api_key']]"),
+        (collections.UserDict(a=[collections.OrderedDict(api_key="hunter2")]), "it['a']"),
+    ],
+)
+def test_a_secret_is_withheld_wherever_it_is_stored(value, read):
+    shown = repr(eval(read, {"it": lend(value)}))
+    assert "Secret" in shown and "hunter2" not in shown
+
+
+def test_a_function_that_changes_its_argument_is_refused():
+    with pytest.raises(Refusal, match="`it` has changed a list, dict or set"):
+        lend(lambda logs: logs["a"].append(1))({"a": []})
+
+
+def test_a_function_among_the_settings_that_changes_its_argument_is_warned_of(caplog):
+    answers = Answers(None, None)
+    answers.hand_over({"mine": {"use": "train.py", "add": lambda logs: logs.update(a=1)}})
+    for _ in range(2):
+        answers("call", {"function": "mine.add", "arguments": [{}], "keywords": {}})
+    assert caplog.text.count("`mine.add` has changed") == 1
+
+
+def test_a_function_gets_the_real_objects_within_a_container():
+    job = Job()
+    has_it, lent = lend((lambda given: given["jobs"][0] is job, job), "calls")
+    assert has_it({"jobs": [lent]})
+
+
+def test_a_change_by_another_module_ends_the_callback(tmp_path, use):  # noqa: F811
+    source = """
+        import keras
+        from my_project import advance, shared
+
+        class Mine(keras.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs=None):
+                advance()
+                print(shared["phases"])
+        """
+    plugins, shared = use(source), {"phases": [0]}
+    variables = {"shared": shared, "advance": lambda: shared["phases"].append(1)}
+    plugins["mine"]["sandbox"]["variables"] = variables
+    with pytest.raises(callbox.PluginError, match="the script has changed `shared`"):
+        train(tmp_path / "run", plugins)
 
 
 def test_all_the_globals_at_once_are_refused():

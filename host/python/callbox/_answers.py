@@ -9,6 +9,7 @@ from ._arrays import from_host, to_host
 from ._classes import refuse_objects, with_files
 from ._errors import ConfigError, UsageError
 from ._handles.offer import Offer
+from ._log import warn
 from ._portable import Portable
 from ._trainer import find_method
 
@@ -60,6 +61,7 @@ class Answers:
         found = ((name, find_method(answerer, name)) for name in _ANSWERING.split())
         self._methods = {name: method for name, method in found if method}
         self._functions: dict[str, Callable[..., object]] = {}
+        self._warned_of: set[str] = set()
         self.offer = Offer(
             find_method(answerer, "real_objects"), find_method(answerer, "note_write")
         )
@@ -173,11 +175,19 @@ class Answers:
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> object:
         if name not in self._functions:
             raise FunctionError(f"the script has handed over no function `{name}`")
+        from ._handles.originals import Originals, lost_change
+
         self.offer.put_back_variables()
+        originals = Originals((arguments, keywords))
         try:
-            return self._functions[name](*arguments, **keywords)
+            result = self._functions[name](*arguments, **keywords)
         except Exception as error:
             raise FunctionError(f"`{name}` raised {type(error).__name__}") from error
+        # A plugin that was written for the sandbox expects copies, so this is no error.
+        if name not in self._warned_of and originals.have_changed():
+            self._warned_of.add(name)
+            warn(lost_change(name))
+        return result
 
     def _validate(self, rows: int | None) -> tuple[Any, Any]:
         from . import _random, _validation

@@ -103,7 +103,7 @@ def set_state(generator: Any, state: Any) -> None:
 def comparable(state: Any) -> object:
     if isinstance(state, dict):
         return {name: comparable(value) for name, value in state.items()}
-    if isinstance(state, tuple):
+    if isinstance(state, tuple | list):
         return [each.tolist() if hasattr(each, "tolist") else each for each in state]
     return state.tolist() if hasattr(state, "tolist") else state
 

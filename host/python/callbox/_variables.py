@@ -7,8 +7,10 @@ from typing import Any
 from ._answers import Exposed, grants_in
 from ._errors import ConfigError
 from ._handles.offer import Offer
+from ._handles.originals import Originals
 from ._handles.script import ScriptFunction, ScriptObject, lendable
 
+_CONTAINERS = dict, list, set, tuple
 _SETTING = "$variables"
 """Tells the sandbox their names. It then asks for each as a root."""
 
@@ -21,6 +23,9 @@ def take_variables(offer: Offer, plugin: str, entry: dict[str, Any]) -> dict[str
     lent = {name: _lent(name, value) for name, value in given.items()}
     for name, value in lent.items():
         offer.hand(plugin, f"{_SETTING}.{name}", value)
+    offer.copied[plugin] = {
+        name: Originals(each) for name, each in given.items() if isinstance(each, _CONTAINERS)
+    }
     if any(map(_is_for_calling, lent.values())):
         sandbox["grant"] = [*grants_in(entry), "calls"]
     # A number counts as a setting, so that a stop is lifted when the script changes a patience.

@@ -27,6 +27,11 @@ def read_data(_: Session, owner: object, name: str) -> object:
     value = inspect.getattr_static(owner, name, _ABSENT)
     if value is _ABSENT:
         raise AttributeError(f"'{type(owner).__name__}' object has no attribute '{name}'")
+    if name.startswith("register_") and name.endswith("_hook"):
+        raise Refused(
+            f"`{type(owner).__name__}.{name}` is not offered in the sandbox, since the trainer "
+            "cannot call a plugin's function; register the hook in the script"
+        )
     if hasattr(type(value), "__get__"):
         raise Refused(
             f"`{type(owner).__name__}.{name}` is not offered in the sandbox; to allow a method of "

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import catalog, checks, sources
+from .originals import Originals, lost_change
 from .rules import ANY, DATA_SETS, Refused, Row
 from .script import unwrapped
 
@@ -105,11 +106,15 @@ def run_for_plugin(name: str, method: Callable[..., object]) -> Callable[..., ob
     def run(session: Session, /, *arguments: object, **keywords: object) -> object:
         session.budget.allow_model_time()
         session.offer.put_back_variables()
-        options = {keyword: unwrapped(each) for keyword, each in keywords.items()}
+        given, options = unwrapped(arguments), unwrapped(keywords)
+        originals = Originals((given, options))
         try:
-            return method(*map(unwrapped, arguments), **options)
+            result = method(*given, **options)
         except Exception as error:
             # Its text might hold a URL or a key.
             raise RuntimeError(f"`{name}` raised {type(error).__name__}") from error
+        if originals.have_changed():
+            raise Refused(lost_change(name))
+        return result
 
     return run

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
+    from .originals import Originals
+
 
 class Offer:
-    """It is also the part of a checkpoint that holds the attributes which plugins have set."""
+    """It is also the part of a checkpoint that holds the plugins' attributes and draws."""
 
     name = "attributes.pickle"
 
@@ -29,14 +31,21 @@ class Offer:
         self._attributes: dict[tuple[str, str], object] = {}
         """The owner of each attribute that has been set, by the owner's place and its name."""
         self._variables: dict[str, Any] = {}
-        """The variables among the settings that have been assigned, by their places."""
+        """The script's variables and tensors that plugins have written to, by their places."""
         self.kept_variables: dict[int, tuple[Any, object]] = {}
         """The variables of a model that a plugin has run, by id, with their values before that."""
+        self.draws: dict[str, dict[str, Any]] = {}
+        """For each plugin, the states that its draws have left the trainer's generators in."""
+        self.copied: dict[str, dict[str, Originals]] = {}
+        """For each plugin, the script's variables that it has copies of."""
         self._additions: dict[str, Callable[[str], object]] = {}
 
     def hand(self, plugin: str, place: str, thing: object) -> None:
         """Lends one plugin an object that is among its settings."""
         self._handed.setdefault(plugin, {})[place] = thing
+
+    def handed_to(self, plugin: str) -> Mapping[str, object]:
+        return self._handed.get(plugin, {})
 
     def expose(self, plugin: str, owner: object, methods: Mapping[str, Any]) -> None:
         """Lets one plugin call the user's own methods through a handle on their object."""
@@ -49,7 +58,7 @@ class Offer:
         return any(key[:2] == (plugin, id(owner)) for key in self._exposed)
 
     def roots(self, plugin: str) -> dict[str, object]:
-        return {**self._real_objects(), **self._handed.get(plugin, {})}
+        return {**self._real_objects(), **self.handed_to(plugin)}
 
     def places(self, plugin: str) -> dict[str, object]:
         """The roots and their parts, under names that mean the same in every attempt."""
@@ -92,7 +101,7 @@ class Offer:
         return any(each is owner and key[1] == name for key, each in self._attributes.items())
 
     def has_state(self) -> bool:
-        return bool(self._attributes or self._variables)
+        return bool(self._attributes or self._variables or any(self.draws.values()))
 
     def save(self, path: Path) -> None:
         from .._stored import write_pickle
@@ -100,8 +109,8 @@ class Offer:
         # Training may have changed one since, so this takes the values of the moment.
         owners = self._attributes.items()
         values = {key: getattr(owner, key[1]) for key, owner in owners if hasattr(owner, key[1])}
-        variables = {place: each.numpy() for place, each in self._variables.items()}
-        write_pickle(path, {"values": values, "variables": variables})
+        variables = {place: _value_of(each) for place, each in self._variables.items()}
+        write_pickle(path, {"values": values, "variables": variables, "draws": self.draws})
 
     def load(self, path: Path) -> None:
         from .._stored import read_pickle
@@ -110,11 +119,24 @@ class Offer:
         for plugin in ["", *self._handed]:
             places |= self.places(plugin)
         saved = read_pickle(path)
+        self.draws = saved["draws"]
         for place, value in saved["variables"].items():
             if place in places:
                 self.note_variable(place, places[place])
-                self._variables[place].assign(value)
+                _assign(places[place], value)
         for (place, name), value in saved["values"].items():
             if place in places:
                 setattr(places[place], name, value)
                 self.note_attribute(place, places[place], name)
+
+
+def _value_of(variable: Any) -> object:
+    """`variable` is one of Keras or TensorFlow, or a tensor of torch."""
+    return variable.numpy() if hasattr(variable, "assign") else variable.detach().cpu().clone()
+
+
+def _assign(variable: Any, value: object) -> None:
+    if hasattr(variable, "assign"):
+        variable.assign(value)
+    else:
+        variable.detach().copy_(value)

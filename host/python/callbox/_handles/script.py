@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import dataclasses
 import enum
 import os
@@ -10,9 +11,9 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._secrets import without_secrets
+from .._secrets import is_secret, without_secrets
 from .catalog import rules_of
-from .wire import Secret
+from .wire import Copy, Secret
 
 _BY_VALUE = (type(None), int, float, str, bytes, range, set, frozenset, enum.Enum)
 _MAX_DEPTH = 32
@@ -37,10 +38,13 @@ class ScriptFunction:
 class ScriptObject:
     """An object of a class that has no table. Its stored attributes are read as they are now."""
 
-    def __init__(self, thing: object, only: Mapping[str, Any] | None = None) -> None:
-        """With `only`, those methods are all that the plugin gets of it."""
+    def __init__(
+        self, thing: object, only: Mapping[str, Any] | None = None, path: str = ""
+    ) -> None:
+        """With `only`, those methods are all that the plugin gets of it. `path` has the names that
+        lead to it, any of which may mark its members as secrets."""
         self.thing: Any = thing
-        self.only = only
+        self.only, self._path = only, path
         self.parts: dict[str, ScriptObject | ScriptFunction] = {}
         """The wrappers of its members, which keep one handle each."""
 
@@ -57,11 +61,12 @@ class ScriptObject:
     def part(self, name: str, value: object) -> object:
         """What the plugin gets of a member. The script has named only this object, so the way
         leads on to nothing but its settings."""
+        path = f"{self._path}.{name}" if self._path else name
         if not (is_record(value) or _is_own_mapping(value)):
-            return _convert(value, name, _masked)
+            return Copy(_convert(value, path, _masked))
         known = self.parts.get(name)
         if not isinstance(known, ScriptObject) or known.thing is not value:
-            known = self.parts[name] = _wrapped(value, name)
+            known = self.parts[name] = _wrapped(value, name, path)
         return known
 
 
@@ -69,7 +74,11 @@ class ScriptMapping(ScriptObject):
     """A mapping of a class of its own, such as OmegaConf's, whose keys may be attributes too."""
 
     def __getitem__(self, key: str) -> object:
-        return self.part(str(key), self.thing[key])
+        mapping = self.thing
+        # Reading must not add the key to the script's own dict.
+        if isinstance(mapping, collections.defaultdict) and key not in mapping:
+            mapping = collections.defaultdict(mapping.default_factory)
+        return self.part(str(key), mapping[key])
 
     def __contains__(self, key: str) -> bool:
         return key in self.thing
@@ -100,8 +109,12 @@ def lendable(value: object, name: str) -> object:
     return _convert(value, name, _wrapped)
 
 
-def unwrapped(value: object) -> object:
-    """What a function of the script gets for a handle."""
+def unwrapped(value: Any) -> Any:
+    """What a function of the script gets for a plugin's value, which may have handles in it."""
+    if type(value) is dict:
+        return {key: unwrapped(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(unwrapped, value))
     if isinstance(value, ScriptFunction):
         return value.function
     return value.thing if isinstance(value, ScriptObject) else value
@@ -110,7 +123,13 @@ def unwrapped(value: object) -> object:
 def _convert(value: Any, name: str, leaf: Callable[[Any, str], object], depth: int = 0) -> object:
     if isinstance(value, os.PathLike):
         return LocalPath(os.fsdecode(value))
-    if depth < _MAX_DEPTH and type(value) is dict:
+    if depth < _MAX_DEPTH and isinstance(value, tuple) and hasattr(value, "_fields"):
+        # A named tuple is a record of settings, like `args`.
+        fields = [(f"{name}.{key}", each) for key, each in zip(value._fields, value, strict=True)]
+        parts = (_convert(_masked(each, path), path, leaf, depth + 1) for path, each in fields)
+        return tuple.__new__(type(value), parts)
+    is_dict = type(value) is dict or (leaf is _masked and isinstance(value, dict))
+    if depth < _MAX_DEPTH and is_dict:
         return {k: _convert(each, f"{name}.{k}", leaf, depth + 1) for k, each in value.items()}
     if depth < _MAX_DEPTH and type(value) in (list, tuple):
         return type(value)(_convert(each, name, leaf, depth + 1) for each in value)
@@ -118,20 +137,24 @@ def _convert(value: Any, name: str, leaf: Callable[[Any, str], object], depth: i
 
 
 def _masked(value: object, name: str) -> object:
+    if isinstance(value, bytes):
+        return Secret() if is_secret(name, value.decode(errors="replace")) else value
+    if isinstance(value, set | frozenset):
+        return value if all(_masked(each, name) == each for each in value) else Secret()
     if not isinstance(value, str) or isinstance(value, enum.Enum):
         return value
     shown = without_secrets(name, value)
     return Secret() if shown is None else shown
 
 
-def _wrapped(value: Any, name: str) -> Any:
-    is_plain = isinstance(value, (*_BY_VALUE, tuple)) or type(value).__module__ == "numpy"
+def _wrapped(value: Any, name: str, path: str = "") -> Any:
+    is_plain = isinstance(value, (*_BY_VALUE, tuple, Secret)) or type(value).__module__ == "numpy"
     if is_plain or rules_of(value).kinds:
         return value
     if isinstance(value, Mapping):
-        return ScriptMapping(value)
+        return ScriptMapping(value, path=path)
     is_function = callable(value) and not isinstance(value, type)
-    return ScriptFunction(name, value) if is_function else ScriptObject(value)
+    return ScriptFunction(name, value) if is_function else ScriptObject(value, path=path)
 
 
 def _is_own_mapping(value: object) -> bool:

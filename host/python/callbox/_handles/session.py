@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import _random
+from . import draws
 from .assignments import Assignments
 from .budget import Budget
 from .offer import Offer
@@ -87,10 +87,10 @@ class Session:
             raise Refused(f"{what} needs all ranks at once, which a sandboxed hook cannot have")
 
     def keep_random_state(self) -> None:
-        """Call this before drawing. Draws differ within a hook, and training sees none of them."""
+        """Call this before drawing. Draws differ from each other, and training sees none."""
         if "random" not in self.scratch and not self.may_change_training():
             self.scratch["random"] = True
-            self._undo.enter_context(_random.kept())
+            self._undo.enter_context(draws.apart(self))
 
     def at_hook_end(self, undo: Callable[..., object], *arguments: object) -> None:
         self._undo.callback(undo, *arguments)
@@ -130,9 +130,19 @@ class Session:
             self._undo.close()
             self.assignments.undo()
             settle()
+            self._refuse_stale_variables()
         finally:
             self.scratch.clear()
             self._restrictions.clear()
             self.budget.begin_call()
         notes, self._notes = self._notes, []
         return notes
+
+    def _refuse_stale_variables(self) -> None:
+        """The source shows only the changes that the callback's own file makes."""
+        for name, originals in self.offer.copied.get(self.name, {}).items():
+            if originals.have_changed():
+                raise Refused(
+                    f"the script has changed `{name}`, of which the callback has only a copy; "
+                    "hand over a function that returns it"
+                )

@@ -122,7 +122,7 @@ class Encoder:
         elif kind is InRole:
             items.append(self._lend(value.value, guard, value.role))
         elif kind is Copy:
-            self.add(value.value, guard, "", depth)
+            self.add(value.value, guard, name or "", depth)
         elif not self._add_container(value, guard, name, depth + 1):
             items.append(self._lend(value, guard, None))
 
@@ -137,7 +137,7 @@ class Encoder:
     def _add_container(self, value: Any, guard: str | None, name: str | None, depth: int) -> bool:
         kind, items, numpy = type(value), self.items, sys.modules.get("numpy")
         is_array = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
-        if name is not None and (kind is list or kind in _MAPPINGS or is_array):
+        if name is not None and (kind in (list, set) or kind in _MAPPINGS or is_array):
             items.append(("special", "copy"))
         if is_array:
             self._add_array(value, depth)

@@ -8,7 +8,7 @@ class Refusal(BaseException):
 
 
 def _refuse(copy: object, *_: object, **__: object) -> NoReturn:
-    name = "dict" if isinstance(copy, dict) else "list"
+    name = next(kind.__name__ for kind in (dict, list, set) if isinstance(copy, kind))
     raise Refusal(f"this {name} is a copy of the trainer's, so a change to it would be lost")
 
 
@@ -28,7 +28,21 @@ class ListCopy(list[Any]):
         return list, (list(self),)
 
 
+class SetCopy(set[Any]):
+    __iand__ = __ior__ = __isub__ = __ixor__ = _refuse
+    add = clear = discard = pop = remove = update = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (list(self),)
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+
 def as_copy(value: Any) -> Any:
+    if type(value) is set:
+        return SetCopy(value)
     if type(value) is dict:
         return DictCopy(value)
     if type(value) is list:

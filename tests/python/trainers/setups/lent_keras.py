@@ -110,6 +110,7 @@ def outcome(world, code, grants):
         with lending.hook() as real:
             names |= {"real": real, "model": real.model, "keras": lending.library("keras")}
             names |= {"ops": names["keras"].ops, "tf": lending.library("tensorflow")}
+            names["end_hook"] = lending.session.end_call
             exec(code, names)
     except (Refusal, PastLimit, PermissionError) as error:
         names["result"] = type(error).__name__

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ... import draws
 from ...rules import call, read
 from .. import operations as rule
 from ..operations import are_plain_numbers, operations, to_numpy
@@ -24,10 +25,8 @@ sparse_categorical_crossentropy"""
 
 def _draw(session: Session, function: Any, _: object, arguments: Any, options: Any) -> Any:
     """Without a seed, Keras would advance its global generator."""
-    import secrets
-
     if not isinstance(options.get("seed"), int):
-        options["seed"] = secrets.randbits(31)
+        options["seed"] = draws.new_seed(session)
     return rule.compute(session, function, [], arguments, options, rule.filling)
 
 

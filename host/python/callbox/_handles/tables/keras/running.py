@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ... import draws
 from ...attributes import is_plain
 from ...catalog import rules_of
 from ...rules import Refused
@@ -139,6 +140,7 @@ def _running(session: Session, layer: Any) -> Iterator[None]:
         except BaseException:
             _private.end_jax_loop(layer)
             raise
+        _note_draws(session)
 
 
 def _is_state(name: str, value: object) -> bool:
@@ -154,7 +156,7 @@ def _keep_random_state(session: Session) -> None:
     if "keras random" not in session.scratch:
         session.scratch["keras random"] = True
         if generator := _private.global_generator():
-            _keep_seed(session, generator.state)
+            _keep_seed(session, generator.state, "keras")
         else:
             session.at_hook_end(_retire_global_generator, session)
         if "tensorflow" in sys.modules:
@@ -180,16 +182,31 @@ def _keep_variables(session: Session, layer: Any) -> None:
     loose = (each for part in _private.layers_of(layer) for _, each in loose_variables(part))
     for variable in [*layer.variables, *layer.metrics_variables, *loose]:
         if "seed_generator" in getattr(variable, "path", ""):
-            _keep_seed(session, variable)
+            _keep_seed(session, variable, session.place_of(variable))
         elif id(variable) not in offer.kept_variables:
             offer.kept_variables[id(variable)] = variable, _copy(variable)
 
 
-def _keep_seed(session: Session, seed: Any) -> None:
-    """It moves on until the hook ends, so that no two draws in a hook are the same."""
-    if ("seed", id(seed)) not in session.scratch:
-        session.scratch["seed", id(seed)] = True
+def _keep_seed(session: Session, seed: Any, place: str | None) -> None:
+    """Until the hook ends, it goes on from the plugin's last draw. `place` is its lasting name."""
+    if id(seed) not in (seeds := session.scratch.setdefault("seeds", {})):
         session.at_hook_end(seed.assign, _copy(seed))
+        if place in (own := draws.own_states(session)):
+            seed.assign(own[place])
+        seeds[id(seed)] = seed, place, _state_of(seed)
+
+
+def _note_draws(session: Session) -> None:
+    """Only after a run that succeeds, since one that fails on JAX leaves the variables empty."""
+    for seed, place, start in session.scratch.get("seeds", {}).values():
+        if place and (state := _state_of(seed)) != start:
+            draws.own_states(session)[place] = state
+
+
+def _state_of(seed: Any) -> object:
+    import keras
+
+    return keras.ops.convert_to_numpy(seed).tolist()
 
 
 def _copy(variable: Any) -> object:

@@ -60,7 +60,27 @@ def begin_write(session: Session, tensor: Any) -> bool:
     is_due = session.begin_change("weights")
     if is_due and (note_write := session.offer.note_write):
         note_write(tensor)
+    if is_due:
+        for place, whole in _handed_tensors(session).get(id(storage_of(tensor)), ()):
+            session.offer.note_variable(place, whole)
     return is_due
+
+
+def _handed_tensors(session: Session) -> dict[int, list[tuple[str, Any]]]:
+    """By storage, those that the script has handed over and that no framework's checkpoint holds,
+    such as the weights of an averaged model."""
+    if "handed tensors" not in session.scratch:
+        found = session.scratch["handed tensors"] = {}
+        if handed := session.offer.handed_to(session.name):
+            model: Any = session.offer.roots(session.name).get("model")
+            is_module = isinstance(model, torch.nn.Module)
+            trained = [*model.parameters(), *model.buffers()] if is_module else []
+            saved = {id(storage_of(each)) for each in trained} | {id(None)}
+            for place, each in session.places().items():
+                is_handed = torch.is_tensor(each) and place.partition("/")[0] in handed
+                if is_handed and (key := id(storage_of(each))) not in saved:
+                    found.setdefault(key, []).append((place, each))
+    return session.scratch["handed tensors"]  # type: ignore[no-any-return]
 
 
 def note_own_generator(session: Session, generator: Any) -> None:

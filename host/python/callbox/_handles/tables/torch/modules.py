@@ -61,16 +61,51 @@ def _in_passing(session: Session, module: Any) -> contextlib.AbstractContextMana
 
 
 def _switch(session: Session, function: Any, module: Any, arguments: Any, options: Any) -> Any:
-    is_part = "/" in (session.place_of(module) or "")
-    if is_part and not session.has("weights"):
-        session.at_hook_end(_warn_if_switched, session, module, module.training)
-    with _in_passing(session, module):
+    switches = session.scratch.get("switches") or _Switches(session)
+    with _in_passing(session, module), switches.noting(module):
         return guarded(session, function, module, arguments, options)
 
 
-def _warn_if_switched(session: Session, module: Any, was_training: bool) -> None:
-    if module.training != was_training:
-        session.warn("without the `weights` grant, a layer's `train` or `eval` ends with the hook")
+class _Switches:
+    """Warns of a switch of mode that was meant to outlast its hook, and is undone."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._modes: dict[int, tuple[Any, bool]] = {}
+        """Each module with its mode before the hook's first switch."""
+        self._evaluated: set[int] = set()
+        self._tidied: set[int] = set()
+        session.scratch["switches"] = self
+        if not session.has("weights"):
+            session.at_hook_end(self._warn)
+
+    @contextlib.contextmanager
+    def noting(self, module: Any) -> Iterator[None]:
+        parts = list(module.modules())
+        self._modes = {id(part): (part, part.training) for part in parts} | self._modes
+        yield
+        # `eval()` and then `train()` is how a callback tidies up, whatever the mode was before.
+        if not module.training:
+            self._evaluated.add(id(module))
+            self._tidied.difference_update(map(id, parts))
+        elif id(module) in self._evaluated:
+            self._tidied.update(map(id, parts))
+
+    def _warn(self) -> None:
+        left = {
+            key
+            for key, (part, was_training) in self._modes.items()
+            if part.training != was_training and key not in self._tidied
+        }
+        roots = self._session.offer.roots(self._session.name) if left else {}
+        if "control" in roots:
+            # Transformers' Trainer sets its model's mode before each step and each evaluation.
+            left -= set(map(id, roots["model"].modules()))  # type: ignore[attr-defined]
+        if left:
+            self._session.warn(
+                "its `train()` or `eval()` ends with the hook, so the model runs on in the mode "
+                "that it had; for the switch to last, give it the `weights` grant"
+            )
 
 
 def refuse_shards(session: Session, module: Any) -> None:
