@@ -57,6 +57,7 @@ pub use callbox_core::data::{Shared, Strings, Values};
 pub use callbox_core::process::Passing;
 #[doc(hidden)]
 pub use callbox_core::secrets::without_secrets;
+#[doc(hidden)]
 pub use callbox_core::text::{decode as decode_text, printable};
 pub use callbox_core::{
     Array, Best, Command, Condition, Config, Decision, Error, Failure, Form, Group, Hook, Level,
@@ -69,10 +70,8 @@ pub use callbox_store::folder::{MetricDigest, Reading, Severity};
 pub use callbox_store::storage::without_syncs;
 pub use callbox_store::{fork, rewind, steer};
 #[doc(hidden)]
-pub use inspect::{Culprit, inspect_in, prebuild, review};
-pub use inspect::{
-    Description, bundle_script, bundle_source, check, inspect, scratch_dir, standard_plugins,
-};
+pub use inspect::{Culprit, inspect_in, prebuild, review, scratch_dir};
+pub use inspect::{Description, bundle_script, bundle_source, check, inspect, standard_plugins};
 pub use reader::{
     CheckpointCost, CheckpointInfo, History, LogRecord, Milestone, MilestoneKind, Model, Overview,
     PluginStatus, Rate, Reader, Series, Status, find_runs, logs, read_state,

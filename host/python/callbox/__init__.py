@@ -13,9 +13,12 @@ from ._errors import (
     TrainerError,
     UsageError,
 )
+from ._native import VERSION as _VERSION
 from ._read import RunFolder, read
 from ._run import Run
 from ._tfrecord import write_tfrecord
+
+__version__ = _VERSION
 
 __all__ = [
     "ConfigError",

@@ -3,6 +3,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+VERSION: str
+
 def main(arguments: list[str]) -> int: ...
 def hooks(
     file: str | PathLike[str] | None,

@@ -26,6 +26,9 @@ mod native {
         buffer::Buffer, hooks, is_whole, main, read, read_state, records::write_tfrecord, run::Run,
         sandbox, status, without_secrets,
     };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }
 
 /// Runs the `callbox` command.
