@@ -200,6 +200,26 @@ def test_xgboost(train, tmp_path):
 
 
 @under("xgboost")
+def test_a_callback_draws_from_the_seed_of_the_script(train, tmp_path):
+    (file := tmp_path / "sampler.py").write_text(
+        """
+import random
+import numpy as np
+import xgboost
+
+class Sampler(xgboost.callback.TrainingCallback):
+    def __init__(self):
+        self.rows = np.random.choice(100, 3)
+
+    def after_iteration(self, model, epoch, evals_log):
+        print(epoch, self.rows, random.random(), np.random.randn())
+"""
+    )
+    outside, _ = compare(train, tmp_path, {"Sampler": {}}, [3], file, epochs=5)
+    assert len(outside.prints) == 5
+
+
+@under("xgboost")
 def test_a_keras_stopper_stops_xgboost(train, tmp_path):
     (tmp_path / "stopper.py").write_text(
         """

@@ -134,6 +134,7 @@ def test_a_container_is_a_copy_that_refuses_a_change(value, change):
     ("value", "read"),
     [
         (Login("me", "hunter2"), "it"),
+        ({"hub": {"api_key": "hunter2"}}, "it"),
         (argparse.Namespace(db=Login("me", "hunter2")), "it.db"),
         (argparse.Namespace(api_key=b"hunter2"), "[it.api_key]"),
         (argparse.Namespace(password=argparse.Namespace(text="hunter2")), "[it.password.text]"),

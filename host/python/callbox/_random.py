@@ -22,6 +22,15 @@ def capture_cpu() -> State:
     return state
 
 
+def global_states() -> tuple[object, object]:
+    """Those of `random` and `numpy.random` as plain values, the second only if it is in use."""
+    numpy_random = sys.modules.get("numpy.random")
+    if not numpy_random or not isinstance(numpy_random.get_bit_generator(), numpy_random.MT19937):
+        return random.getstate(), None
+    name, words, *rest = numpy_random.get_state()
+    return random.getstate(), (name, tuple(words.tolist()), *rest)
+
+
 def capture() -> State:
     state = capture_cpu()
     if torch := sys.modules.get("torch"):

@@ -7,8 +7,11 @@ object of that name.
 
 import inspect
 import os
+import random
 import runpy
 from pathlib import Path
+
+import numpy
 
 from . import BATCH, VAL_X, VAL_Y, X, Y, digest, network, rows
 
@@ -185,6 +188,8 @@ def under_xgboost(job):
         def after_iteration(self, model, epoch, evals_log):
             job.tick()
 
+    random.seed(1)
+    numpy.random.seed(2)
     data = xgboost.DMatrix(X, Y)
     model = xgboost.train(
         {"learning_rate": 0.2, "max_depth": 3, "nthread": 1, "eval_metric": ["mae", "rmse"]},

@@ -125,15 +125,20 @@ def _convert(value: Any, name: str, leaf: Callable[[Any, str], object], depth: i
         return LocalPath(os.fsdecode(value))
     if depth < _MAX_DEPTH and isinstance(value, tuple) and hasattr(value, "_fields"):
         # A named tuple is a record of settings, like `args`.
-        fields = [(f"{name}.{key}", each) for key, each in zip(value._fields, value, strict=True)]
-        parts = (_convert(_masked(each, path), path, leaf, depth + 1) for path, each in fields)
+        fields = zip(value._fields, value, strict=True)
+        parts = (_member(each, f"{name}.{key}", leaf, depth) for key, each in fields)
         return tuple.__new__(type(value), parts)
     is_dict = type(value) is dict or (leaf is _masked and isinstance(value, dict))
     if depth < _MAX_DEPTH and is_dict:
-        return {k: _convert(each, f"{name}.{k}", leaf, depth + 1) for k, each in value.items()}
+        return {key: _member(each, f"{name}.{key}", leaf, depth) for key, each in value.items()}
     if depth < _MAX_DEPTH and type(value) in (list, tuple):
         return type(value)(_convert(each, name, leaf, depth + 1) for each in value)
     return leaf(value, name)
+
+
+def _member(value: object, path: str, leaf: Callable[[Any, str], object], depth: int) -> object:
+    """The script has named only the whole, so a secret in it was not meant for the plugin."""
+    return _convert(_masked(value, path), path, leaf, depth + 1)
 
 
 def _masked(value: object, name: str) -> object:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from .. import _random
 from .._secrets import without_secrets
 from . import checks, saving, sources, wire
 from .functions import Function, Functions
@@ -51,6 +52,8 @@ class Verbs:
 
     def _root(self, name: str) -> Items:
         session = self._session
+        if name == "$random":
+            return self._lent.answer(_random.global_states())
         roots = session.offer.roots(session.name)
         if name not in roots:
             offered = ", ".join(sorted(roots)) or "none"

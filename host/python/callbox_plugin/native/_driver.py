@@ -15,7 +15,7 @@ from .._handles import Refusal, handle, root, wire
 from .._host import call
 from .._plugin import Plugin
 from .._settings import Setting
-from . import _given
+from . import _given, _seeds
 from ._check import Findings
 from ._offered import Now, host, now
 from ._refusals import Problem, explained, refusal
@@ -88,6 +88,8 @@ class CallbackDriver(Driver):
 
     def configure(self) -> None:
         now.is_own_framework = host.framework == self._stand_in_kind.title.lower()
+        if now.is_own_framework:
+            _seeds.take_from_the_script()
         found = self._source.found
         if "models" in found.grants:
             let_it_rotate()
