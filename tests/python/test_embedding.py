@@ -16,7 +16,7 @@ from toy import CALLBOX, RELEASE, ROOT, cli, finish, tree
 pytestmark = pytest.mark.needs("compiler")
 EXAMPLES = ROOT / "examples/embed"
 PROGRAMS = Path(__file__).with_name("embedding")
-RELEASED = ROOT / "tests/released/0.2.0"
+RELEASED = ROOT / "tests/released"
 ENVIRONMENT = {
     **os.environ,
     "PATH": f"{CALLBOX.parent}:{os.environ['PATH']}",
@@ -49,9 +49,11 @@ def launch(tmp_path_factory):
         "rust": [RELEASE / "curve"],
         "python": [sys.executable, EXAMPLES / "curve.py"],
         "c": [compile_c(EXAMPLES / "curve.c", built / "curve")],
-        "c 0.2.0": [compile_c(EXAMPLES / "curve.c", built / "older", header=RELEASED)],
+        "c 0.2.0": [compile_c(EXAMPLES / "curve.c", built / "older", RELEASED / "0.2.0")],
+        "c 0.3.0": [compile_c(RELEASED / "0.3.0/curve.c", built / "old", RELEASED / "0.3.0")],
         "node": ["node", EXAMPLES / "curve.mjs"],
-        "node 0.2.0": ["node", RELEASED / "curve.mjs"],
+        "node 0.2.0": ["node", RELEASED / "0.2.0/curve.mjs"],
+        "node 0.3.0": ["node", RELEASED / "0.3.0/curve.mjs"],
     }
 
     def launch(language, folder, die_in=None, under=()):
@@ -83,7 +85,9 @@ def decisions(run):
     return [{**line, "time": None} for line in lines if line["event"] == "request"]
 
 
-@pytest.mark.parametrize("language", [*LANGUAGES[1:], "c 0.2.0", "node 0.2.0"])
+@pytest.mark.parametrize(
+    "language", [*LANGUAGES[1:], "c 0.2.0", "node 0.2.0", "c 0.3.0", "node 0.3.0"]
+)
 def test_the_same_decisions_and_outputs(launch, expected, tmp_path, language):
     run = launch(language, tmp_path)
     assert outcome(run) == outcome(expected)

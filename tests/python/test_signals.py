@@ -100,7 +100,9 @@ def test_ctrl_c_while_a_run_opens_is_not_lost_and_leaves_the_folder_free(dir):
     start = time.monotonic()
     callbox.Run(sys.argv[1], plugins, Toy()).abandon()
     opening = time.monotonic() - start
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # A shell starts a background job with SIGINT ignored.
+    for number in (signal.SIGALRM, signal.SIGINT):
+        signal.signal(number, signal.default_int_handler)
     for share in range(1, 60):
         try:
             signal.setitimer(signal.ITIMER_REAL, opening * share / 60)
