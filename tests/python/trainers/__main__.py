@@ -60,7 +60,7 @@ def attempt(job, results):
         raise
 
 
-for line in sys.stdin:
+while line := sys.stdin.readline().strip():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         job = Job(**json.loads(line), port=probe.getsockname()[1])
     pipes = [context.Pipe(duplex=False) for _ in range(job.ranks)]

@@ -62,5 +62,7 @@ class Launcher:
         return outcome
 
     def close(self):
-        self._process.communicate()
+        # An empty line ends it. Closing the pipe may not, since the loader workers that another test
+        # has forked hold it open too.
+        self._process.communicate("\n")
         self._log.close()
