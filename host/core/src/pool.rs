@@ -102,6 +102,7 @@ impl Drop for Block {
 fn allocate(len: usize) -> Option<Vec<u8>> {
     // A history is a little longer at each checkpoint, and pages cost nothing until they are used.
     let slack = if len >= SHORTEST_KEPT { len / 8 } else { 0 };
+    #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
     let mut memory = bytemuck::try_zeroed_vec(len.checked_add(slack)?).ok()?;
     #[cfg(target_os = "linux")]
     advise(&mut memory, libc::MADV_HUGEPAGE);
