@@ -114,11 +114,14 @@ def _side_group(world: object, purpose: str) -> Any:
 
 
 @functools.lru_cache(maxsize=1)
-def _check_connection(world: object) -> None:
+def _check_connection(world: object) -> object:
     """Tries a gloo group that waits only briefly, once all the ranks have come.
 
     If one rank cannot reach another, only the first of the two gets an error. The other waits for
     as long as the group does, which for the real one is half an hour or more.
+
+    The trial group is returned so that the cache keeps it. Freeing it waits for its threads, and
+    torch 2.6 holds the GIL meanwhile, which a thread that has just finished its work still needs.
     """
     key, trial, problem = f"callbox/connection {next(_connections)}", None, ""
     _share(f"{key}/has come", "")
@@ -136,6 +139,7 @@ def _check_connection(world: object) -> None:
             "the ranks could not connect the gloo group that callbox agrees through; set "
             f"GLOO_SOCKET_IFNAME to the network interface that the machines share ({problems[0]})"
         )
+    return trial
 
 
 def _share(key: str, text: str) -> list[str]:
