@@ -82,7 +82,8 @@ class Abilities(Plugin):
             self.objects.model.state_dict()
         with contextlib.suppress(Refusal):
             next(iter(self.objects.model.parameters())).norm().item()
-        with contextlib.suppress(Refusal):
+        # The module under Lightning has no `forward`.
+        with contextlib.suppress(Refusal, NotImplementedError):
             self.objects.model(torch.ones(2, 10))
 
     def use_attributes(self):

@@ -117,7 +117,9 @@ def test_two_ranks_resume_on_one_and_on_three(train, launcher, tmp_path, setup, 
     train(tmp_path / "killed", setup, variant, die_in=6, width=30)
     for ranks, how in ((1, variant), (1, "plain"), (3, variant)):
         dir = shutil.copytree(tmp_path / "killed", tmp_path / f"{how} on {ranks}")
-        resumed = train(dir, setup, how, ranks=ranks, width=30)
+        # ZeRO shows only the settings that it was given, so a plain optimizer seems to have others.
+        options = {"resume": "anyway"} if (setup, variant, how) == ("loop", "zero", "plain") else {}
+        resumed = train(dir, setup, how, ranks=ranks, width=30, options=options)
         assert f"the run had 2 ranks, so resuming on {ranks} is not exact" in launcher.said
         assert resumed["ticks"] == 6 and resumed["result"] == straight["result"]
         assert weights_in(dir / "export/model-3", setup) == pytest.approx(last, abs=1e-5)

@@ -62,7 +62,7 @@ class Launcher:
         return outcome
 
     def close(self):
-        # An empty line ends it. Closing the pipe may not, since the loader workers that another test
-        # has forked hold it open too.
+        # An empty line ends it. Closing the pipe may not, since the loader workers that another
+        # test has forked hold it open too.
         self._process.communicate("\n")
         self._log.close()
